@@ -1,0 +1,185 @@
+// Schemas of the operators that a network's forward pass is made of.
+#pragma once
+
+#include "tenon/hal/schema.hpp"
+
+namespace tenon::hal::operators {
+
+inline constexpr std::int64_t largest_attribute = std::numeric_limits<std::int32_t>::max();
+inline constexpr ScalarSchema epsilon_scalar[]{{"epsilon"}};
+
+namespace matmul {
+inline constexpr OperandSchema operands[]{{"a", Access::read, dtypes::floats, "B??"},
+                                          {"b", Access::read, dtypes::floats, "B??"},
+                                          {"bias", Access::read, dtypes::floats, "N", true},
+                                          {"out", Access::update, dtypes::floats, "BMN"}};
+inline constexpr AttributeSchema attributes[]{{"transpose_a"}, {"transpose_b"}, {"accumulate"}};
+constexpr const char* rule(const RuleInput& in) {
+  const auto a_turned = static_cast<std::size_t>(in.attributes[0]);
+  const auto b_turned = static_cast<std::size_t>(in.attributes[1]);
+  if (in.extent(0, 2 - a_turned) != in.extent(1, 1 + b_turned)) {
+    return "the inner dimensions of a and b must be equal";
+  }
+  return in.extent(0, 1 + a_turned) == in.extent(3, 1) &&
+                 in.extent(1, 2 - b_turned) == in.extent(3, 2)
+             ? nullptr
+             : "out must have the rows of a and the columns of b";
+}
+inline constexpr Schema schema{
+    .name = "matmul",
+    .meaning =
+        "`out = a b + bias`, plus the old `out` with `accumulate`; without it, `out` is not read. "
+        "`a` is [B, M, K], or [B, K, M] with `transpose_a`; `b` is [B, K, N], or [B, N, K] with "
+        "`transpose_b`. Products and sums are f32: no operand is rounded. K may be 0.",
+    .operands = operands,
+    .attributes = attributes,
+    .rule = rule};
+}  // namespace matmul
+
+namespace conv1d {
+inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "BTC"},
+                                          {"weight", Access::read, dtypes::floats, "OKI"},
+                                          {"bias", Access::read, dtypes::floats, "O", true},
+                                          {"out", Access::write, dtypes::floats, "BUO"}};
+inline constexpr AttributeSchema attributes[]{{"stride", 1, largest_attribute},
+                                              {"padding", 0, largest_attribute},
+                                              {"groups", 1, largest_attribute}};
+constexpr const char* rule(const RuleInput& in) {
+  const std::int64_t groups = in.attributes[2];
+  if (in.extent(0, 2) != in.extent(1, 2) * groups || in.extent(1, 0) % groups != 0) {
+    return "C must be I * groups, and groups must divide O";
+  }
+  const std::int64_t room = in.extent(0, 1) + 2 * in.attributes[1] - in.extent(1, 1);
+  if (room < 0 || in.extent(1, 1) == 0) return "the kernel must have 1 to T + 2 * padding taps";
+  return in.extent(3, 1) == room / in.attributes[0] + 1
+             ? nullptr
+             : "U must be (T + 2 * padding - K) / stride + 1";
+}
+inline constexpr Schema schema{
+    .name = "conv1d",
+    .meaning =
+        "Channels come last. `out[b, u, o] = bias[o] + sum over k, i of weight[o, k, i] * "
+        "x[b, u * stride + k - padding, g * I + i]`, where g is o's group and frames outside `x` "
+        "are 0.",
+    .operands = operands,
+    .attributes = attributes,
+    .rule = rule,
+    .example = "K3U6"};
+}  // namespace conv1d
+
+namespace layer_norm {
+inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "RN"},
+                                          {"weight", Access::read, dtypes::floats, "N"},
+                                          {"bias", Access::read, dtypes::floats, "N", true},
+                                          {"out", Access::write, dtypes::floats, "RN"}};
+inline constexpr Schema schema{
+    .name = "layer_norm",
+    .meaning = "`(x - mean) / sqrt(variance + epsilon) * weight + bias` over each row.",
+    .operands = operands,
+    .scalars = epsilon_scalar};
+}  // namespace layer_norm
+
+namespace rms_norm {
+inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "RN"},
+                                          {"weight", Access::read, dtypes::floats, "N"},
+                                          {"out", Access::write, dtypes::floats, "RN"}};
+inline constexpr Schema schema{
+    .name = "rms_norm",
+    .meaning = "`x / sqrt(mean(x^2) + epsilon) * weight` over each row.",
+    .operands = operands,
+    .scalars = epsilon_scalar};
+}  // namespace rms_norm
+
+namespace group_norm {
+inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "BTC"},
+                                          {"weight", Access::read, dtypes::floats, "C"},
+                                          {"bias", Access::read, dtypes::floats, "C"},
+                                          {"lengths", Access::read, dtypes::i32, "B", true},
+                                          {"out", Access::write, dtypes::floats, "BTC"}};
+inline constexpr AttributeSchema attributes[]{{"groups", 1, largest_attribute}};
+constexpr const char* rule(const RuleInput& in) {
+  return in.extent(0, 2) % in.attributes[0] == 0 ? nullptr : "groups must divide C";
+}
+inline constexpr Schema schema{
+    .name = "group_norm",
+    .meaning =
+        "Like `layer_norm`, over each group of neighbouring channels in the first `lengths[b]` "
+        "frames. Later frames are not read, and give 0. A length outside [0, T] is a bad length, "
+        "and counts as 0.",
+    .operands = operands,
+    .attributes = attributes,
+    .scalars = epsilon_scalar,
+    .rule = rule,
+    .checks_data = true};
+}  // namespace group_norm
+
+namespace softmax {
+inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "RN"},
+                                          {"out", Access::write, dtypes::floats, "RN"}};
+inline constexpr AttributeSchema attributes[]{{"log"}};
+inline constexpr Schema schema{
+    .name = "softmax",
+    .meaning = "The softmax of each row, or with `log` its logarithm.",
+    .operands = operands,
+    .attributes = attributes,
+    .in_place = true};
+}  // namespace softmax
+
+namespace attention {
+inline constexpr OperandSchema operands[]{{"query", Access::read, dtypes::floats, "BQHD"},
+                                          {"key", Access::read, dtypes::floats, "SKGD"},
+                                          {"value", Access::read, dtypes::floats, "SKGD"},
+                                          {"key_lengths", Access::read, dtypes::i32, "B", true},
+                                          {"query_offsets", Access::read, dtypes::i32, "B", true},
+                                          {"slots", Access::read, dtypes::i32, "B", true},
+                                          {"out", Access::write, dtypes::floats, "BQHD"},
+                                          {"logsumexp", Access::write, dtypes::f32, "BHQ", true}};
+inline constexpr AttributeSchema attributes[]{{"causal"}};
+inline constexpr ScalarSchema scalars[]{{"scale"}};
+constexpr const char* head_rule(const RuleInput& in) {
+  return in.extent(1, 2) > 0 && in.extent(0, 2) % in.extent(1, 2) == 0
+             ? nullptr
+             : "the key heads G must divide the query heads H";
+}
+constexpr const char* rule(const RuleInput& in) {
+  if (in.operands[5] == nullptr && in.extent(0, 0) != in.extent(1, 0)) {
+    return "without slots, query and key must have one batch size";
+  }
+  return head_rule(in);
+}
+inline constexpr Schema schema{
+    .name = "attention",
+    .meaning =
+        "`softmax(scale * query key^T) value`. Row b uses the keys and values of `slots[b]` (else "
+        "b), and head h those of head `h / (H / G)`. Query q sees key k if `k < key_lengths[b]` "
+        "and, with `causal`, `k <= q + query_offsets[b]` (else offset 0). Unseen keys and values "
+        "have no effect, even as NaN. A query that sees no key gives 0, with `logsumexp` -inf. A "
+        "slot outside [0, S) is a bad index, and a length outside [0, K] a bad length; such a row "
+        "sees no key.",
+    .operands = operands,
+    .attributes = attributes,
+    .scalars = scalars,
+    .rule = rule,
+    .checks_data = true};
+}  // namespace attention
+
+namespace rope {
+inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "THD"},
+                                          {"positions", Access::read, dtypes::i32, "T"},
+                                          {"frequencies", Access::read, dtypes::f32, "F"},
+                                          {"out", Access::write, dtypes::floats, "THD"}};
+constexpr const char* rule(const RuleInput& in) {
+  return in.extent(0, 2) == 2 * in.extent(2, 0) ? nullptr : "D must be 2 F";
+}
+inline constexpr Schema schema{
+    .name = "rope",
+    .meaning =
+        "Turns each pair (a, b) = (x[j], x[j + F]) into (a cos - b sin, b cos + a sin), by the "
+        "angle `positions[t] * frequencies[j]`, an f32 product.",
+    .operands = operands,
+    .rule = rule,
+    .in_place = true,
+    .example = "F4"};
+}  // namespace rope
+
+}  // namespace tenon::hal::operators

@@ -1,0 +1,100 @@
+// How an operator is described. The standard operators are in operators.hpp.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <limits>
+#include <span>
+#include <string_view>
+
+#include "tenon/hal/kernels.h"
+
+namespace tenon::hal {
+
+inline constexpr std::size_t max_operands = 16;
+inline constexpr std::size_t max_scalars = 8;
+
+// Bit d is set if dtype d is allowed.
+using DTypeSet = std::uint64_t;
+
+constexpr DTypeSet dtype_set(std::initializer_list<tenon_dtype> dtypes) {
+  DTypeSet set = 0;
+  for (const tenon_dtype dtype : dtypes) set |= DTypeSet{1} << dtype;
+  return set;
+}
+
+constexpr bool contains(DTypeSet set, tenon_dtype dtype) {
+  return dtype > 0 && dtype < 64 && ((set >> dtype) & 1U) != 0;
+}
+
+namespace dtypes {
+inline constexpr DTypeSet boolean = dtype_set({TENON_BOOL});
+inline constexpr DTypeSet i32 = dtype_set({TENON_I32});
+inline constexpr DTypeSet i64 = dtype_set({TENON_I64});
+inline constexpr DTypeSet f32 = dtype_set({TENON_F32});
+// Each such operand has its own storage type; arithmetic is in f32.
+inline constexpr DTypeSet floats = dtype_set({TENON_F16, TENON_BF16, TENON_F32});
+inline constexpr DTypeSet numbers = floats | i32 | i64;
+inline constexpr DTypeSet castable = (DTypeSet{1} << TENON_C64) - 2;  // bool to f64
+inline constexpr DTypeSet any = (DTypeSet{1} << TENON_F4) - 2;        // all but the packed ones
+}  // namespace dtypes
+
+enum class Access : std::uint8_t {
+  read,
+  write,   // every element is written, and none is read
+  update,  // read and written, or only partly written
+};
+
+struct OperandSchema {
+  std::string_view name;
+  Access access;
+  DTypeSet dtypes;
+  // A character per dimension. A letter has one extent throughout the operator, a digit is that
+  // extent, and '?' is left to the rule. "*" is any shape, the same wherever it stands.
+  std::string_view dimensions;
+  bool optional = false;
+};
+
+// A static integer, given to `prepare`.
+struct AttributeSchema {
+  std::string_view name;
+  std::int64_t least = 0;
+  std::int64_t most = 1;
+};
+
+// A value given to each launch.
+struct ScalarSchema {
+  std::string_view name;
+  bool integer = false;
+};
+
+// What a rule sees: operands that fit their OperandSchema, and attributes in schema order.
+struct RuleInput {
+  std::span<const tenon_tensor* const> operands;
+  std::span<const std::int64_t> attributes;
+
+  constexpr std::int64_t extent(std::size_t operand, std::size_t axis) const {
+    return operands[operand]->shape[axis];
+  }
+  constexpr tenon_dtype dtype(std::size_t operand) const { return operands[operand]->dtype; }
+};
+
+struct Schema {
+  std::string_view name;
+  std::string_view meaning;
+  std::span<const OperandSchema> operands;
+  std::span<const AttributeSchema> attributes{};
+  std::span<const ScalarSchema> scalars{};
+  // Checks what the dimensions cannot say. Returns the requirement that is broken, or nullptr.
+  const char* (*rule)(const RuleInput&) = nullptr;
+  // A written operand may be exactly one of the read operands.
+  bool in_place = false;
+  // Launches get a status buffer.
+  bool checks_data = false;
+  // With every attribute at its least, a valid call has extent 8 everywhere but for these pairs of
+  // a letter and a digit.
+  std::string_view example{};
+  std::uint32_t version = 1;
+};
+
+}  // namespace tenon::hal
