@@ -80,8 +80,9 @@ class Options {
     const char* const end = value->data() + value->size();
     const auto result = std::from_chars(value->data(), end, otherwise);
     if (result.ec != std::errc{} || result.ptr != end) {
-      throw Failure(TENON_INVALID_ARGUMENT, "option '" + std::string(key) +
-                                                "' needs a number, not '" + std::string(*value) + "'");
+      throw Failure(
+          TENON_INVALID_ARGUMENT,
+          "option '" + std::string(key) + "' needs a number, not '" + std::string(*value) + "'");
     }
     return otherwise;
   }

@@ -120,7 +120,8 @@ typedef struct tenon_plugin {
   /* Never blocks. TENON_OK: done. TENON_BUSY: pending. TENON_DEVICE_LOST: failed. */
   tenon_status (*query_event)(tenon_event* event);
   /* Sleeps until the event is done (TENON_OK) or has failed (TENON_DEVICE_LOST). Several threads
-   * may wait at once. After TENON_OK, from here or `query_event`, the host sees what was written. */
+   * may wait at once. After TENON_OK, from here or `query_event`, the host sees what was written.
+   */
   tenon_status (*wait_event)(tenon_event* event);
   /* Holds the stream's later commands back until an event of the same device completes. */
   tenon_status (*stream_wait_event)(tenon_stream* stream, tenon_event* event);

@@ -48,12 +48,11 @@ constexpr const char* rule(const RuleInput& in) {
              ? nullptr
              : "a, b and out must have one dtype";
 }
-inline constexpr Schema schema{
-    .name = "select",
-    .meaning = "`out = condition ? a : b`, bit for bit.",
-    .operands = operands,
-    .rule = rule,
-    .in_place = true};
+inline constexpr Schema schema{.name = "select",
+                               .meaning = "`out = condition ? a : b`, bit for bit.",
+                               .operands = operands,
+                               .rule = rule,
+                               .in_place = true};
 }  // namespace select
 
 namespace unary {

@@ -8,11 +8,10 @@ namespace tenon::hal::operators {
 namespace fill {
 inline constexpr OperandSchema operands[]{{"out", Access::write, dtypes::any, "*"}};
 inline constexpr ScalarSchema scalars[]{{"bits", true}};
-inline constexpr Schema schema{
-    .name = "fill",
-    .meaning = "Sets every element to the low bytes of `bits`.",
-    .operands = operands,
-    .scalars = scalars};
+inline constexpr Schema schema{.name = "fill",
+                               .meaning = "Sets every element to the low bytes of `bits`.",
+                               .operands = operands,
+                               .scalars = scalars};
 }  // namespace fill
 
 namespace copy {

@@ -83,11 +83,10 @@ namespace rms_norm {
 inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "RN"},
                                           {"weight", Access::read, dtypes::floats, "N"},
                                           {"out", Access::write, dtypes::floats, "RN"}};
-inline constexpr Schema schema{
-    .name = "rms_norm",
-    .meaning = "`x / sqrt(mean(x^2) + epsilon) * weight` over each row.",
-    .operands = operands,
-    .scalars = epsilon_scalar};
+inline constexpr Schema schema{.name = "rms_norm",
+                               .meaning = "`x / sqrt(mean(x^2) + epsilon) * weight` over each row.",
+                               .operands = operands,
+                               .scalars = epsilon_scalar};
 }  // namespace rms_norm
 
 namespace group_norm {
@@ -117,12 +116,11 @@ namespace softmax {
 inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "RN"},
                                           {"out", Access::write, dtypes::floats, "RN"}};
 inline constexpr AttributeSchema attributes[]{{"log"}};
-inline constexpr Schema schema{
-    .name = "softmax",
-    .meaning = "The softmax of each row, or with `log` its logarithm.",
-    .operands = operands,
-    .attributes = attributes,
-    .in_place = true};
+inline constexpr Schema schema{.name = "softmax",
+                               .meaning = "The softmax of each row, or with `log` its logarithm.",
+                               .operands = operands,
+                               .attributes = attributes,
+                               .in_place = true};
 }  // namespace softmax
 
 namespace attention {

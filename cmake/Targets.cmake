@@ -1,0 +1,67 @@
+# Compiler settings, and the kinds of target. The build tree has the installed layout.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+set(TENON_PLUGIN_DIR ${PROJECT_BINARY_DIR}/lib/tenon/plugins)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow>")
+# Designated initialisers leave fields zero on purpose: that is how the ABI's structs grow.
+add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Wno-missing-field-initializers>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 warns falsely inside std::string's operator+.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
+endif()
+if(TENON_WERROR)
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Werror>)
+endif()
+if(TENON_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${TENON_SANITIZE};-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=${TENON_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+
+# Adds each folder under `parent` that has a CMakeLists.txt, in alphabetical order.
+function(tenon_add_subdirectories parent)
+  file(GLOB lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${parent}/*/CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    cmake_path(GET list PARENT_PATH folder)
+    add_subdirectory(${folder})
+  endforeach()
+endfunction()
+
+# tenon_add_plugin(NAME [DIRECTORY dir] SOURCES ...) makes the target tenon_plugin_NAME, a
+# libtenon_NAME.so that exports only the entry point. By default it lands where the core looks.
+function(tenon_add_plugin name)
+  cmake_parse_arguments(arg "" "DIRECTORY" "SOURCES" ${ARGN})
+  if(NOT arg_DIRECTORY)
+    set(arg_DIRECTORY ${TENON_PLUGIN_DIR})
+  endif()
+  add_library(tenon_plugin_${name} MODULE ${arg_SOURCES})
+  target_link_libraries(tenon_plugin_${name} PRIVATE Tenon::hal)
+  target_link_options(tenon_plugin_${name} PRIVATE
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/hal/plugin.map)
+  set_target_properties(tenon_plugin_${name} PROPERTIES
+    OUTPUT_NAME tenon_${name} LIBRARY_OUTPUT_DIRECTORY ${arg_DIRECTORY})
+endfunction()
+
+# For code whose speed does not matter: it compiles in half the time.
+function(tenon_compile_quickly target)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:C,CXX>:-O0>)
+endfunction()

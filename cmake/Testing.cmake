@@ -1,0 +1,23 @@
+# How tests are built and registered.
+
+find_package(GTest REQUIRED)
+
+# tenon_add_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...]) makes build/tests/bin/NAME from
+# GoogleTest sources, and registers it twice: its suites named Long* as NAME_long, which has the
+# label "long", and the others as NAME. The label "sanitize" puts it in the sanitizer runs.
+function(tenon_add_test name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES;LABELS" ${ARGN})
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main ${arg_LIBRARIES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  tenon_compile_quickly(${name})
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 --gtest_filter=-Long*:*/Long*)
+  add_test(NAME ${name}_long COMMAND ${name} --gtest_brief=1 --gtest_filter=Long*:*/Long*)
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 900)
+  set_tests_properties(${name}_long PROPERTIES LABELS long TIMEOUT 3600)
+endfunction()
+
+# Tests find their data through this link, so that no path is compiled into them.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/tests/source SYMBOLIC)

@@ -1,0 +1,3 @@
+#include "tenon/runtime.hpp"
+
+std::string_view tenon::version() { return TENON_VERSION; }

@@ -1,0 +1,3 @@
+add_library(tenon_hal INTERFACE)
+add_library(Tenon::hal ALIAS tenon_hal)
+target_include_directories(tenon_hal INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
