@@ -1,0 +1,85 @@
+// Recording a stream's commands once, and replaying them with one call.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "tenon/tensor.hpp"
+
+namespace tenon {
+
+namespace detail {
+class GraphState;
+class GraphCacheState;
+}  // namespace detail
+
+// A shared handle to captured commands. It keeps alive its stream and every tensor that it uses.
+class TENON_API Graph {
+ public:
+  Graph() = default;
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+
+  // Queues the commands on the stream that captured them. They see the tensors' present values,
+  // and overwrite the outputs. The caller waits only where the graph has a host step.
+  void replay() const;
+
+  std::size_t command_count() const;
+  // What its temporaries take of the arena, which all graphs of a stream share.
+  std::uint64_t scratch_bytes() const;
+  // The most bytes of temporaries that are live at once: the least that any plan could take.
+  std::uint64_t live_scratch_bytes() const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<detail::GraphState> state_;
+};
+
+// Calls `body` and records what it queues on `stream`. Kernels are compiled; nothing runs.
+// Scalars are frozen, so keep what changes (lengths, a learning rate, random state) in tensors.
+// Of the tensors made on `stream` meanwhile, those still held when `body` returns are outputs, with
+// values after each replay, and the rest are temporaries. Waiting for the stream, or copying from
+// or to ordinary memory on it, throws. If anything is thrown, the stream works as before.
+TENON_API Graph capture(const Stream& stream, const std::function<void()>& body);
+
+// A shared handle to a function that is captured once for each signature, and replayed after that.
+// The signature is every tensor's dtype, shape and strides, and which memory each bound one views.
+class TENON_API GraphCache {
+ public:
+  // Queues work on the cache's stream. It is given device copies of the arguments, then the bound
+  // tensors themselves. Any other tensor that it uses is fixed in the graph, as by `capture`.
+  using Function = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
+
+  GraphCache() = default;
+  GraphCache(const Stream& stream, Function function);
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+
+  // Copies `arguments` in (they may be pinned), replays, and copies the results out into new
+  // tensors. `bound` is for weights and caches, which are read and written where they are.
+  std::vector<Tensor> operator()(const std::vector<Tensor>& arguments,
+                                 const std::vector<Tensor>& bound = {}) const;
+
+  // Captures and compiles what such a call needs, and runs nothing.
+  void prepare(const std::vector<Tensor>& arguments, const std::vector<Tensor>& bound = {}) const;
+
+  // From now on a signature not met before, such as a size past the last bucket, runs eagerly.
+  void seal() const;
+
+  // Past either limit the least recently used graphs are evicted, and a call whose graph cannot fit
+  // runs eagerly. By default 64 graphs are kept; with 0, every call runs eagerly.
+  void set_graph_limit(std::size_t count) const;
+  // On `byte_count`. By default only the device limits it.
+  void set_byte_limit(std::uint64_t bytes) const;
+
+  // The graphs held, most recently used first.
+  std::vector<Graph> graphs() const;
+  // Their arguments and results, plus the largest one's scratch.
+  std::uint64_t byte_count() const;
+
+ private:
+  std::shared_ptr<detail::GraphCacheState> state_;
+};
+
+}  // namespace tenon
