@@ -1,0 +1,67 @@
+// The standard operators, run on the CPU over host memory. Every layout class and every dtype that
+// the schemas allow is taken. The same launch on the same data, with the same number of threads,
+// gives the same bits wherever the data lies.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "tenon/hal/kernels.h"
+
+namespace tenon::cpu {
+
+struct Arguments;
+struct Implementation;
+
+// An operator with its attributes. Immutable, so any number of threads may run it at once.
+class Kernel {
+ public:
+  // Throws hal::Failure (TENON_UNSUPPORTED) for anything but a known version of a standard
+  // operator.
+  explicit Kernel(const tenon_signature& signature);
+
+  // The TENON_KERNEL_* flags for `prepare` to give.
+  std::uint32_t flags() const;
+  // From the launch's shapes alone; 0 without TENON_KERNEL_NEEDS_WORKSPACE.
+  std::uint64_t workspace_bytes(const tenon_launch& launch) const;
+
+  // A kernel of three contiguous operands of one shape, and nothing else, needs only their
+  // addresses and the element count. It runs on the calling thread alone.
+  using Flat = void (*)(const void* a, const void* b, void* out, std::int64_t count);
+  // Gives the same bits as a Call; nullptr if this kernel has no such form.
+  Flat flat() const { return flat_; }
+
+ private:
+  friend class Call;
+  Flat flat_ = nullptr;
+  const Implementation* implementation_;
+  std::array<std::int64_t, 4> attributes_{};
+};
+
+// The host address of a buffer's first byte.
+using AddressOf = std::byte* (*)(tenon_buffer* buffer);
+
+// A copy of a launch with its addresses resolved, to be run later and any number of times. It
+// needs neither the launch nor the kernel afterwards.
+class Call {
+ public:
+  Call(const Kernel& kernel, const tenon_launch& launch, AddressOf address_of);
+
+  // Does the work before it returns, on several threads if it is large. Throws std::bad_alloc if
+  // the host has no memory for scratch.
+  void run() const { run_packed(storage_.get()); }
+
+  // The same in the caller's memory: `pack` fills `packed_bytes` bytes, aligned to 8, which must
+  // then stay where they are.
+  static std::size_t packed_bytes(const tenon_launch& launch);
+  static void pack(void* place, const Kernel& kernel, const tenon_launch& launch,
+                   AddressOf address_of);
+  static void run_packed(const void* place);
+
+ private:
+  std::shared_ptr<std::int64_t[]> storage_;
+};
+
+}  // namespace tenon::cpu
