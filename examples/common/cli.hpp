@@ -1,0 +1,40 @@
+// The command line of an example program. CLI11 is slow to compile: include this in one file.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <functional>
+
+#include "common/flags.hpp"
+#include "tenon/runtime.hpp"
+
+namespace tenon::examples {
+
+// `command` is the program or one of its subcommands.
+inline void add_common_flags(CLI::App& command, CommonFlags& flags) {
+  command.add_option("--device", flags.device,
+                     "One of `tenon devices` (default: TENON_DEVICE, else the first accelerator, "
+                     "else cpu:0)");
+  command.add_flag("--no-graphs", flags.no_graphs, "Launch operators one by one");
+  command.add_flag("--json", flags.json, "Print the results and statistics as one JSON object");
+}
+
+// Adds --version, parses, and calls `body`. Gives main's result: what `body` returns, 1 if it
+// throws or the output cannot be written, or 2 for wrong usage.
+inline int run_main(CLI::App& app, int argc, char** argv, const std::function<int()>& body) {
+  const std::string name = app.get_name();
+  app.set_version_flag("--version", name + " " + std::string(version()));
+  try {
+    app.parse(argc, argv);
+    const int status = body();
+    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
+    std::perror((name + ": cannot write the output").c_str());
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s: %s\n", name.c_str(), error.what());
+  }
+  return 1;
+}
+
+}  // namespace tenon::examples

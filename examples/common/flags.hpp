@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+namespace tenon::examples {
+
+// What every example program takes. cli.hpp parses them.
+struct CommonFlags {
+  std::string device;
+  bool no_graphs = false;
+  bool json = false;
+};
+
+}  // namespace tenon::examples
