@@ -1,0 +1,260 @@
+// When commands run, and whether the host has ordered them.
+#include "device.hpp"
+
+#include "tenon/cpu/host.hpp"
+
+namespace npusim {
+namespace {
+
+constexpr std::size_t record_capacity = 1 << 16;
+
+std::string describe(const Touch& touch) {
+  return std::string(touch.by) + (touch.writes ? " writes bytes " : " reads bytes ") +
+         std::to_string(touch.begin) + " to " + std::to_string(touch.end);
+}
+
+}  // namespace
+
+void Clock::raise(std::size_t stream, std::uint64_t count) {
+  if (stream >= counts_.size()) counts_.resize(stream + 1);
+  counts_[stream] = std::max(counts_[stream], count);
+}
+
+void Clock::join(const Clock& other) {
+  for (std::size_t i = other.counts_.size(); i-- > 0;) raise(i, other.counts_[i]);
+}
+
+bool Clock::covers(const Clock& other) const {
+  for (std::size_t i = 0; i < other.counts_.size(); ++i) {
+    if (at(i) < other.counts_[i]) return false;
+  }
+  return true;
+}
+
+Device::Device(const Settings& chosen)
+    : settings(chosen),
+      panel(Panel::find(chosen.label)),
+      opened_at_(tenon::cpu::boot_time()),
+      random_(chosen.seed) {}
+
+void Device::start() {
+  thread_ = std::thread([this] { run_leftovers(); });
+}
+
+void Device::stop() {
+  Lock lock(panel->mutex);
+  stopping_ = true;
+  work_arrived_.notify_one();
+  stop_asked_.notify_one();
+  lock.unlock();
+  thread_.join();
+}
+
+std::int64_t Device::clock_at(std::int64_t host_time) const {
+  const double drift = static_cast<double>(host_time - opened_at_) * settings.clock_drift_ppm / 1e6;
+  return host_time + static_cast<std::int64_t>(settings.clock_offset_seconds * 1e9) +
+         static_cast<std::int64_t>(drift);
+}
+
+std::int64_t Device::now() const { return clock_at(tenon::cpu::boot_time()); }
+
+void Device::note(const Record& record) {
+  if (!profiling || record.correlation == 0) return;
+  if (records.size() < record_capacity) {
+    records.push_back(record);
+  } else {
+    ++dropped_records;
+  }
+}
+
+std::uint64_t Device::advance(Stream& stream) const {
+  stream.clock.join(host_clock);
+  const std::uint64_t number = stream.clock.at(stream.number) + 1;
+  stream.clock.raise(stream.number, number);
+  return number;
+}
+
+void Device::queue(Stream& stream, Command command) {
+  command.ticket = ++tickets_;
+  stream.queue.push_back(std::move(command));
+  wake();
+}
+
+std::uint64_t Device::queue_work(Stream& stream, std::shared_ptr<const Work> work,
+                                 std::uint64_t correlation) {
+  stream.clock.join(host_clock);
+  for (const Use& use : work->uses) {
+    demand(use.buffer->handle != nullptr, "a buffer was released");
+    demand(stream.clock.covers(use.buffer->birth),
+           "a buffer from gc.allocate is used by a stream that is not ordered after that call");
+  }
+  for (const Use& use : work->uses) check_order(*use.buffer, use.touch, stream.clock);
+  const std::uint64_t number = advance(stream);
+  for (const Use& use : work->uses) {
+    use.buffer->reach(use.touch.begin, use.touch.end);
+    use.buffer->touches[stream.number].emplace_back(number, use.touch);
+    use.buffer->last_use.raise(stream.number, number);
+  }
+  stream.last_use.raise(stream.number, number);
+  if (correlation != 0) ++counter(NPUSIM_TRACING_CALLS);
+  queue(stream, {.work = std::move(work), .correlation = correlation});
+  return number;
+}
+
+bool Device::conflict(const Buffer& buffer, const Touch& a, const Touch& b) const {
+  const bool divisible =
+      buffer.pinned || (settings.info.traits & TENON_TRAIT_DIVISIBLE_BUFFERS) != 0;
+  return (a.writes || b.writes) && (!divisible || (a.begin < b.end && b.begin < a.end));
+}
+
+void Device::check_order(Buffer& buffer, const Touch& touch, const Clock& known) const {
+  const auto report = [&](const Touch& earlier, const std::string& where) {
+    panel->complain(NPUSIM_RACES, "a race on one buffer: " + describe(touch) + ", while " +
+                                      describe(earlier) + where + " and may not have finished");
+  };
+  for (const Touch* transfer : buffer.transfers) {
+    if (conflict(buffer, touch, *transfer)) return report(*transfer, "");
+  }
+  for (auto& [stream, touches] : buffer.touches) {
+    while (!touches.empty() && touches.front().first <= host_clock.at(stream)) touches.pop_front();
+    for (auto it = touches.rbegin(); it != touches.rend() && it->first > known.at(stream); ++it) {
+      if (conflict(buffer, touch, it->second)) {
+        return report(it->second, " on stream " + std::to_string(stream));
+      }
+    }
+  }
+}
+
+// SplitMix64.
+std::uint64_t Device::draw() {
+  std::uint64_t bits = random_ += 0x9e3779b97f4a7c15U;
+  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+  return bits ^ (bits >> 31);
+}
+
+bool Device::ready(const Stream& stream, std::uint64_t last_ticket) const {
+  if (stream.queue.empty() || panel->holds.contains(NPUSIM_ALL_STREAMS) ||
+      panel->holds.contains(stream.number)) {
+    return false;
+  }
+  const Command& next = stream.queue.front();
+  return next.ticket <= last_ticket && (!next.awaited || next.awaited->state == TENON_OK);
+}
+
+// Mostly stays with one stream, so that it can get far ahead of the others.
+Stream* Device::choose(std::uint64_t last_ticket) {
+  std::vector<Stream*> candidates;
+  Stream* previous = nullptr;
+  for (const std::shared_ptr<Stream>& stream : streams) {
+    if (!ready(*stream, last_ticket)) continue;
+    candidates.push_back(stream.get());
+    if (stream->number == previous_stream_) previous = stream.get();
+  }
+  if (candidates.empty()) return nullptr;
+  Stream* chosen =
+      previous != nullptr && draw() % 8 != 0 ? previous : candidates[draw() % candidates.size()];
+  previous_stream_ = chosen->number;
+  return chosen;
+}
+
+void Device::run_work(Lock& lock, const Work& work, std::uint64_t correlation) {
+  std::vector<std::int64_t> times;
+  std::string violation, fault;
+  running_ = true;
+  lock.unlock();
+  try {
+    times.push_back(now());
+    for (const Step& step : work.steps) {
+      step.run();
+      times.push_back(now());
+    }
+  } catch (const Violation& error) {
+    violation = error.what();
+  } catch (const std::exception& error) {
+    fault = error.what();
+  }
+  lock.lock();
+  running_ = false;
+  for (std::uint32_t i = 1; i < times.size(); ++i) {
+    note({work.is_graph ? i : 0, correlation, times[i - 1], times[i], work.steps[i - 1].engine});
+  }
+  if (!violation.empty()) {
+    panel->complain(NPUSIM_VIOLATIONS, "the host broke the contract: " + violation);
+  }
+  if (!fault.empty()) {
+    hal::log(TENON_LOG_ERROR, "npusim: a command failed, and the device is lost: " + fault);
+    lose();
+  }
+}
+
+void Device::run_next(Lock& lock, Stream& stream) {
+  const Command command = std::move(stream.queue.front());
+  stream.queue.pop_front();
+  if (command.signalled) {
+    command.signalled->state = TENON_OK;
+    command.signalled->time = now();
+  }
+  cached_bytes += command.freed_bytes;
+  if (command.work) run_work(lock, *command.work, command.correlation);
+  std::erase_if(streams, [](const auto& s) { return s->handle == nullptr && s->queue.empty(); });
+  panel->changed.notify_all();
+}
+
+void Device::wait_for_running_command(Lock& lock) {
+  panel->changed.wait(lock, [&] { return !running_; });
+}
+
+void Device::run_until(Lock& lock, const std::function<bool()>& finished) {
+  bool counted = false;
+  while (!finished()) {
+    if (Stream* stream = running_ ? nullptr : choose(UINT64_MAX)) {
+      run_next(lock, *stream);
+      continue;
+    }
+    if (!running_ && !std::exchange(counted, true)) {
+      ++counter(NPUSIM_BLOCKED_WAITS);
+      panel->changed.notify_all();
+    }
+    panel->changed.wait(lock);
+  }
+}
+
+void Device::run_all(Lock& lock, std::uint64_t last_ticket) {
+  for (;;) {
+    wait_for_running_command(lock);
+    Stream* stream = choose(last_ticket);
+    if (stream == nullptr) return;
+    run_next(lock, *stream);
+  }
+}
+
+// Events complete with no further call, so what no host waits for must run some time.
+void Device::run_leftovers() {
+  Lock lock(panel->mutex);
+  const auto has_work = [&] {
+    return std::any_of(streams.begin(), streams.end(),
+                       [&](const auto& stream) { return ready(*stream, UINT64_MAX); });
+  };
+  for (;;) {
+    work_arrived_.wait(lock, [&] { return stopping_ || has_work(); });
+    const std::uint64_t last_ticket = tickets_;
+    const std::chrono::milliseconds lag(settings.lag_milliseconds);
+    if (stop_asked_.wait_for(lock, lag, [&] { return stopping_; })) return;
+    run_all(lock, last_ticket);
+  }
+}
+
+void Device::lose() {
+  lost = true;
+  for (const std::shared_ptr<Stream>& stream : streams) {
+    for (const Command& command : stream->queue) {
+      if (command.signalled) command.signalled->state = TENON_DEVICE_LOST;
+      cached_bytes += command.freed_bytes;
+    }
+    stream->queue.clear();
+  }
+  panel->changed.notify_all();
+}
+
+}  // namespace npusim

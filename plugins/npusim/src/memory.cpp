@@ -1,0 +1,255 @@
+// Buffers, and the tables that reach their bytes: "gc", "storage" and "interop".
+#include <cstdlib>
+
+#include "tables.hpp"
+#include "tenon/cpu/host.hpp"
+
+namespace npusim {
+namespace {
+
+constexpr std::uint64_t chunk_bytes = 1 << 16;
+constexpr std::uint64_t pinned_limit = std::uint64_t{8} << 30;
+
+std::byte* take_memory(std::uint64_t bytes) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, 64, bytes) != 0) throw std::bad_alloc();
+  return static_cast<std::byte*>(memory);
+}
+
+std::shared_ptr<Buffer> make_buffer(Device& device, bool pinned, std::uint64_t bytes) {
+  demand(bytes != 0, "the size is zero");
+  std::uint64_t& used = pinned ? device.pinned_bytes : device.device_bytes;
+  const std::uint64_t room = (pinned ? pinned_limit : device.settings.info.memory_bytes) - used;
+  if (bytes > room) {
+    throw hal::Failure(TENON_OUT_OF_MEMORY,
+                       "the simulator has " + std::to_string(room) + " bytes free");
+  }
+  auto buffer = std::make_shared<Buffer>(pinned, bytes);
+  used += bytes;
+  device.counter(pinned ? NPUSIM_PINNED_BYTES : NPUSIM_DEVICE_BYTES) += bytes;
+  ++device.counter(NPUSIM_ALLOCATIONS);
+  return buffer;
+}
+
+void give_back(Device& device, bool pinned, std::uint64_t bytes) {
+  (pinned ? device.pinned_bytes : device.device_bytes) -= bytes;
+  device.counter(pinned ? NPUSIM_PINNED_BYTES : NPUSIM_DEVICE_BYTES) -= bytes;
+}
+
+tenon_status gc_allocate(tenon_stream* handle, std::uint64_t bytes, tenon_buffer** result,
+                         void** address) {
+  return enter<Stream>("gc.allocate", handle, Mode::working, [&](Stream& stream, Device& device) {
+    ++device.counter(NPUSIM_GC_CALLS);
+    // As in a real pool, only this call draws on the cache; plain `allocate` needs a trim first.
+    if (bytes > device.settings.info.memory_bytes - device.device_bytes) trim_cache(device);
+    const auto buffer = make_buffer(device, false, bytes);
+    buffer->birth.raise(stream.number, device.advance(stream));
+    *result = issue<tenon_buffer>(device, buffer);
+    *address = nullptr;
+  });
+}
+
+tenon_status gc_release(tenon_stream* handle, tenon_buffer* released) {
+  return enter<Stream>("gc.release", handle, Mode::surviving, [&](Stream& stream, Device& device) {
+    ++device.counter(NPUSIM_GC_CALLS);
+    const auto buffer = find<Buffer>(released, &device);
+    demand(!buffer->pinned && !buffer->adopted, "the buffer is pinned or adopted");
+    stream.clock.join(device.host_clock);
+    demand(device.lost || stream.clock.covers(buffer->last_use),
+           "another stream uses the buffer, and this one is not ordered after that use");
+    if (device.lost) {
+      give_back(device, false, buffer->bytes);
+    } else {
+      device.queue(stream, {.freed_bytes = buffer->bytes});
+    }
+    retire_handle(*buffer);
+  });
+}
+
+tenon_status gc_trim(tenon_device* handle) {
+  return enter<Device>("gc.trim", handle, Mode::surviving, [](Device& device, Device&) {
+    ++device.counter(NPUSIM_GC_CALLS);
+    trim_cache(device);
+  });
+}
+
+tenon_status gc_usage(tenon_device* handle, std::uint64_t* reserved_bytes) {
+  return enter<Device>("gc.usage", handle, Mode::surviving, [&](Device& device, Device&) {
+    ++device.counter(NPUSIM_GC_CALLS);
+    *reserved_bytes = device.device_bytes;
+  });
+}
+
+tenon_status transfer_file(tenon_device* handle, const tenon_file_transfer* transfer, bool reads) {
+  const char* const call = reads ? "storage.read" : "storage.write";
+  return enter<Device>(call, handle, Mode::working, [&](Device& device, Device&, Lock& lock) {
+    ++device.counter(NPUSIM_STORAGE_CALLS);
+    NPUSIM_DEMAND_STRUCT(tenon_file_transfer, transfer, user);
+    const Use use =
+        use_of(device, transfer->buffer, transfer->buffer_offset, transfer->bytes, reads, call);
+    Buffer& buffer = *use.buffer;
+    demand(!buffer.pinned, "the buffer is pinned");
+    demand(device.seen_finished(buffer.birth),
+           "the host has not seen the stream pass this buffer's gc.allocate");
+    device.check_order(buffer, use.touch, device.host_clock);
+    buffer.reach(use.touch.begin, use.touch.end);
+    buffer.transfers.push_back(&use.touch);
+    lock.unlock();
+    std::exception_ptr error;
+    try {
+      if (reads) {
+        tenon::cpu::read_file(*transfer, buffer.data);
+      } else {
+        tenon::cpu::write_file(*transfer, buffer.data);
+      }
+    } catch (...) {
+      error = std::current_exception();
+    }
+    lock.lock();
+    std::erase(buffer.transfers, &use.touch);
+    if (error) std::rethrow_exception(error);
+  });
+}
+
+// There is no queue to give out, so the user's code does its work itself, on an idle stream.
+tenon_status begin_native(tenon_stream* handle, std::uint64_t correlation,
+                          tenon_native_stream* native) {
+  const auto body = [&](Stream& stream, Device& device, Lock& lock) {
+    NPUSIM_DEMAND_STRUCT(tenon_native_stream, native, size);
+    const auto idle = std::make_shared<Event>();
+    device.queue(stream, {.signalled = idle});
+    device.run_until(lock, [&] { return idle->state != TENON_BUSY; });
+    if (idle->state != TENON_OK) throw_lost();
+    device.host_clock.join(stream.clock);
+    if (correlation != 0) ++device.counter(NPUSIM_TRACING_CALLS);
+    stream.native_thread = std::this_thread::get_id();
+    stream.native_correlation = correlation;
+    stream.native_start = device.now();
+    hal::write_struct(native, {});
+  };
+  return enter<Stream>("begin_native", handle, Mode::working, body);
+}
+
+tenon_status end_native(tenon_stream* handle) {
+  return enter<Stream>("end_native", handle, Mode::quiet, [](Stream& stream, Device& device) {
+    demand(stream.native_thread == std::this_thread::get_id(),
+           "this thread has not called begin_native");
+    stream.native_thread = {};
+    device.note({0, stream.native_correlation, stream.native_start, device.now(), "host"});
+  });
+}
+
+void* native_memory(tenon_buffer* handle) {
+  void* memory = nullptr;
+  enter<Buffer>("native_memory", handle, Mode::quiet, [&](Buffer& buffer, Device&) {
+    demand(!buffer.pinned, "the buffer is pinned");
+    memory = buffer.reach(0, buffer.bytes);
+  });
+  return memory;
+}
+
+tenon_status adopt_buffer(tenon_device* handle, void* memory, std::uint64_t bytes,
+                          tenon_buffer** buffer, void** address) {
+  return enter<Device>("adopt_buffer", handle, Mode::working, [&](Device& device, Device&) {
+    demand(memory != nullptr && bytes != 0, "the memory is NULL, or its size is zero");
+    *buffer = issue<tenon_buffer>(device, std::make_shared<Buffer>(false, bytes, memory));
+    *address = nullptr;
+  });
+}
+
+}  // namespace
+
+void poison(std::byte* data, std::uint64_t bytes) { std::memset(data, 0xff, bytes); }
+
+Buffer::Buffer(bool is_pinned, std::uint64_t size, void* adopted_memory)
+    : pinned(is_pinned),
+      adopted(adopted_memory != nullptr),
+      bytes(size),
+      data(adopted ? static_cast<std::byte*>(adopted_memory) : take_memory(size)),
+      reached_((size + chunk_bytes - 1) / chunk_bytes, adopted) {
+  if (pinned) reach(0, bytes);
+}
+
+Buffer::~Buffer() {
+  if (adopted) return;
+  for (std::uint64_t at = 0; at < bytes; at += chunk_bytes) {
+    if (reached_[at / chunk_bytes]) poison(data + at, std::min(chunk_bytes, bytes - at));
+  }
+  std::free(data);
+}
+
+std::byte* Buffer::reach(std::uint64_t begin, std::uint64_t end) {
+  for (std::uint64_t at = begin - begin % chunk_bytes; at < end; at += chunk_bytes) {
+    if (!reached_[at / chunk_bytes]) poison(data + at, std::min(chunk_bytes, bytes - at));
+    reached_[at / chunk_bytes] = true;
+  }
+  return data + begin;
+}
+
+tenon_status allocate(tenon_device* handle, std::int32_t kind, std::uint64_t bytes,
+                      tenon_buffer** buffer, void** address) {
+  return enter<Device>("allocate", handle, Mode::working, [&](Device& device, Device&) {
+    demand(kind == TENON_MEMORY_DEVICE || kind == TENON_MEMORY_PINNED, "the kind is unknown");
+    const auto made = make_buffer(device, kind == TENON_MEMORY_PINNED, bytes);
+    *buffer = issue<tenon_buffer>(device, made);
+    *address = made->pinned ? made->data : nullptr;
+  });
+}
+
+void deallocate(tenon_device* handle, tenon_buffer* buffer) {
+  enter<Device>("deallocate", handle, Mode::quiet, [&](Device& device, Device&) {
+    const auto freed = find<Buffer>(buffer, &device);
+    if (!freed->adopted) give_back(device, freed->pinned, freed->bytes);
+    retire_handle(*freed);
+    demand(device.seen_finished(freed->last_use) && freed->transfers.empty(),
+           "the host has not seen the buffer's last use finish");
+  });
+}
+
+void trim_cache(Device& device) { give_back(device, false, std::exchange(device.cached_bytes, 0)); }
+
+Use use_of(Device& device, const tenon_buffer* buffer, std::uint64_t offset, std::uint64_t bytes,
+           bool writes, std::string_view by) {
+  auto found = find<Buffer>(buffer, &device);
+  demand(bytes != 0, "a size is zero");
+  if (offset > found->bytes || bytes > found->bytes - offset) {
+    throw Violation(std::to_string(bytes) + " bytes at " + std::to_string(offset) +
+                    " lie outside a buffer of " + std::to_string(found->bytes));
+  }
+  return {std::move(found), {offset, offset + bytes, writes, by}};
+}
+
+Work copy_work(Device& device, const tenon_copy* copy) {
+  NPUSIM_DEMAND_STRUCT(tenon_copy, copy, correlation);
+  const std::uint64_t bytes = copy->bytes;
+  const Use from = use_of(device, copy->source, copy->source_offset, bytes, false, "a copy");
+  const Use to = use_of(device, copy->target, copy->target_offset, bytes, true, "a copy");
+  demand(!from.buffer->pinned || !to.buffer->pinned, "both buffers are pinned");
+  demand(from.buffer != to.buffer || from.touch.end <= to.touch.begin ||
+             to.touch.end <= from.touch.begin,
+         "the ranges overlap");
+  const auto run = [target = to.buffer->data + to.touch.begin,
+                    source = from.buffer->data + from.touch.begin,
+                    bytes] { std::memcpy(target, source, bytes); };
+  return {.steps = {{run, "dma"}}, .uses = {from, to}};
+}
+
+const tenon_gc_table gc_table{.size = sizeof gc_table,
+                              .allocate = gc_allocate,
+                              .release = gc_release,
+                              .trim = gc_trim,
+                              .usage = gc_usage};
+
+const tenon_storage_table storage_table{
+    .size = sizeof storage_table,
+    .read = [](auto* device, auto* transfer) { return transfer_file(device, transfer, true); },
+    .write = [](auto* device, auto* transfer) { return transfer_file(device, transfer, false); }};
+
+const tenon_interop_table interop_table{.size = sizeof interop_table,
+                                        .api = "host",
+                                        .begin_native = begin_native,
+                                        .end_native = end_native,
+                                        .native_memory = native_memory,
+                                        .adopt_buffer = adopt_buffer};
+
+}  // namespace npusim

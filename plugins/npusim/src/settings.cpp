@@ -1,0 +1,84 @@
+// The device's options.
+#include "device.hpp"
+
+namespace npusim {
+namespace {
+
+[[noreturn]] void refuse_option(std::string_view key, const std::string& wanted,
+                                std::string_view given) {
+  throw hal::Failure(TENON_INVALID_ARGUMENT, "option '" + std::string(key) + "' needs " + wanted +
+                                                 ", not '" + std::string(given) + "'");
+}
+
+template <typename Number>
+Number between(const hal::Options& options, std::string_view key, Number otherwise,
+               std::int64_t least, std::int64_t most) {
+  const Number value = options.number(key, otherwise);
+  if (value >= static_cast<Number>(least) && value <= static_cast<Number>(most)) return value;
+  refuse_option(key, "a number from " + std::to_string(least) + " to " + std::to_string(most),
+                *options.text(key));
+}
+
+bool flag(const hal::Options& options, std::string_view key, bool otherwise) {
+  return between<int>(options, key, otherwise ? 1 : 0, 0, 1) == 1;
+}
+
+std::uint64_t memory_bytes(const hal::Options& options) {
+  const std::string_view text = options.text("memory").value_or("4GiB");
+  std::uint64_t count = 0;
+  const char* const end = text.data() + text.size();
+  const std::string_view unit(std::from_chars(text.data(), end, count).ptr, end);
+  int shift = 0;
+  for (const std::string_view known : {"", "KiB", "MiB", "GiB"}) {
+    const bool matches = unit == known || unit == known.substr(0, 1);
+    if (matches && count != 0 && count <= std::uint64_t{1} << (40 - shift)) return count << shift;
+    shift += 10;
+  }
+  refuse_option("memory", "a size of up to 1024GiB, such as 65536, 16MiB or 2GiB", text);
+}
+
+std::string_view sdk_version(const hal::Options& options) {
+  const std::string_view text = options.text("sdk").value_or("1.15");
+  if (text.empty() || text.size() > 16 || text.find_first_not_of("0123456789.") != text.npos ||
+      text.front() == '.' || text.back() == '.' || text.find("..") != text.npos) {
+    refuse_option("sdk", "a version such as 1.15", text);
+  }
+  return text;
+}
+
+}  // namespace
+
+Settings::Settings(std::uint32_t index, const char* const* list) {
+  if (index >= device_count) {
+    throw hal::Failure(TENON_INVALID_ARGUMENT, "the simulator has devices 0 and 1");
+  }
+  const hal::Options options(list, {"generation", "sdk", "memory", "divisible", "streams", "events",
+                                    "graphs", "seed", "lag", "clock_offset", "clock_drift",
+                                    "late_records", "engines", "fail_call", "lose_call", "label"});
+  info.size = sizeof info;
+  info.kind = TENON_DEVICE_SIMULATOR;
+  info.traits = TENON_TRAIT_COMPILES_PER_SHAPE | TENON_TRAIT_SLOW_OFFSET_VIEWS;
+  if (flag(options, "divisible", true)) info.traits |= TENON_TRAIT_DIVISIBLE_BUFFERS;
+  info.memory_bytes = memory_bytes(options);
+  info.alignment = 512;
+  info.tail_padding = 32;
+  info.max_streams = between(options, "streams", 32U, 4, 65536);
+  info.max_events = between(options, "events", 32U, 16, 65536);
+  info.generation = between(options, "generation", 2U, 1, 2);
+  hal::set_text(info.name, "NPU simulator, generation " + std::to_string(info.generation));
+  hal::set_text(info.driver_version, "1.0");
+  hal::set_text(info.sdk_version, sdk_version(options));
+
+  label = options.text("label").value_or("");
+  seed = options.number<std::uint64_t>("seed", 0);
+  lag_milliseconds = between(options, "lag", 5U, 0, 3'600'000);
+  max_graphs = between(options, "graphs", 1024U, 0, 65536);
+  fail_call = between<std::uint64_t>(options, "fail_call", 0, 0, INT64_MAX);
+  lose_call = between<std::uint64_t>(options, "lose_call", 0, 0, INT64_MAX);
+  clock_offset_seconds = between(options, "clock_offset", 0.0, -1'000'000'000, 1'000'000'000);
+  clock_drift_ppm = between(options, "clock_drift", 0.0, -100'000, 100'000);
+  late_records = flag(options, "late_records", false);
+  engines = flag(options, "engines", false);
+}
+
+}  // namespace npusim
