@@ -1,0 +1,2 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+set(libraries OpenMP::OpenMP_CXX)

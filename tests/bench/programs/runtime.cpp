@@ -1,0 +1,84 @@
+// Tenon's side of the rows launch, alloc, copy and matmul, and the peer of copy.
+#include <omp.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "tenon/ops.hpp"
+#include "tenon/transfer.hpp"
+#include "workloads.hpp"
+
+namespace tenon::bench {
+namespace {
+
+Stream cpu_stream() { return open_device("cpu:0").create_stream(); }
+
+void launch(benchmark::State& state) {
+  const Stream stream = cpu_stream();
+  const Tensor a = upload(stream, random_floats(16, 1), {16});
+  const Tensor b = upload(stream, random_floats(16, 2), {16});
+  const Tensor out = empty(stream, {16});
+  time_calls(state, launch_count, [&] {
+    for (std::int64_t i = 0; i < launch_count; ++i) ops::add(stream, a, b, out);
+    stream.synchronize();
+  });
+}
+BENCHMARK(launch)->UseRealTime();
+
+void alloc(benchmark::State& state) {
+  const Stream stream = cpu_stream();
+  time_replacements(state, [&](std::int64_t bytes) { return empty(stream, {bytes}, DType::u8); });
+}
+BENCHMARK(alloc)->Apply(replacement_cases);
+
+constexpr std::int64_t copied_floats = 64 << 20;
+
+void copy(benchmark::State& state) {
+  const Stream stream = cpu_stream();
+  const Tensor source = empty_pinned(stream.device(), {copied_floats});
+  std::ranges::copy(random_floats(copied_floats), source.write<float>().begin());
+  const Tensor target = empty(stream, {copied_floats});
+  time_rate(state, sizeof(float) * copied_floats, [&] {
+    tenon::copy(stream, source, target);
+    stream.synchronize();
+  });
+}
+BENCHMARK(copy)->Iterations(20)->UseRealTime();
+
+void memcpy_on_all_cores(benchmark::State& state) {
+  const std::vector<float> source = random_floats(copied_floats);
+  std::vector<float> target(copied_floats);
+  time_rate(state, sizeof(float) * copied_floats, [&] {
+#pragma omp parallel
+    {
+      const std::int64_t begin = copied_floats * omp_get_thread_num() / omp_get_num_threads();
+      const std::int64_t end = copied_floats * (omp_get_thread_num() + 1) / omp_get_num_threads();
+      std::memcpy(&target[begin], &source[begin], sizeof(float) * (end - begin));
+    }
+    benchmark::DoNotOptimize(target.data());
+  });
+}
+BENCHMARK(memcpy_on_all_cores)->Iterations(20)->UseRealTime();
+
+// peers/matmul.py has the same shapes.
+void matmul(benchmark::State& state) {
+  const std::int64_t m = state.range(0), k = state.range(1), n = state.range(2);
+  const Stream stream = cpu_stream();
+  const Tensor x = upload(stream, random_floats(m * k, 1), {m, k});
+  const Tensor weight = upload(stream, random_floats(n * k, 2), {n, k});
+  const std::int64_t calls = m == 8 ? 500 : 20;
+  time_rate(state, 2.0 * static_cast<double>(m * k * n * calls), [&] {
+    for (std::int64_t i = 0; i < calls; ++i) ops::linear(stream, x, weight);
+    stream.synchronize();
+  });
+}
+BENCHMARK(matmul)
+    ->Args({1024, 1024, 1024})
+    ->Args({249, 768, 3072})
+    ->Args({8, 576, 1536})
+    ->Args({1, 576, 49152})
+    ->Iterations(1)
+    ->UseRealTime();
+
+}  // namespace
+}  // namespace tenon::bench

@@ -1,0 +1,23 @@
+"""The cost of the runtime itself, and the one kernel that decides most workloads."""
+
+from harness import libtorch, program, python, row
+
+
+@row(unit="ns", better="lower", target=3)
+def launch():
+    return program("runtime", "launch"), libtorch("runtime", "launch")
+
+
+@row(unit="ns", better="lower", target=3)
+def alloc():
+    return program("runtime", "alloc"), libtorch("runtime", "alloc")
+
+
+@row(unit="GB/s", better="higher", target=0.9)
+def copy():
+    return program("runtime", "copy"), program("runtime", "memcpy_on_all_cores")
+
+
+@row(unit="GFLOP/s", better="higher", target=0.9)
+def matmul():
+    return program("runtime", "matmul"), python("matmul")
