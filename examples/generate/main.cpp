@@ -1,0 +1,217 @@
+// tenon-generate: continues text with a Llama-architecture model.
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+
+#include "common/cli.hpp"
+#include "common/progress.hpp"
+#include "common/report.hpp"
+#include "common/text.hpp"
+#include "generate/prompts.hpp"
+#include "hub/model_folder.hpp"
+#include "hub/utf8.hpp"
+
+namespace tenon::generate {
+namespace {
+
+struct Flags {
+  examples::CommonFlags common;
+  std::string model;
+  Prompt prompt{.source = "--prompt"};  // also the defaults of a file's prompts
+  std::optional<std::string> prompts_file;
+  bool chat = false;
+  EngineOptions engine;
+};
+
+const char* ending_name(Ending ending) {
+  constexpr const char* names[]{"stop_token", "max_tokens", "context_full", "error"};
+  return names[static_cast<std::size_t>(ending)];
+}
+
+// What each input has given so far. It is shown in the order of the inputs: the first unfinished
+// one streams, and later ones wait their turn.
+class Transcript {
+ public:
+  Transcript(std::size_t inputs, bool shown, bool numbered)
+      : texts(inputs),
+        endings(inputs),
+        errors(inputs),
+        unfinished_(inputs),
+        shown_(shown),
+        numbered_(numbered) {}
+
+  void append(std::size_t input, std::string_view bytes) {
+    unfinished_[input] += bytes;
+    texts[input] += hub::take_whole_characters(unfinished_[input]);
+  }
+
+  void end(std::size_t input, Ending ending) {
+    texts[input] += hub::repair_utf8(unfinished_[input]);
+    endings[input] = ending_name(ending);
+  }
+
+  void fail(std::size_t input, const std::string& error) {
+    endings[input] = "error";
+    errors[input] = error;
+    std::fprintf(stderr, "tenon-generate: %s\n", examples::printable(error).c_str());
+  }
+
+  void show() {
+    for (; shown_ && current_ < texts.size(); ++current_) {
+      if (numbered_ && !begun_) std::printf("[%zu] ", current_ + 1);
+      begun_ = true;
+      std::fputs(examples::printable(texts[current_].substr(written_)).c_str(), stdout);
+      written_ = texts[current_].size();
+      if (endings[current_].empty()) break;
+      if (numbered_ || errors[current_].empty()) std::putchar('\n');
+      begun_ = false;
+      written_ = 0;
+    }
+    std::fflush(stdout);
+  }
+
+  std::vector<std::string> texts, endings, errors;
+
+ private:
+  std::vector<std::string> unfinished_;  // the first bytes of a character
+  bool shown_, numbered_;
+  std::size_t current_ = 0, written_ = 0;
+  bool begun_ = false;
+};
+
+Llama load_model(const Stream& stream, const std::filesystem::path& folder,
+                 const LlamaConfig& config) {
+  examples::ProgressBar bar("loading");
+  return {stream, folder, config, [&](std::uint64_t done, std::uint64_t total) {
+            bar.update(done >> 20, total >> 20, "MiB");
+          }};
+}
+
+int generate(Flags flags) {
+  const std::vector<Prompt> prompts = flags.prompts_file
+                                          ? read_prompts(*flags.prompts_file, flags.prompt)
+                                          : std::vector{flags.prompt};
+  const std::filesystem::path folder = hub::find_model(flags.model);
+  const LlamaConfig config(folder);
+  const hub::Tokenizer tokenizer(folder / "tokenizer.json");
+  const auto chat = flags.chat ? std::optional(read_chat_format(folder)) : std::nullopt;
+  const Device device = open_device(flags.common.device);
+
+  Transcript transcript(prompts.size(), !flags.common.json, flags.prompts_file.has_value());
+  std::vector<Request> requests;
+  std::vector<std::size_t> input_of;
+  for (std::size_t input = 0; input < prompts.size(); ++input) {
+    if (!prompts[input].error.empty()) {
+      transcript.fail(input, prompts[input].error);
+      continue;
+    }
+    try {
+      requests.push_back(make_request(prompts[input], tokenizer, config, chat));
+      input_of.push_back(input);
+    } catch (const std::runtime_error& error) {
+      transcript.fail(input, prompts[input].source + ": " + error.what());
+    }
+  }
+
+  if (!requests.empty()) {
+    const Stream stream = device.create_stream("generate");
+    const Llama model = load_model(stream, folder, config);
+    flags.engine.graphs = !flags.common.no_graphs;
+    Engine engine(stream, model, requests, flags.engine);
+    engine.warm_up();
+    device.end_warmup();
+
+    examples::ProgressBar bar("generating", flags.common.json || isatty(STDOUT_FILENO) == 0);
+    for (std::size_t finished = 0; !engine.done();) {
+      for (const Update& update : engine.step()) {
+        const std::size_t input = input_of[update.request];
+        if (update.token) transcript.append(input, tokenizer.bytes(*update.token));
+        if (!update.ending) continue;
+        ++finished;
+        transcript.end(input, *update.ending);
+        if (update.ending == Ending::bad_logits) {
+          bar.erase();
+          transcript.fail(input, prompts[input].source + ": the model's logits are all NaN");
+        }
+      }
+      transcript.show();
+      bar.update(finished, requests.size());
+    }
+  }
+
+  if (flags.common.json) {
+    examples::Report report(device);
+    report.set("texts", transcript.texts);
+    report.set("endings", transcript.endings);
+    report.set("errors", transcript.errors);
+    report.print();
+  }
+  return std::ranges::count(transcript.endings, "error") == 0 ? 0 : 1;
+}
+
+// Unlike CLI11's own Range, it refuses NaN, and its message leaves out a bound that is no limit.
+CLI::Validator within(int least, double most = INFINITY) {
+  return {[=](const std::string& text) {
+            const double value = std::strtod(text.c_str(), nullptr);
+            if (value >= least && value <= most) return std::string();
+            return text + " must be at least " + std::to_string(least) +
+                   (std::isinf(most) ? "" : " and at most " + std::to_string(std::lround(most)));
+          },
+          ""};
+}
+
+void add_flags(CLI::App& app, Flags& flags) {
+  app.add_option("--model", flags.model, "A Hugging Face model's folder, or its name in the cache")
+      ->required();
+  CLI::App& input = *app.add_option_group("Input");
+  input.add_option("--prompt", flags.prompt.text, "Text to continue");
+  input.add_option("--prompts", flags.prompts_file,
+                   "A file with a prompt per line, or JSON Lines such as\n"
+                   R"({"prompt": "Hi", "temperature": 0.8, "seed": 1})");
+  input.require_option(1);
+  app.add_flag("--chat", flags.chat,
+               "Put each prompt to the model as a question, in its chat format");
+  app.add_option("--max-tokens", flags.prompt.max_tokens, "The most tokens to add to a prompt")
+      ->check(within(1))
+      ->capture_default_str();
+  app.add_option("--temperature", flags.prompt.temperature, "0 always takes the likeliest token")
+      ->check(within(0))
+      ->capture_default_str();
+  app.add_option("--top-k", flags.prompt.top_k, "Draw from this many tokens; 0 means all")
+      ->check(within(0))
+      ->capture_default_str();
+  app.add_option("--top-p", flags.prompt.top_p, "Draw from the tokens that hold this probability")
+      ->check(within(0, 1))
+      ->capture_default_str();
+  app.add_option("--seed", flags.prompt.seed, "Makes the draws repeatable");
+  app.add_option("--batch", flags.engine.batch, "The most requests that run at once")
+      ->check(within(1))
+      ->capture_default_str();
+  app.add_option_function<std::string>(
+      "--buckets",
+      [&](const std::string& text) {
+        try {
+          flags.engine.buckets = Buckets::parse(text);
+        } catch (const Error& error) {
+          throw CLI::ValidationError("--buckets", error.what());
+        }
+      },
+      "Batch sizes to pad to: LEAST:STEP:MOST, a list, or off (default: 1:8:BATCH)");
+  examples::add_common_flags(app, flags.common);
+}
+
+}  // namespace
+}  // namespace tenon::generate
+
+int main(int argc, char** argv) {
+  CLI::App app("Continues text with a Llama-architecture language model.", "tenon-generate");
+  app.footer(
+      "Example:\n"
+      "  tenon-generate --model HuggingFaceTB/SmolLM2-135M-Instruct --chat --prompt 'What is "
+      "gravity?'");
+  tenon::generate::Flags flags;
+  tenon::generate::add_flags(app, flags);
+  return tenon::examples::run_main(app, argc, argv,
+                                   [&] { return tenon::generate::generate(flags); });
+}

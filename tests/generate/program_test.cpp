@@ -1,0 +1,133 @@
+// tenon-generate as a user runs it.
+#include "generate/models.hpp"
+#include "hub/json.hpp"
+#include "tenon/runtime.hpp"
+
+namespace tenon::testing {
+namespace {
+
+using hub::Json;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+Outcome generate(std::vector<std::string> words, const std::string& model = tiny_model(),
+                 const std::string& setting = "TENON_DEVICE=cpu") {
+  words.insert(words.begin(), {setting, build_dir() / "bin/tenon-generate", "--model", model});
+  return run(words);
+}
+
+std::vector<std::string> strings(const Outcome& outcome, const std::string& key) {
+  std::vector<std::string> texts;
+  for (const Json& text : Json::parse(outcome.out, "stdout")[key].list()) {
+    texts.push_back(text.text());
+  }
+  return texts;
+}
+
+TEST(Program, GivesTheReferenceTextOnEachDeviceWithAndWithoutGraphs) {
+  const Json reference = Json::read(data_dir() / "tiny.json")["chat"];
+  for (const std::string device : {"cpu:0", "npusim:0", "minimal:0", "opencl:0"}) {
+    if (std::ranges::count(list_devices(), device) == 0) continue;
+    for (const bool graphs : {true, false}) {
+      std::vector<std::string> words{"--prompt", reference["text"].text(), "--chat",
+                                     "--json",   "--max-tokens=24",        "--device=" + device};
+      if (!graphs) words.emplace_back("--no-graphs");
+      const Outcome outcome = generate(words, tiny_model(), "TENON_RECOMPILE=error");
+      ASSERT_EQ(outcome.status, 0) << device << ": " << outcome.err;
+      EXPECT_THAT(strings(outcome, "texts"), ElementsAre(reference["greedy"].text())) << device;
+      EXPECT_EQ(Json::parse(outcome.out, "stdout")["graph_replays"].integer(), graphs ? 24 : 0);
+    }
+  }
+}
+
+TEST(Program, StreamsTheTextsOfAFileInOrder) {
+  const TempDir dir;
+  write_file(dir / "p.txt", "\xEF\xBB\xBFOne, two\r\n\r\n{ braces\r\n");
+  const Outcome both = generate({"--prompts", dir / "p.txt"});
+  EXPECT_EQ(both.status, 0) << both.err;
+  EXPECT_EQ(both.out, "[1] " + generate({"--prompt", "One, two"}).out + "[2] " +
+                          generate({"--prompt", "{ braces"}).out);
+}
+
+TEST(Program, BadRequestsAreNamedAndTheOthersFinish) {
+  const TempDir dir;
+  std::string long_prompt;
+  for (int i = 0; i < 600; ++i) long_prompt += "q ";
+  write_file(dir / "p.txt", R"({"prompt": "a", "temperature": 1, "seed": 5, "max_tokens": 9}
+{"prompt": "a"
+
+{"prompt": "a", "top_p": 2}
+{"prompt": "a", "temp": 1}
+{"text": "a"}
+["a"]
+{"prompt": ")" + long_prompt + R"("}
+{"prompt": "a", "max_tokens": 9, "temperature": 1}
+{"prompt": "a", "max_tokens": 9, "temperature": 1, "seed": null}
+)");
+  const Outcome outcome = generate({"--prompts", dir / "p.txt", "--json"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(
+      strings(outcome, "errors"),
+      ElementsAre("", HasSubstr("p.txt:2: not valid JSON"), HasSubstr("p.txt:4: top_p is 2"),
+                  HasSubstr("p.txt:5: temp is 1"), HasSubstr("p.txt:6: prompt is missing"),
+                  HasSubstr("must be an object"), HasSubstr("context length of 512"), "", ""));
+  EXPECT_THAT(outcome.err, HasSubstr("p.txt:8: the prompt has"));
+  const Outcome alone =
+      generate({"--prompt=a", "--temperature=1", "--seed=5", "--max-tokens=9", "--json"});
+  EXPECT_EQ(strings(outcome, "texts")[0], strings(alone, "texts")[0]);
+  EXPECT_NE(strings(outcome, "endings").back(), "error");
+}
+
+TEST(Program, SeedsDecideTheDraws) {
+  const auto draw = [](const std::string& seed) {
+    return generate({"--prompt=a", "--temperature=5", "--seed=" + seed}).out;
+  };
+  EXPECT_EQ(draw("1"), draw("1"));
+  EXPECT_NE(draw("1"), draw("2"));
+}
+
+TEST(Program, AModelThatCannotBeRunIsRefusedByName) {
+  const std::string changes[][4]{
+      {"config.json", R"("model_type": "llama")", R"("model_type": "gpt2")", "\"gpt2\""},
+      {"config.json", "\"llama3\"", "\"yarn\"", "rope_type is \"yarn\""},
+      {"config.json", "\"intermediate_size\": 48", "\"intermediate_size\": 64", "implies [64, 32]"},
+      {"config.json", "\"num_hidden_layers\": 2", "\"num_hidden_layers\": 3", "no model.layers.2"},
+      {"config.json", "{", "", "config.json: not valid JSON"},
+      {"tokenizer.json", "\"BPE\"", "\"Unigram\"", "model.type is \"Unigram\""},
+      {"tokenizer_config.json", "<|im_start|>assistant", "[/INST]", "not ChatML"}};
+  for (const auto& [file, from, to, expected] : changes) {
+    const TempDir dir;
+    std::filesystem::copy(tiny_model(), dir.path());
+    std::string text = read_file(dir / file);
+    write_file(dir / file, text.replace(text.find(from), from.size(), to));
+    const Outcome outcome = generate({"--prompt=a", "--chat"}, dir.path());
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.err, HasSubstr(expected));
+  }
+}
+
+TEST(Program, FindsAModelInTheHuggingFaceCache) {
+  const TempDir home;
+  const std::string setting = "HF_HUB_CACHE=" + home.path().string();
+  EXPECT_THAT(generate({"--prompt=a"}, "some/model", setting).err, HasSubstr("hf download"));
+  const auto entry = home.path() / "models--some--model";
+  std::filesystem::create_directories(entry / "refs");
+  std::filesystem::create_directories(entry / "snapshots");
+  std::filesystem::copy(tiny_model(), entry / "snapshots/abc");
+  write_file(entry / "refs/main", "abc");
+  EXPECT_EQ(generate({"--prompt=a", "--device=cpu"}, "some/model", setting).status, 0);
+}
+
+TEST(Program, WrongUsageExitsWith2AndBadTextWith1) {
+  for (const char* flag : {"--prompts=x", "--top-p=1.5", "--temperature=nan", "--max-tokens=0",
+                           "--batch=0", "--buckets=4:2"}) {
+    EXPECT_EQ(generate({"--prompt=a", flag}).status, 2) << flag;
+  }
+  EXPECT_EQ(generate({}).status, 2);
+  const Outcome outcome = generate({"--prompt=\xFF"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("not valid UTF-8"));
+}
+
+}  // namespace
+}  // namespace tenon::testing

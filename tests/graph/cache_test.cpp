@@ -1,0 +1,132 @@
+#include "graph/fixtures.hpp"
+
+namespace tenon::testing {
+namespace {
+
+// 6 x, by way of two temporaries of the argument's size.
+GraphCache sixfold(const Stream& stream, int* captures = nullptr) {
+  return {stream, [=](const std::vector<Tensor>& in) {
+            if (captures != nullptr) ++*captures;
+            const Tensor twice = ops::affine(stream, in[0], 2);
+            return std::vector{ops::add(stream, twice, ops::affine(stream, in[0], 4))};
+          }};
+}
+
+using Cache = OnEachDevice;
+INSTANTIATE_TEST_SUITE_P(Devices, Cache, each_device(), device_label);
+
+TEST_P(Cache, AResultIsNotChangedByTheNextCall) {
+  const GraphCache cache = sixfold(stream);
+  const Tensor first = cache({full(stream, {4}, 1)})[0];
+  const Tensor second = cache({download(stream, full(stream, {4}, 2))})[0];
+  EXPECT_THAT(values(first), Each(6));
+  EXPECT_THAT(values(second), Each(12));
+  EXPECT_EQ(cache.graphs().size(), 1U);
+}
+
+TEST_P(Cache, ShapesStridesAndDtypesAreAllInTheKey) {
+  int captures = 0;
+  const GraphCache cache = sixfold(stream, &captures);
+  const Tensor x = upload(stream, std::vector<float>{1, 2, 3, 4}, {2, 2});
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_THAT(values(cache({x})[0]), ElementsAre(6, 12, 18, 24));
+    EXPECT_THAT(values(cache({x.transpose(0, 1)})[0]), ElementsAre(6, 18, 12, 24));
+    EXPECT_THAT(values(cache({x.select(0, 1).expand({2, 2})})[0]), ElementsAre(18, 24, 18, 24));
+    EXPECT_EQ(cache({x.view({4})})[0].shape(), Shape{4});
+    EXPECT_EQ(cache({cast(stream, x, DType::bf16)})[0].dtype(), DType::bf16);
+    EXPECT_EQ(captures, 5);
+  }
+}
+
+TEST_P(Cache, BoundTensorsAreUsedInPlaceAndArgumentsAreNotWithOrWithoutGraphs) {
+  for (const std::size_t limit : {8, 0}) {
+    const GraphCache cache(stream, [&](const std::vector<Tensor>& in) {
+      ops::add(stream, in[2], ops::affine(stream, in[0], 2, 0, in[0]), in[2]);
+      return std::vector{in[1], in[2]};
+    });
+    cache.set_graph_limit(limit);
+    const Tensor one = full(stream, {2}, 1), totals = full(stream, {2, 2}, 0);
+    cache.prepare({one, {}}, {totals.select(0, 0)});
+    const auto results = cache({one, {}}, {totals.select(0, 0)});
+    cache({one, {}}, {totals.select(0, 0)});
+    cache({one, {}}, {totals.select(0, 1)});
+    EXPECT_FALSE(results[0]);
+    EXPECT_THAT(values(results[1]), Each(2));
+    EXPECT_THAT(values(totals), ElementsAre(4, 4, 2, 2));
+    EXPECT_THAT(values(one), Each(1));
+    EXPECT_EQ(cache.graphs().size(), limit == 0 ? 0U : 2U);
+  }
+}
+
+TEST(CacheLimits, TheLeastRecentlyUsedGraphIsEvicted) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  int captures = 0;
+  const GraphCache cache = sixfold(stream, &captures);
+  cache.set_graph_limit(2);
+  for (const std::int64_t size : {1, 2, 1, 3, 1}) cache({full(stream, {size}, 1)});
+  EXPECT_EQ(captures, 3);
+  cache.seal();
+  EXPECT_THAT(to_vector<float>(stream, cache({full(stream, {2}, 1)})[0]), Each(6));
+  EXPECT_EQ(captures, 4);
+  EXPECT_EQ(sim.device().statistic(Statistic::graph_evictions), 2U);
+  EXPECT_EQ(sim.device().statistic(Statistic::eager_runs), 0U);
+}
+
+TEST(CacheLimits, BytesStayUnderTheLimitAndWhatCannotFitRunsEagerly) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  int captures = 0;
+  const GraphCache cache = sixfold(stream, &captures);
+  cache.set_byte_limit(100'000);
+  for (std::int64_t size = 3000; size < 3008; ++size) {
+    cache({full(stream, {size}, 1)});
+    EXPECT_LE(cache.byte_count(), 100'000U);
+  }
+  const std::size_t held = cache.graphs().size();
+  EXPECT_GE(held, 2U);
+  EXPECT_EQ(sim.device().statistic(Statistic::graph_evictions), 8 - held);
+
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_THAT(to_vector<float>(stream, cache({full(stream, {9000}, 1)})[0]), Each(6));
+  }
+  EXPECT_EQ(sim.device().statistic(Statistic::eager_runs), 2U);
+  EXPECT_EQ(cache.graphs().size(), held);
+  cache.set_byte_limit(0);
+  EXPECT_EQ(sim.device().statistic(Statistic::live_bytes), 0U);
+}
+
+TEST(CacheLimits, AFullDeviceEvicts) {
+  Simulator sim("memory=16MiB");
+  const Stream stream = sim.create_stream();
+  const GraphCache cache = sixfold(stream);
+  for (std::int64_t size = 300'000; size < 300'012; ++size) {
+    const Tensor result = cache({full(stream, {size}, 1)})[0];
+    EXPECT_THAT(to_vector<float>(stream, result.slice(0, size - 4, size)), Each(6));
+  }
+  EXPECT_GT(sim.device().statistic(Statistic::graph_evictions), 0U);
+}
+
+TEST(CacheLimits, SixteenBucketsInEitherOrderNeedAboutTheLargestOnesScratch) {
+  for (const bool ascending : {true, false}) {
+    Simulator sim;
+    const Stream stream = sim.create_stream();
+    const GraphCache cache(stream, [&](const std::vector<Tensor>& in) {
+      const Tensor wide = ops::exp(stream, in[0].expand({in[0].extent(0), 16384}));
+      return std::vector{ops::sum(stream, ops::softmax(stream, wide), 1)};
+    });
+    for (std::int64_t i = 1; i <= 16; ++i) {
+      cache.prepare({full(stream, {ascending ? i : 17 - i, 1}, 0)});
+    }
+    std::uint64_t largest = 0;
+    for (const Graph& graph : cache.graphs()) largest = std::max(largest, graph.scratch_bytes());
+    EXPECT_GE(largest, 2 * 16 * 16384 * sizeof(float));
+    EXPECT_LE(sim.device().statistic(Statistic::peak_live_bytes), largest * 1.05);
+    for (const std::int64_t rows : {1, 16, 7}) {
+      EXPECT_THAT(to_vector<float>(stream, cache({full(stream, {rows, 1}, 0)})[0]), Each(1));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tenon::testing
