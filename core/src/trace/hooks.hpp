@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "tenon/hal/plugin.h"
@@ -50,11 +51,13 @@ class DeviceTrace {
 // A member of each stream, the core's own streams included. It needs no end.
 struct StreamTrace {
   StreamTrace() = default;
-  StreamTrace(const DeviceTrace& owner, std::string_view name, tenon_stream* native);
+  StreamTrace(const DeviceTrace& owner, std::string_view label, tenon_stream* native);
 
   const DeviceTrace* device = nullptr;
   tenon_stream* handle = nullptr;
   std::uint32_t id = 0;
+  std::string name;
+  mutable std::uint32_t declared_in = 0;  // the recording that knows of it
 };
 
 enum class CommandKind : std::uint8_t {
@@ -98,10 +101,7 @@ class Command {
   // Set by `begin` only, so that an unrecorded command stores nothing more.
   const StreamTrace* stream_;
   tenon_event* start_event_;
-  std::uint64_t start_;
-  std::uint64_t detail_;
-  Name name_;
-  CommandKind kind_;
+  std::int64_t launched_;
 };
 
 enum class WaitCause : std::uint8_t {
@@ -128,8 +128,7 @@ struct CompileCause {
 //   const auto traced = hooks::loader_stall();
 class [[nodiscard]] Scope {
  public:
-  Scope(bool open, const DeviceTrace* awaited = nullptr) noexcept
-      : open_(open), awaited_(awaited) {}
+  Scope(bool open) noexcept : open_(open) {}
   ~Scope() {
     if (open_) [[unlikely]] {
       end();
@@ -145,7 +144,6 @@ class [[nodiscard]] Scope {
   void end() const noexcept;
 
   bool open_;
-  const DeviceTrace* awaited_;
   std::uint64_t bytes_ = 0;
 };
 
@@ -160,6 +158,7 @@ bool driver_call(const DeviceTrace&, bool frees, bool pinned, std::uint64_t byte
 bool graph_replay(const StreamTrace&, Name graph, std::uint64_t nodes) noexcept;
 bool loader_stall() noexcept;
 bool file(bool saves, std::string_view path) noexcept;
+bool staging(std::uint64_t bytes) noexcept;
 void stream_wait(const StreamTrace&, const StreamTrace* on, bool by_user, bool known) noexcept;
 void memory(const DeviceTrace&, std::uint64_t id, std::int64_t change, std::uint64_t live,
             std::uint64_t reserved) noexcept;
@@ -169,13 +168,13 @@ void memory(const DeviceTrace&, std::uint64_t id, std::int64_t change, std::uint
 // `stream` is the one awaited, or null. `drains`: the awaited command is that stream's newest.
 inline Scope host_wait(const DeviceTrace& device, const StreamTrace* stream, WaitCause cause,
                        bool drains) noexcept {
-  return {recording() && emit::host_wait(device, stream, cause, drains), &device};
+  return {recording() && emit::host_wait(device, stream, cause, drains)};
 }
 
 // Around Device::synchronize, in place of `host_wait`. `busy_streams` have commands that the host
 // has not yet waited for.
 inline Scope device_sync(const DeviceTrace& device, int busy_streams) noexcept {
-  return {recording() && emit::device_sync(device, busy_streams), &device};
+  return {recording() && emit::device_sync(device, busy_streams)};
 }
 
 // Around the plugin's `prepare` (or the graph table's `build`, with the graph's name as `op`).
@@ -219,6 +218,9 @@ inline Scope save(std::string_view path) noexcept {
 inline Scope load(std::string_view path) noexcept {
   return {recording() && emit::file(false, path)};
 }
+
+// Around the host's copy of a chunk between pageable and pinned memory.
+inline Scope staging(std::uint64_t bytes) noexcept { return {recording() && emit::staging(bytes)}; }
 
 // When the core makes `stream` wait for `on`, before the Command that needs it.
 inline void inserted_wait(const StreamTrace& stream, const StreamTrace& on) noexcept {

@@ -1,0 +1,16 @@
+// How libtenon_profiler makes this process take part in a recording. Not a public interface.
+#pragma once
+
+#include <string>
+
+#include "tenon/export.hpp"
+
+namespace tenon::detail {
+
+// Joins the recorder that owns `folder`. Returns why it cannot, or else an empty text.
+TENON_API std::string trace_attach(const std::string& folder);
+
+// Hands over the last device records and leaves. No tracing call reaches a plugin afterwards.
+TENON_API void trace_detach() noexcept;
+
+}  // namespace tenon::detail
