@@ -1,0 +1,57 @@
+// How kernels are checked: a case says what to compute, and the fixture tries it in many forms.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <optional>
+
+#include "reference/reference.hpp"
+#include "tool/inputs.hpp"
+#include "tool/launch.hpp"
+#include "tool/settings.hpp"
+
+namespace tenon::conform {
+
+using Case = std::function<Call(Inputs&)>;
+
+// A check counts as not offered if the plugin declined every call in it.
+class Operator : public testing::Test {
+ protected:
+  static void TearDownTestSuite();
+  void SetUp() override;
+  void TearDown() override;
+
+  // Tries the case in every placement and precision, and in place if the schema allows that.
+  void sweep(const Case& make);
+  // Tries it in three forms: for one of many cases that differ little.
+  void probe(const Case& make);
+  // The same, unless sizes are to be small.
+  void probe_large(const Case& make);
+
+  // Runs a call twice, and compares the outcome with the reference and with itself. A declined call
+  // is offered again as the core would offer it. Returns nothing if it fails or is still declined.
+  std::optional<Outcome> verify(const Call& call, const Arrangement& arrangement = {});
+
+  // Compares `gradient` with central differences of `loss` in each element of `input`.
+  static void expect_gradient(const char* name, const Array& gradient, Array& input,
+                              const std::function<double()>& loss);
+
+ private:
+  void trial(const Case& make, Placement placement, Precision precision, bool in_place = false);
+
+  std::uint64_t trials_ = 0;
+  int accepted_ = 0;
+  int failures_ = 0;
+  std::string declined_;
+};
+
+// The sum of the products: as a loss, its gradient for `values` is `weights`.
+double dot(const std::vector<double>& values, const Array& weights);
+
+// Shapes for elementwise operators, on both sides of common vector and work-group sizes.
+inline const std::vector<Shape> elementwise_shapes{{},      {1},           {7},  {3, 5},
+                                                   {5, 67}, {2, 3, 1, 17}, {259}};
+inline const Shape large_shape{131, 1031};
+
+}  // namespace tenon::conform

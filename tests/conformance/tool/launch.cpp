@@ -1,0 +1,303 @@
+#include "tool/launch.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <stdexcept>
+
+#include "tenon/hal/dtype.hpp"
+
+namespace tenon::conform {
+namespace {
+
+constexpr std::uint64_t guard_bytes = 320;
+
+bool repeats_along(const Array& array, std::size_t axis) {
+  const Index inner = element_count({array.shape().begin() + axis + 1, array.shape().end()});
+  for (Index i = 0; i < array.size(); ++i) {
+    if (i / inner % array.extent(axis) > 0 && array.bits(i) != array.bits(i - inner)) return false;
+  }
+  return true;
+}
+
+Shape strides_for(const Array& array, Placement placement, bool read_only) {
+  const std::size_t rank = array.shape().size();
+  Shape strides(rank);
+  Index step = placement == Placement::strided ? 2 : 1;
+  for (std::size_t n = 0; n < rank; ++n) {
+    const std::size_t axis = placement == Placement::transposed ? n : rank - 1 - n;
+    if (array.extent(axis) == 1 && placement != Placement::contiguous) {
+      strides[axis] = 12345;  // it means nothing, so a kernel must not rely on it
+    } else if (placement != Placement::broadcast || !read_only || !repeats_along(array, axis)) {
+      strides[axis] = step;
+      step *= std::max<Index>(array.extent(axis), 1);
+      if (placement == Placement::padded || placement == Placement::strided) step += 3;
+    }
+  }
+  return strides;
+}
+
+std::int32_t layout_class(const Shape& shape, const Shape& strides) {
+  bool contiguous = true;
+  Index step = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0; step *= shape[axis]) {
+    contiguous &= shape[axis] == 1 || strides[axis] == step;
+  }
+  if (contiguous || step == 0) return TENON_LAYOUT_CONTIGUOUS;
+  return shape.back() == 1 || strides.back() == 1 ? TENON_LAYOUT_UNIT_INNER : TENON_LAYOUT_STRIDED;
+}
+
+// A copy with a size that the compiler knows.
+void copy_element(void* target, const void* source, int size) {
+  switch (size) {
+    case 1:
+      return void(std::memcpy(target, source, 1));
+    case 2:
+      return void(std::memcpy(target, source, 2));
+    case 4:
+      return void(std::memcpy(target, source, 4));
+    default:
+      return void(std::memcpy(target, source, 8));
+  }
+}
+
+}  // namespace
+
+Launch::Launch(Device& device, const Call& call, const Arrangement& arrangement)
+    : device_(device), call_(call), operands_(call.operands.size()), tensors_(operands_.size()) {
+  Random random(arrangement.seed);
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    if (!call.operands[i].present()) continue;
+    lay_out(i, arrangement.placement, random);
+    tensors_[i] = &operands_[i].tensor;
+  }
+  if (arrangement.in_place >= 0) operands_.back() = operands_[arrangement.in_place];
+  for (Operand& operand : operands_) {
+    operand.shape.reserve(1);  // a rank of 0 has a shape too
+    operand.strides.reserve(1);
+    operand.tensor.shape = operand.shape.data();
+    operand.tensor.strides = operand.strides.data();
+    if (device.has(TENON_TRAIT_COMPILES_PER_SHAPE)) operand.type.shape = operand.shape.data();
+  }
+  if (call.schema->rule != nullptr) {
+    if (const char* broken = call.schema->rule({tensors_, call.attributes})) {
+      throw std::logic_error(std::string("the check's call breaks the schema's rule: ") + broken);
+    }
+  }
+  launch_ = {.size = sizeof launch_,
+             .operand_count = static_cast<std::uint16_t>(tensors_.size()),
+             .scalar_count = static_cast<std::uint16_t>(call.scalars.size()),
+             .operands = tensors_.data(),
+             .scalars = call.scalars.data()};
+  prepare();
+  if (declined().empty()) ask_for_workspace();
+  if (declined().empty()) allocate(arrangement.in_place);
+}
+
+Launch::~Launch() {
+  if (std::uncaught_exceptions() > 0) drain(device_.stream());
+  for (const Region& region : regions_) device_.deallocate(region.buffer);
+}
+
+void Launch::lay_out(std::size_t index, Placement placement, Random& random) {
+  const Array& array = call_.operands[index];
+  const bool mixed = placement == Placement::mixed;
+  if (mixed) placement = static_cast<Placement>(random.below(static_cast<int>(Placement::mixed)));
+  Operand& operand = operands_[index];
+  operand.shape = array.shape();
+  operand.strides =
+      strides_for(array, placement, call_.schema->operands[index].access == hal::Access::read);
+  const auto rank = static_cast<std::uint32_t>(operand.shape.size());
+  operand.tensor = {.size = sizeof(tenon_tensor), .dtype = array.dtype(), .rank = rank};
+  if (placement != Placement::contiguous && array.size() > 0) {
+    operand.tensor.view_offset = (1 + 2 * random.below(3)) * hal::element_size(array.dtype());
+  }
+  operand.type = {sizeof(tenon_operand_type), array.dtype(), rank,
+                  layout_class(operand.shape, operand.strides)};
+  if (mixed && rank > 0 && random.below(4) == 0) operand.type.layout = TENON_LAYOUT_STRIDED;
+}
+
+void Launch::prepare() {
+  const hal::Schema& schema = *call_.schema;
+  std::vector<const tenon_operand_type*> types(operands_.size());
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    if (tensors_[i] != nullptr) types[i] = &operands_[i].type;
+  }
+  std::vector<std::string> names;
+  for (const hal::AttributeSchema& attribute : schema.attributes)
+    names.emplace_back(attribute.name);
+  const std::string name(schema.name);
+  kernel_ = device_.prepare({.size = sizeof(tenon_signature),
+                             .version = schema.version,
+                             .name = name.c_str(),
+                             .operand_count = static_cast<std::uint32_t>(types.size()),
+                             .attribute_count = static_cast<std::uint32_t>(names.size()),
+                             .operands = types.data(),
+                             .attribute_names = null_terminated(names).data(),
+                             .attribute_values = call_.attributes.data()});
+}
+
+void Launch::ask_for_workspace() {
+  if ((kernel_.flags & TENON_KERNEL_NEEDS_WORKSPACE) == 0) return;
+  const auto workspace_size = device_.kernels().workspace_size;
+  if (workspace_size == nullptr) {
+    throw std::runtime_error("the kernel needs a workspace, but workspace_size is NULL");
+  }
+  // No buffer is set yet, and the scalars are not either.
+  const std::vector<tenon_scalar> unset(call_.scalars.size());
+  tenon_launch shapes_only = launch_;
+  shapes_only.scalars = unset.data();
+  take_explanation();
+  const tenon_status status =
+      workspace_size(kernel_.handle, &shapes_only, &launch_.workspace_bytes);
+  if (status != TENON_UNSUPPORTED) return require_ok(status, "workspace_size");
+  kernel_.declined = "workspace_size declined: " + take_explanation().text;
+}
+
+int Launch::add_region(std::string_view name, std::uint64_t bytes, bool written) {
+  const std::uint64_t alignment = std::max<std::uint64_t>(device_.info().alignment, 64);
+  const std::uint64_t start = (guard_bytes + alignment - 1) / alignment * alignment;
+  const std::uint64_t total = (start + bytes + guard_bytes + device_.info().tail_padding + 7) & ~7U;
+  regions_.push_back(
+      {std::string(name), device_.allocate(total), start, bytes, image_bytes_, written});
+  image_bytes_ += total;
+  return static_cast<int>(regions_.size()) - 1;
+}
+
+void Launch::allocate(int in_place) {
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    if (call_.operands[i].size() == 0) continue;
+    Operand& operand = operands_[i];
+    const hal::OperandSchema& schema = call_.schema->operands[i];
+    if (in_place >= 0 && i + 1 == operands_.size()) {
+      operand.region = operands_[in_place].region;
+      regions_[operand.region].written = true;
+    } else {
+      Index span = 1;
+      for (std::size_t d = 0; d < operand.shape.size(); ++d) {
+        span += (operand.shape[d] - 1) * operand.strides[d];
+      }
+      operand.region = add_region(
+          schema.name, operand.tensor.view_offset + span * hal::element_size(operand.tensor.dtype),
+          schema.access != hal::Access::read);
+    }
+    operand.tensor.buffer = regions_[operand.region].buffer.handle;
+    operand.tensor.allocation_offset = regions_[operand.region].start;
+  }
+  if (launch_.workspace_bytes > 0) {
+    workspace_region_ = add_region("the workspace", launch_.workspace_bytes, true);
+    launch_.workspace = regions_.back().buffer.handle;
+    launch_.workspace_offset = regions_.back().start;
+  }
+  if (call_.schema->checks_data) {
+    status_region_ = add_region("the status record", sizeof(tenon_bad_data), true);
+    launch_.status = regions_.back().buffer.handle;
+    launch_.status_offset = regions_.back().start;
+  }
+}
+
+template <typename Visit>
+void Launch::for_each_element(const Operand& operand, Visit visit) const {
+  const Index size = hal::element_size(operand.tensor.dtype);
+  const Index count = element_count(operand.shape);
+  Shape index(operand.shape.size());
+  auto offset = static_cast<Index>(operand.tensor.allocation_offset + operand.tensor.view_offset);
+  for (Index i = 0; i < count; ++i) {
+    visit(i, offset);
+    for (std::size_t axis = index.size(); axis-- > 0;) {
+      offset += operand.strides[axis] * size;
+      if (++index[axis] < operand.shape[axis]) break;
+      offset -= index[axis] * operand.strides[axis] * size;
+      index[axis] = 0;
+    }
+  }
+}
+
+std::string Launch::layout_text() const {
+  std::string text;
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    if (tensors_[i] == nullptr) continue;
+    text.append("\n  ").append(call_.schema->operands[i].name).append(": strides");
+    for (const Index stride : operands_[i].strides) text += " " + std::to_string(stride);
+    text += ", view offset " + std::to_string(operands_[i].tensor.view_offset) + ", layout class " +
+            std::to_string(operands_[i].type.layout);
+  }
+  return text;
+}
+
+void Launch::upload(Filler filler, const tenon_bad_data& record) {
+  const Buffer stage = device_.staging(2 * image_bytes_);
+  for (const Region& region : regions_) {
+    // Inputs and outputs differ, so that copying one's guard to the other's shows.
+    const auto half =
+        static_cast<std::uint16_t>(static_cast<int>(filler) + (region.written ? 0 : 9));
+    std::fill_n(reinterpret_cast<std::uint16_t*>(stage.address + region.staging),
+                region.buffer.bytes / 2, half);
+  }
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    const Operand& operand = operands_[i];
+    if (operand.region < 0 || call_.schema->operands[i].access == hal::Access::write) continue;
+    unsigned char* image = stage.address + regions_[operand.region].staging;
+    const std::uint64_t* bits = call_.operands[i].all_bits().data();
+    const int size = hal::element_size(operand.tensor.dtype);
+    for_each_element(operand, [&](Index n, Index at) { copy_element(image + at, bits + n, size); });
+  }
+  if (status_region_ >= 0) {
+    const Region& region = regions_[status_region_];
+    std::memcpy(stage.address + region.staging + region.start, &record, sizeof record);
+  }
+  for (const Region& region : regions_) {
+    conform::queue(device_.stream(),
+                   copy_of(region.buffer, 0, stage, region.staging, region.buffer.bytes));
+  }
+}
+
+void Launch::queue(tenon_stream* stream) const {
+  require_ok(device_.kernels().launch(stream, kernel_.handle, &launch_), "launch");
+}
+
+Outcome Launch::download() {
+  const Buffer stage = device_.staging(2 * image_bytes_);
+  for (const Region& region : regions_) {
+    conform::queue(device_.stream(), copy_of(stage, image_bytes_ + region.staging, region.buffer, 0,
+                                             region.buffer.bytes));
+  }
+  finish(device_.stream());
+  const unsigned char* before = stage.address;
+  unsigned char* after = stage.address + image_bytes_;
+
+  // Each byte that the kernel may change is read and put back. Then the halves must be equal.
+  Outcome outcome{.operands = std::vector<Array>(operands_.size())};
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    if (tensors_[i] == nullptr || call_.schema->operands[i].access == hal::Access::read) continue;
+    const Operand& operand = operands_[i];
+    Array& result = outcome.operands[i] = Array(operand.tensor.dtype, operand.shape);
+    if (operand.region < 0) continue;
+    const std::uint64_t image = regions_[operand.region].staging;
+    const int size = hal::element_size(operand.tensor.dtype);
+    for_each_element(operand, [&](Index n, Index at) {
+      std::uint64_t bits = 0;
+      copy_element(&bits, after + image + at, size);
+      result.set_bits(n, bits);
+      copy_element(after + image + at, before + image + at, size);
+    });
+  }
+  for (const int index : {workspace_region_, status_region_}) {
+    if (index < 0) continue;
+    const std::uint64_t at = regions_[index].staging + regions_[index].start;
+    if (index == status_region_) std::memcpy(&outcome.bad_data, after + at, sizeof(tenon_bad_data));
+    std::memcpy(after + at, before + at, regions_[index].bytes);
+  }
+  for (const Region& region : regions_) {
+    const unsigned char* first = before + region.staging;
+    if (std::memcmp(first, after + region.staging, region.buffer.bytes) == 0) continue;
+    const Index at =
+        std::mismatch(first, first + region.buffer.bytes, after + region.staging).first - first;
+    throw std::runtime_error("the kernel wrote where it may not: at byte " +
+                             std::to_string(at - static_cast<Index>(region.start)) + " of " +
+                             region.name + ", which spans " + std::to_string(region.bytes) +
+                             (region.written ? " bytes" : " bytes and is only to be read"));
+  }
+  return outcome;
+}
+
+}  // namespace tenon::conform

@@ -1,0 +1,23 @@
+// What the command line asked for.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tenon::conform {
+
+struct Settings {
+  std::string plugin;
+  std::vector<std::string> options;         // "key=value"
+  std::vector<std::string> losing_options;  // added to `options`, these make the device fail
+  std::uint32_t device = 0;
+  std::uint32_t timeout_seconds = 300;
+  bool small = false;
+  bool runtime_only = false;
+  bool verbose = false;
+};
+
+inline Settings settings;
+
+}  // namespace tenon::conform
