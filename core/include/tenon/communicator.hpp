@@ -75,4 +75,8 @@ class TENON_API Communicator {
   std::shared_ptr<detail::CommunicatorState> state_;
 };
 
+// Like open_device, but where the name gives no index ("cuda", or "auto"), the ranks of one machine
+// take that plugin's devices in turn, by their local rank.
+TENON_API Device open_local_device(const Communicator& ranks, std::string_view name = {});
+
 }  // namespace tenon

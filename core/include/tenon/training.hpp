@@ -28,7 +28,7 @@ TENON_API void attention_backward(const Stream& stream, const Tensor& query, con
                                   bool causal = false, const Tensor& key_lengths = {},
                                   const Tensor& query_offsets = {}, double scale = 0);
 
-// The two halves of cross entropy; FusedHead (fused_head.hpp) is the whole. Column v of `logits`
+// The two halves of cross entropy; fused_head.hpp has the whole. Column v of `logits`
 // [N, V] is class `class_offset + v` of `class_count`, where 0 means V. A label that is neither a
 // class nor `ignore_index` is reported by the next wait on the stream.
 

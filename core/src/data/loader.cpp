@@ -11,6 +11,7 @@
 
 #include "data/batch.hpp"
 #include "data/permutation.hpp"
+#include "support/unshared.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
 #include "trace/hooks.hpp"
@@ -40,13 +41,6 @@ void require_at_least(std::string_view name, std::int64_t value, std::int64_t le
 
 std::int64_t divide_up(std::int64_t count, std::int64_t part) {
   return count / part + (count % part != 0 ? 1 : 0);
-}
-
-// Options are values: a change must not reach their copies.
-LoaderSettings& unshared(std::shared_ptr<const LoaderSettings>& settings) {
-  const auto own = std::make_shared<LoaderSettings>(settings ? *settings : LoaderSettings{});
-  settings = own;
-  return *own;
 }
 
 }  // namespace
