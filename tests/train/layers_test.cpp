@@ -1,0 +1,246 @@
+// The code that the example programs share: layers, the optimiser, and reading text.
+#include "common/layers.hpp"
+
+#include <numeric>
+
+#include "common/optimizer.hpp"
+#include "common/text.hpp"
+#include "support/devices.hpp"
+#include "support/ranks.hpp"
+#include "tenon/graph.hpp"
+
+namespace tenon::testing {
+namespace {
+
+using namespace examples;
+using namespace std::string_literals;
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::FloatNear;
+using ::testing::HasSubstr;
+using ::testing::Pointwise;
+using Variables = std::vector<Variable>;
+
+class Gradients : public ::testing::Test {
+ protected:
+  // Checks each input's gradient of `sum(layer(inputs) * a random tensor)`.
+  void check(const std::vector<Shape>& shapes,
+             const std::function<Variable(Tape&, const Variables&)>& layer) const {
+    Variables inputs;
+    for (const Shape& shape : shapes) {
+      inputs.push_back({random_tensor(stream, shape, inputs.size() + 1), Gradient(DType::f32)});
+    }
+    Tape tape(stream, true);
+    const Variable result = layer(tape, inputs);
+    const Tensor direction = result.gradient ? random_tensor(stream, result.value.shape(), 99)
+                                             : full(stream, {}, 1);  // a loss has begun already
+    result.gradient.add(stream, clone(stream, direction));
+    tape.backward();
+
+    const std::vector<float> weights = to_vector<float>(stream, direction);
+    const auto objective = [&] {
+      Tape silent(stream, false);
+      const std::vector<float> values = to_vector<float>(stream, layer(silent, inputs).value);
+      return std::inner_product(values.begin(), values.end(), weights.begin(), 0.0);
+    };
+    for (const Variable& input : inputs) {
+      constexpr double step = 1.0 / 128;
+      const Tensor flat = input.value.view({-1});
+      std::vector<float> slopes;
+      for (const float value : to_vector<float>(stream, flat)) {
+        const Tensor element = flat.select(0, std::ssize(slopes));
+        fill(stream, element, value + step);
+        const double above = objective();
+        fill(stream, element, value - step);
+        slopes.push_back((above - objective()) / (2 * step));
+        fill(stream, element, value);
+      }
+      EXPECT_LT(relative_error(to_vector<float>(stream, input.gradient.take()), slopes), 2e-3)
+          << "input " << &input - inputs.data();
+    }
+  }
+
+  Tensor ids(const std::vector<std::int32_t>& list) const {
+    return upload(stream, list, {std::ssize(list)});
+  }
+
+  Stream stream = open_device("cpu").create_stream();
+};
+
+TEST_F(Gradients, OfLinear) {
+  check({{2, 3, 4}, {5, 4}, {5}},
+        [](Tape& tape, const Variables& in) { return linear(tape, in[0], in[1], in[2]); });
+}
+
+TEST_F(Gradients, OfLayerNorm) {
+  check({{2, 2, 6}, {6}, {6}},
+        [](Tape& tape, const Variables& in) { return layer_norm(tape, in[0], in[1], in[2]); });
+}
+
+TEST_F(Gradients, OfAResidualAroundGeluWithBroadcastPositions) {
+  check({{2, 3, 2}, {3, 2}}, [](Tape& tape, const Variables& in) {
+    const Variable x = examples::reshape(tape, add(tape, in[0], in[1]), {6, 2});
+    return add(tape, add(tape, x, x), gelu(tape, x));
+  });
+}
+
+TEST_F(Gradients, OfAttention) {
+  for (const bool causal : {false, true}) {
+    check({{2, 3, 4}, {2, 4, 4}, {2, 4, 4}}, [&](Tape& tape, const Variables& in) {
+      return attention(tape, in[0], in[1], in[2], 2, causal, ids({4, 2}));
+    });
+  }
+}
+
+TEST_F(Gradients, OfAnEmbeddingTiedToTheHead) {
+  check({{5, 3}, {5}}, [&](Tape& tape, const Variables& in) {
+    const Variable hidden = embedding(tape, in[0], ids({1, 4, 1, 0}));
+    return Variable{head_loss(tape, hidden, in[0], in[1], ids({2, -100, 3, 0}))};
+  });
+}
+
+TEST_F(Gradients, SkipThePaddingRowAndFrozenWeights) {
+  const Variable table{random_tensor(stream, {3, 1}, 1), Gradient(DType::f32)};
+  Tape tape(stream, true);
+  EXPECT_FALSE(embedding(tape, {table.value}, ids({0})).gradient);
+  embedding(tape, table, ids({0, 1, 0, 2}), 1).gradient.add(stream, full(stream, {4, 1}, 1));
+  tape.backward();
+  EXPECT_THAT(to_vector<float>(stream, table.gradient.take()), ElementsAre(2, 0, 1));
+}
+
+TEST(Optimizer, ClipsByTheNormOfAllRanksAndDecaysOnlyMatrices) {
+  ThreadRanks(2).run([](const Communicator& ranks) {
+    const Stream stream = open_device("cpu").create_stream();
+    Parameters parameters(stream, DType::f32);
+    const Variable shared = parameters.add("shared", full(stream, {1}, 1));
+    const Variable split = parameters.add("split", full(stream, {2, 1}, 1),
+                                          RowRange{ranks.rank(), ranks.rank() + 1, 2});
+    const AdamW optimizer(parameters, {.weight_decay = 0.5, .ranks = ranks});
+    optimizer.set_learning_rate(0.1);
+    // The norm of 3, 4 and 12 is 13.
+    const float own = ranks.rank() == 0 ? 4 : 12;
+    shared.gradient.add(stream, full(stream, {1}, 3));
+    split.gradient.add(stream, full(stream, {1, 1}, own));
+    optimizer.step();
+    const auto state = [&](const std::string& name) {
+      return to_vector<float>(stream, optimizer.state().at(name)).front();
+    };
+    EXPECT_NEAR(state("optimizer.mean.shared"), 0.1 * 3 / 13, 1e-6);
+    EXPECT_NEAR(state("optimizer.mean.split"), 0.1 * own / 13, 1e-6);
+    EXPECT_NEAR(state("shared"), 0.9, 1e-5);
+    EXPECT_NEAR(state("split"), 0.85, 1e-5);
+  });
+}
+
+// An f16 training step, captured, whose input can be made to overflow.
+struct HalfPrecisionStep {
+  HalfPrecisionStep(const Stream& on, const Communicator& ranks)
+      : stream(on),
+        parameters(on, DType::f16),
+        weight(parameters.add("weight", random_tensor(on, {3, 2}, 1))),
+        optimizer(parameters, {.loss_scale = 1000, .ranks = ranks}),
+        input(full(on, {4, 2}, 0.5, DType::f16)),
+        labels(full(on, {4}, 1, DType::i32)) {
+    optimizer.set_learning_rate(0.1);
+    graph = capture(stream, [&] {
+      Tape tape(stream, true);
+      head_loss(tape, {input}, weight, {}, labels, optimizer.loss_scale());
+      optimizer.step();
+    });
+  }
+
+  void run(double input_value) const {
+    fill(stream, input, input_value);
+    graph.replay();
+  }
+  std::vector<float> read(const std::string& name) const {
+    return to_vector<float>(stream, optimizer.state().at(name));
+  }
+
+  Stream stream;
+  Parameters parameters;
+  Variable weight;
+  AdamW optimizer;
+  Tensor input;
+  Tensor labels;
+  Graph graph;
+};
+
+TEST(MixedPrecision, SkipsOverflowingStepsAndLowersTheScaleWithNoHostWait) {
+  Simulator sim;
+  const HalfPrecisionStep step(sim.create_stream(), {});
+  const std::vector<float> before = step.read("weight");
+  {
+    // A host wait would never return while the stream is held.
+    const auto gate = sim.hold(step.stream);
+    step.run(INFINITY);
+    step.run(INFINITY);
+  }
+  EXPECT_EQ(step.read("weight"), before);
+  EXPECT_THAT(step.read("optimizer.mean.weight"), Each(0));
+  EXPECT_THAT(step.read("optimizer.updates"), ElementsAre(0));
+  EXPECT_THAT(step.read("optimizer.loss_scale"), ElementsAre(800));
+
+  step.run(0.5);
+  EXPECT_THAT(step.read("optimizer.updates"), ElementsAre(1));
+  EXPECT_NEAR(step.read("weight")[2], before[2] + 0.1, 2e-3);
+  EXPECT_THAT(to_vector<float>(step.stream, step.weight.value),
+              Pointwise(FloatNear(1e-3), step.read("weight")));
+  EXPECT_EQ(sim.device().statistic(Statistic::host_steps), 0U);
+}
+
+TEST(MixedPrecision, SkipsOnAllRanksWhenOneOverflows) {
+  ThreadRanks(3).run([](const Communicator& ranks) {
+    const HalfPrecisionStep step(open_device(ranks.rank() == 0 ? "cpu" : "npusim").create_stream(),
+                                 ranks);
+    const std::vector<float> before = step.read("weight");
+    step.run(ranks.rank() == 1 ? INFINITY : 0.5);
+    step.run(ranks.rank() == 2 ? INFINITY : 0.5);
+    EXPECT_EQ(step.read("weight"), before);
+    EXPECT_THAT(step.read("optimizer.loss_scale"), ElementsAre(800));
+    step.run(0.5);
+    EXPECT_NE(step.read("weight"), before);
+  });
+}
+
+std::string read_back(const std::string& bytes) {
+  const TempDir dir;
+  write_file(dir / "file", bytes);
+  return read_text_file(dir / "file");
+}
+
+TEST(TextFiles, ReadTheSameHoweverTheyWereSaved) {
+  for (const std::string& bytes :
+       {"\xC3\xA9t\nx\n"s, "\xEF\xBB\xBF\xC3\xA9t\r\nx\r\n"s, "\xE9t\rx\r"s,
+        "\xFF\xFE\xE9\0t\0\r\0\n\0x\0\n\0"s, "\xFE\xFF\0\xE9\0t\0\n\0x\0\n"s,
+        "\xE9\0t\0\n\0x\0\n\0"s, "\xFF\xFE\0\0\xE9\0\0\0t\0\0\0\n\0\0\0x\0\0\0\n\0\0\0"s}) {
+    EXPECT_EQ(read_back(bytes), "\u00E9t\nx\n");
+  }
+  EXPECT_EQ(read_back("\xC3\xA9 \x93quoted\x94"), "\u00E9 \u201Cquoted\u201D");
+}
+
+TEST(TextFiles, KeepLineNumbersAcrossBlankLines) {
+  const TempDir dir;
+  write_file(dir / "file", "a\r\n\r\n \t\r\n b");
+  const std::vector<Line> lines = read_lines(dir / "file");
+  ASSERT_EQ(lines.size(), 2U);
+  EXPECT_EQ(lines[1].number, 4U);
+  EXPECT_EQ(lines[1].text, " b");
+}
+
+TEST(TextFiles, AreRefusedWithTheCause) {
+  const TempDir dir;
+  EXPECT_THAT(thrown_by([&] { read_text_file(dir / "absent"); }),
+              AllOf(HasSubstr("absent"), HasSubstr("No such file")));
+  EXPECT_THAT(thrown_by([&] { read_text_file(dir.path()); }), HasSubstr("Is a directory"));
+  EXPECT_THAT(thrown_by([] { read_back("\x1F\x8B\x08\0\0\0\0\0\0\x03"s); }),
+              HasSubstr("not a text file"));
+}
+
+TEST(TextFiles, CannotCommandATerminalWhenPrinted) {
+  EXPECT_EQ(printable("\u00E9\t\n\x1B[2J\xC2\x9B\xFF"), "\u00E9\t\n\uFFFD[2J\uFFFD\uFFFD");
+}
+
+}  // namespace
+}  // namespace tenon::testing

@@ -1,0 +1,189 @@
+// tenon-train and tenon-hello, run as a user runs them.
+#include <numeric>
+
+#include "tenon/checkpoint.hpp"
+#include "train/runs.hpp"
+
+namespace tenon::testing {
+namespace {
+
+const Words with_minimal{"TENON_PLUGIN_PATH=" + test_plugin_dir().string()};
+
+class Train : public SmallRun {
+ protected:
+  void expect_same_on_the_simulator(int first_seed, int last_seed) const {
+    const std::vector<double> on_cpu = losses_of(small("cpu"));
+    for (int seed = first_seed; seed <= last_seed; ++seed) {
+      for (const std::string generation : {"1", "2"}) {
+        for (const std::string collector : {"core", "plugin"}) {
+          const std::string device =
+              "npusim:0,generation=" + generation + ",seed=" + std::to_string(seed);
+          expect_clean_and_equal(device, collector, seed % 2 == 0, on_cpu);
+        }
+      }
+    }
+  }
+
+  void expect_clean_and_equal(const std::string& device, const std::string& collector, bool graphs,
+                              const std::vector<double>& expected) const {
+    SCOPED_TRACE(device + " TENON_GC=" + collector);
+    const Outcome outcome = run(with_minimal + Words{"TENON_CHECK=1", "TENON_GC=" + collector} +
+                                small(device) + (graphs ? Words{} : Words{"--no-graphs"}));
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    // The one thing to say is that an operator falls back.
+    std::istringstream messages(outcome.err);
+    for (std::string line; std::getline(messages, line);) EXPECT_THAT(line, HasSubstr("CPU"));
+    const auto report = nlohmann::json::parse(outcome.out);
+    EXPECT_THAT(report["loss"].get<std::vector<double>>(), Pointwise(DoubleNear(1e-4), expected));
+    EXPECT_EQ(report["compiles_after_warmup"], 0);
+  }
+};
+using LongTrain = Train;
+
+TEST_F(Train, LearnsEnglishWithNoDeviceSyncAndNoLateDriverAllocation) {
+  std::string text;
+  for (const std::string name :
+       {"cookie", "computers", "definitions", "people", "science", "politics", "work"}) {
+    text += read_file("/usr/share/games/fortunes/" + name);
+  }
+  if (text.empty()) GTEST_SKIP() << "needs the English text of Debian's package `fortunes`";
+  ASSERT_GE(text.size(), 1U << 20);
+  write_file(dir / "english", text);
+  const Words command =
+      tenon_train() + Words{"--text", dir / "english", "--device", "cpu", "--json"};
+  const nlohmann::json report = report_of(command);
+  const std::vector<double> losses = report["loss"];
+  ASSERT_EQ(losses.size(), 300U);
+  EXPECT_NEAR(losses.front(), 5.5, 0.15);
+  EXPECT_LT(std::accumulate(losses.end() - 20, losses.end(), 0.0) / 20, 2.6);
+  EXPECT_EQ(report["device_syncs"], 0);
+  EXPECT_EQ(report["host_fallbacks"], 0);
+  EXPECT_EQ(report["graph_replays"], 300);
+  EXPECT_EQ(report["driver_allocations"],
+            report_of(command + Words{"--steps", "5"})["driver_allocations"]);
+}
+
+TEST_F(Train, ResumesBitForBit) {
+  for (const std::string dtype : {"f32", "f16"}) {
+    // In f16 the first steps overflow, so the loss scale's state must be restored too.
+    const Words flags{"--dtype", dtype, "--loss-scale", "4e6"};
+    const nlohmann::json unbroken = report_of(small("cpu") + flags);
+    std::vector<double> joined;
+    nlohmann::json last;
+    for (const int steps : {1, 9, 20}) {
+      last = report_of(small("cpu", steps) + flags + Words{"--checkpoint", dir / dtype});
+      EXPECT_EQ(last["first_step"], joined.size() + 1);
+      joined.insert(joined.end(), last["loss"].begin(), last["loss"].end());
+    }
+    EXPECT_EQ(unbroken["loss"], joined);
+    EXPECT_EQ(unbroken["sample"], last["sample"]);
+    EXPECT_EQ(unbroken["loss_scale"], last["loss_scale"]);
+  }
+}
+
+TEST_F(Train, ResumesOnAnotherDevice) {
+  const std::vector<double> unbroken = losses_of(small("cpu"));
+  losses_of(small("npusim", 10) + saving());
+  EXPECT_THAT(losses_of(small("cpu") + saving()),
+              Pointwise(DoubleNear(1e-4), std::vector(unbroken.begin() + 10, unbroken.end())));
+}
+
+TEST_F(Train, GivesTheSameLossesOnTheSimulatorAndTheTemplatePlugin) {
+  expect_same_on_the_simulator(1, 2);
+  const std::vector<double> on_cpu = losses_of(small("cpu"));
+  expect_clean_and_equal("minimal", "core", true, on_cpu);
+  expect_clean_and_equal("minimal", "plugin", false, on_cpu);
+}
+
+TEST_F(LongTrain, GivesTheSameLossesForEverySchedulerSeed) { expect_same_on_the_simulator(3, 20); }
+
+TEST_F(Train, RunsOnOpenClWithNoFallback) {
+  if (!has_device("opencl:0")) GTEST_SKIP() << "there is no OpenCL device here";
+  const nlohmann::json report = report_of(small("opencl:0"));
+  EXPECT_EQ(report["host_fallbacks"], 0);
+  EXPECT_THAT(report["loss"].get<std::vector<double>>(),
+              Pointwise(DoubleNear(1e-3), losses_of(small("cpu"))));
+}
+
+TEST_F(Train, GivesTheSameBitsWithGraphsAndWithout) {
+  Words devices{"cpu", "npusim", "minimal"};
+  if (has_device("opencl:0")) devices.emplace_back("opencl");
+  for (const std::string& device : devices) {
+    const nlohmann::json graphs = report_of(with_minimal + small(device));
+    const nlohmann::json eager = report_of(with_minimal + small(device) + Words{"--no-graphs"});
+    EXPECT_EQ(graphs["loss"], eager["loss"]) << device;
+    EXPECT_EQ(graphs["graph_replays"], 20);
+    EXPECT_EQ(eager["graph_replays"], 0);
+  }
+}
+
+TEST_F(Train, FollowsF32InSixteenBits) {
+  const std::vector<double> exact = losses_of(small("cpu"));
+  for (const std::string dtype : {"f16", "bf16"}) {
+    const std::vector<double> losses = losses_of(small("cpu") + Words{"--dtype", dtype});
+    EXPECT_THAT(losses, Pointwise(DoubleNear(0.02), exact));
+    EXPECT_NE(losses, exact);
+  }
+}
+
+TEST_F(Train, LowersALossScaleThatOverflowsUntilItLearns) {
+  const nlohmann::json report =
+      report_of(small("npusim", 60) + Words{"--dtype", "f16", "--loss-scale", "4e6"});
+  EXPECT_GE(report["skipped_steps"], 2);
+  EXPECT_LT(report["loss_scale"], 4e6);
+  EXPECT_LT(report["loss"].back(), 5);
+  EXPECT_EQ(report["host_steps"], 0);
+}
+
+TEST_F(Train, PrintsProgressAndASampleForPeople) {
+  Words command = small("cpu") + saving();
+  std::erase(command, "--json");
+  const Outcome outcome = run(command);
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("step     20  loss "), HasSubstr("Saved "),
+                                 HasSubstr("Sample:\n0 is a s")));
+  EXPECT_EQ(outcome.err, "");
+  EXPECT_THAT(run(command).err, HasSubstr("raise --steps"));
+  EXPECT_THAT(run(tenon_train() + Words{"--help"}).out, HasSubstr("Examples:"));
+  EXPECT_THAT(run(tenon_train() + Words{"--version"}).out, HasSubstr(std::string(version())));
+}
+
+TEST_F(Train, NamesTheCauseOfBadInput) {
+  const auto expect_failure = [](const Words& command, int status, const std::string& cause) {
+    const Outcome outcome = run(command);
+    EXPECT_EQ(outcome.status, status) << cause;
+    EXPECT_THAT(outcome.err, HasSubstr(cause));
+    EXPECT_EQ(outcome.out, "");
+  };
+  write_file(dir / "empty", "\xEF\xBB\xBF");
+  write_file(dir / "short", "12345678");
+  expect_failure(tenon_train(), 2, "--text");
+  expect_failure(small("cpu") + Words{"--dtype", "f8"}, 2, "f8");
+  expect_failure(small("cpu") + Words{"--learning-rate", "nan"}, 2, "--learning-rate");
+  expect_failure(small("cpu", -1), 2, "--steps");
+  expect_failure(tenon_train() + Words{"--text", dir / "absent"}, 1, "absent: No such file");
+  expect_failure(tenon_train() + Words{"--text", dir / "empty"}, 1, "empty is empty");
+  expect_failure(tenon_train() + Words{"--text", dir / "short"}, 1, "has 8 bytes");
+  expect_failure(small("tpu:0"), 1, "tpu");
+  expect_failure(small("cpu") + Words{"--checkpoint", dir / "text"}, 1, dir / "text");
+}
+
+TEST_F(Train, LeavesAnotherRunsCheckpointsAlone) {
+  losses_of(small("cpu", 2) + saving());
+  const CheckpointFolder folder(dir / "run");
+  const std::string saved = read_file(folder.path(2));
+  EXPECT_THAT(run(small("cpu") + saving() + Words{"--seed", "4"}).err,
+              HasSubstr("--seed 0, not 4"));
+  write_file(dir / "text", "quite another text");
+  EXPECT_THAT(run(small("cpu") + saving()).err, HasSubstr("--text of 300 bytes"));
+  EXPECT_EQ(folder.steps(), std::vector<std::int64_t>{2});
+  EXPECT_EQ(read_file(folder.path(2)), saved);
+}
+
+TEST(Hello, PrintsTheLayersProbabilities) {
+  const std::string hello = build_dir() / "bin/tenon-hello";
+  EXPECT_EQ(run({hello, "cpu"}).out, "cpu:0: 0.437824 0.562177 0.622459 0.377541\n");
+  EXPECT_EQ(run({hello, "tpu"}).status, 1);
+}
+
+}  // namespace
+}  // namespace tenon::testing
