@@ -10,9 +10,46 @@ target_link_libraries(tenon_conform_arithmetic PUBLIC Tenon::hal)
 
 add_executable(tenon-conform
   tool/device.cpp tool/main.cpp tool/supervisor.cpp
-  operators/fixture.cpp operators/data.cpp operators/arithmetic.cpp operators/layers.cpp
-  operators/attention.cpp operators/training.cpp)
+  runtime/devices.cpp runtime/memory.cpp runtime/ordering.cpp runtime/commands.cpp
+  runtime/services.cpp operators/fixture.cpp operators/data.cpp operators/arithmetic.cpp
+  operators/layers.cpp operators/attention.cpp operators/training.cpp)
 target_link_libraries(tenon-conform PRIVATE
   tenon_conform_arithmetic GTest::gtest Threads::Threads ${CMAKE_DL_LIBS})
 set_property(SOURCE tool/main.cpp PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 tenon_compile_quickly(tenon-conform)
+
+# tenon_add_conformance(NAME PLUGIN [FLAG...]) registers a run on that plugin, if it is built.
+function(tenon_add_conformance name plugin)
+  if(TARGET tenon_plugin_${plugin})
+    add_test(NAME conform_${name}
+      COMMAND tenon-conform $<TARGET_FILE:tenon_plugin_${plugin}> ${ARGN})
+    set_tests_properties(conform_${name} PROPERTIES TIMEOUT 1800)
+  endif()
+endfunction()
+
+tenon_add_conformance(cpu cpu)
+tenon_add_conformance(minimal minimal)
+tenon_add_conformance(opencl opencl)
+# The simulator has the kernels of `cpu`, which is checked at large sizes.
+tenon_add_conformance(npusim_1 npusim --small --options generation=1,divisible=0
+  --losing-options lose_call=50)
+tenon_add_conformance(npusim_2 npusim --small --options clock_offset=3600,clock_drift=200
+  --losing-options lose_call=55)
+tenon_add_conformance(npusim_runtime npusim --runtime-only --device 1
+  --options memory=5GiB,late_records=1,seed=7)
+
+if(TARGET tenon_plugin_npusim)
+  add_library(tenon_broken OBJECT broken/broken.cpp)
+  target_link_libraries(tenon_broken PUBLIC Tenon::hal ${CMAKE_DL_LIBS})
+  tenon_compile_quickly(tenon_broken)
+  tenon_add_plugin(broken DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
+  target_link_libraries(tenon_plugin_broken PRIVATE tenon_broken)
+  add_library(tenon_leaky MODULE)
+  target_link_libraries(tenon_leaky PRIVATE tenon_broken)
+  set_target_properties(tenon_leaky PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
+
+  tenon_add_test(conformance_test SOURCES conformance_test.cpp LIBRARIES Tenon::hal)
+  add_dependencies(conformance_test
+    tenon-conform tenon_plugin_broken tenon_leaky tenon_plugin_npusim tenon_plugin_minimal)
+endif()

@@ -1,0 +1,156 @@
+// tenon-conform itself: it must catch each broken plugin, and say what is wrong.
+#include "support/support.hpp"
+#include "tenon/hal/operators.hpp"
+
+namespace tenon::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+
+const std::string tool = build_dir() / "bin/tenon-conform";
+const std::string minimal = build_dir() / "tests/plugins/libtenon_minimal.so";
+
+// The simulator runs nothing until the host waits, so a fault shows however busy the machine is.
+Outcome check_broken(const std::string& fault, const std::string& filter,
+                     const std::string& plugin = "libtenon_broken.so") {
+  return run({"BROKEN_BASE=" + (build_dir() / "lib/tenon/plugins/libtenon_npusim.so").string(),
+              "BROKEN_FAULT=" + fault, tool, build_dir() / "tests/plugins" / plugin,
+              "--gtest_filter=" + filter, "--options", "lag=3600000,memory=5GiB", "--timeout",
+              fault == "hangs" ? "3" : "100"});
+}
+
+struct Fault {
+  const char* name;
+  const char* check;    // the one that catches it
+  const char* message;  // part of what that says
+};
+
+void PrintTo(const Fault& fault, std::ostream* out) { *out << fault.name; }
+
+constexpr Fault faults[]{
+    {"starts_a_thread", "Loading.init_starts_no_thread", "threads_started"},
+    {"overruns_a_shorter_struct", "Devices.a_shorter_description_is_not_overrun", "not 165"},
+    {"takes_any_index", "Devices.an_index_past_the_count_is_refused", "not TENON_INVALID_ARGUMENT"},
+    {"finds_any_version", "Devices.unknown_tables_are_not_found", "version 9999"},
+    {"lets_a_size_wrap", "Memory.too_large_a_request_harms_nothing", "not TENON_OUT_OF_MEMORY"},
+    {"fails_without_a_word", "Memory.too_large_a_request_harms_nothing", "did not explain"},
+    {"never_frees", "Memory.what_is_freed_can_be_allocated_again", "TENON_OUT_OF_MEMORY"},
+    {"copy_drops_its_offset", "Copies.any_range_is_uploaded", "from offset 5"},
+    {"copy_rounds_its_size", "Copies.any_range_is_downloaded", "61 bytes"},
+    {"copy_has_32_bit_offsets", "Copies.offsets_have_64_bits", "of 3000"},
+    {"compares_sizes_for_equality", "Copies.a_longer_command_is_taken_and_not_kept",
+     "copy returned"},
+    {"query_says_done_early", "Events.a_query_says_done_when_the_work_is", "arrived"},
+    {"wait_returns_early", "Events.a_wait_ends_when_the_work_has", "arrived"},
+    {"ignores_a_stream_wait", "Events.a_stream_waits_for_one", "arrived"},
+    {"overstates_its_events", "Events.the_limit_is_as_described", "TENON_OUT_OF_MEMORY"},
+    {"times_in_microseconds", "Events.elapsed_time_is_in_nanoseconds", "elapsed"},
+    {"takes_any_version", "KernelsTable.what_is_unknown_is_declined_with_a_reason", "version"},
+    {"kernel_overruns", "Operator.fill", "wrote where it may not"},
+    {"kernel_drops_its_view_offset", "Operator.softmax", "elements are wrong"},
+    {"kernel_is_slightly_off", "Operator.attention_with_slots", "elements are wrong"},
+    {"kernel_hides_bad_data", "Operator.gather_bad_ids", "status record"},
+    {"trims_nothing", "GcTable.usage_rises_and_trim_lowers_it", "usage()"},
+    {"graph_drops_a_command", "GraphTable.pending_launches_keep_their_places_in_the_stream",
+     "byte"},
+    {"profiler_never_stops", "ProfilerTable.only_what_runs_between_start_and_stop_is_recorded",
+     "records.size()"},
+    {"storage_moves_the_file_position", "StorageTable.a_range_is_read_and_shown", "position"},
+};
+
+class BrokenPlugin : public ::testing::TestWithParam<Fault> {};
+
+TEST_P(BrokenPlugin, IsCaught) {
+  const Outcome outcome = check_broken(GetParam().name, GetParam().check);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, HasSubstr(std::string("Failed:\n  ") + GetParam().check + "\n"));
+  EXPECT_THAT(outcome.out, HasSubstr(GetParam().message));
+}
+
+INSTANTIATE_TEST_SUITE_P(Faults, BrokenPlugin, ::testing::ValuesIn(faults),
+                         ::testing::PrintToStringParamName());
+
+TEST(Conformance, TheBrokenPluginPassesThoseChecksWithoutItsFaults) {
+  std::string filter = "Loading.*";
+  for (const Fault& fault : faults) {
+    // With so long a lag, only a wait makes the simulator run.
+    if (fault.name != std::string("query_says_done_early")) filter.append(":").append(fault.check);
+  }
+  const Outcome outcome = check_broken("none", filter);
+  EXPECT_EQ(outcome.status, 0) << outcome.out;
+  EXPECT_THAT(outcome.out, ContainsRegex("Total +[0-9]+ +0 +0\n"));
+}
+
+TEST(Conformance, CatchesAnExportedSymbol) {
+  const Outcome outcome = check_broken("none", "Loading.*", "libtenon_leaky.so");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, HasSubstr("broken_internal_name"));
+}
+
+TEST(Conformance, ACrashOrHangFailsOneCheckAndTheRestGoOn) {
+  const std::pair<const char*, std::string> endings[]{{"crashes", "crashed: Segmentation fault"},
+                                                      {"exits", "the process exited with status 0"},
+                                                      {"hangs", "hung: no answer in 3 s"}};
+  for (const auto& [fault, reason] : endings) {
+    const Outcome outcome = check_broken(
+        fault,
+        "Loading.the_name*:Events.a_stream_may_wait_for_its_own:Events.one_that_is_done*:"
+        "Events.a_timed_one*");
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.out, HasSubstr("Events.a_stream_may_wait_for_its_own: " + reason));
+    EXPECT_THAT(outcome.out, ContainsRegex("Total +3 +1 +0\n"));
+  }
+}
+
+TEST(Conformance, SaysWhyAPluginCannotBeUsed) {
+  const TempDir dir;
+  write_file(dir / "text.so", std::string(100, 'x'));
+  const std::pair<Outcome, const char*> cases[]{
+      {check_broken("lacks_a_function", "*"), "has no copy"},
+      {check_broken("has_another_major_version", "*"), "major version 2"},
+      {run({tool, dir / "text.so"}), "invalid ELF header"},
+      {run({tool, dir / "missing.so"}), "No such file"},
+      {run({tool, minimal, "--device", "1"}), "there is no device 1"},
+      {run({tool, minimal, "--options=colour=red"}), "unknown option 'colour=red'"}};
+  for (const auto& [outcome, reason] : cases) {
+    EXPECT_EQ(outcome.status, 1) << reason;
+    EXPECT_THAT(outcome.err, HasSubstr(reason));
+  }
+}
+
+TEST(Conformance, CountsWhatIsNotOffered) {
+  const Outcome outcome = run({tool, minimal, "--gtest_filter=GcTable.*:Operator.fill"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.out, HasSubstr("Operator.fill: there is no kernels table"));
+  EXPECT_THAT(outcome.out, ContainsRegex("GcTable +0 +0 +[1-9]"));
+}
+
+TEST(Conformance, HasACheckForEachStandardOperator) {
+  const std::string list = run({tool, "--gtest_filter=Operator.*", "--gtest_list_tests"}).out;
+  for (const hal::Schema* schema : hal::standard_operators) {
+    EXPECT_THAT(list, ContainsRegex("\n  " + std::string(schema->name) + "[_\n]"));
+  }
+}
+
+TEST(Conformance, RefusesWrongUsage) {
+  const std::vector<std::string> usages[]{
+      {tool},
+      {tool, minimal, "--quick"},
+      {tool, minimal, minimal},
+      {tool, minimal, "--device"},
+      {tool, minimal, "--timeout", "0"},
+      {tool, minimal, "--options", "seed"},
+      {tool, minimal, "--gtest_filter=Nothing.*"},
+      {tool, minimal, "--runtime-only", "--gtest_filter=Operator.*"}};
+  for (const auto& words : usages) {
+    const Outcome outcome = run(words);
+    EXPECT_EQ(outcome.status, 2) << words.back();
+    EXPECT_THAT(outcome.err, HasSubstr("tenon-conform: "));
+  }
+  EXPECT_THAT(run({tool, "--help"}).out, HasSubstr("Example: "));
+  EXPECT_THAT(run({tool, "--version"}).out, ContainsRegex("^tenon-conform [0-9]"));
+}
+
+}  // namespace
+}  // namespace tenon::testing
