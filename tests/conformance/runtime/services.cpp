@@ -149,8 +149,8 @@ class StorageTable : public TableCheck<tenon_storage_table> {
 
   int file() const { return fileno(file_); }
 
-  void set_file(const Bytes& bytes) const {
-    ASSERT_EQ(pwrite(file(), bytes.data(), bytes.size(), 0), std::ssize(bytes));
+  void set_file(const Bytes& data) const {
+    ASSERT_EQ(pwrite(file(), data.data(), data.size(), 0), std::ssize(data));
     lseek(file(), position, SEEK_SET);
   }
 
