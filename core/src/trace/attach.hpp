@@ -10,6 +10,8 @@ namespace tenon::detail {
 // Joins the recorder that owns `folder`. Returns why it cannot, or else an empty text.
 TENON_API std::string trace_attach(const std::string& folder);
 
+TENON_API bool trace_attached();
+
 // Hands over the last device records and leaves. No tracing call reaches a plugin afterwards.
 TENON_API void trace_detach() noexcept;
 

@@ -50,7 +50,7 @@ class Session {
   // In a forked child: the recording that the parent was in, joined when first needed.
   explicit Session(std::string inherited_folder = {}) : inherited_(std::move(inherited_folder)) {}
 
-  std::string folder_for_child() const { return control_ ? folder_ : inherited_; }
+  std::string folder() const { return control_ ? folder_ : inherited_; }
 
   std::string attach(const std::string& folder) {
     if (control_) return "this process is already being recorded";
@@ -189,7 +189,7 @@ Session*& session() {
     pthread_atfork(nullptr, nullptr, [] {
       [[maybe_unused]] static Session* volatile parent;  // keeps leak checkers quiet
       parent = session();
-      session() = new Session(session()->folder_for_child());
+      session() = new Session(session()->folder());
       ++session_number;
     });
     return new Session;
@@ -253,6 +253,11 @@ void remove_timer(DeviceTimer& timer) noexcept {
 std::string trace_attach(const std::string& folder) {
   const std::lock_guard lock(hooks::session()->mutex);
   return hooks::session()->attach(folder);
+}
+
+bool trace_attached() {
+  const std::lock_guard lock(hooks::session()->mutex);
+  return !hooks::session()->folder().empty();
 }
 
 void trace_detach() noexcept {

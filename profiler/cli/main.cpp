@@ -1,0 +1,186 @@
+#include <CLI/CLI.hpp>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <optional>
+
+#include "progress.hpp"
+#include "record.hpp"
+#include "render/render.hpp"
+#include "tenon/error.hpp"
+#include "text.hpp"
+
+namespace tenon::profiler {
+namespace {
+
+void tell(const std::string& message) {
+  std::cerr << "tenon-prof: " << printable(valid_utf8(message)) << "\n";
+}
+
+void show(const std::string& result) {
+  if (!(std::cout << result << std::flush))
+    throw Error(ErrorCode::io, std::string("cannot write the output: ") + std::strerror(errno));
+}
+
+Report report_on(const std::string& path) {
+  Report report;
+  {
+    Progress progress;
+    std::error_code unknown;
+    const auto size = static_cast<double>(std::filesystem::file_size(path, unknown));
+    const Trace trace = read_trace(path, [&](std::uint64_t done) {
+      progress.show("reading, " + (unknown ? bytes_text(static_cast<double>(done))
+                                           : percent_text(static_cast<double>(done) / size)));
+    });
+    if (trace.event_count() == 0 && trace.dropped == 0) {
+      throw Error(
+          ErrorCode::bad_data,
+          path + (trace.complete
+                      ? " holds no events: the program never used Tenon while it was recorded"
+                      : " is cut off before its first event"));
+    }
+    if (trace.event_count() > 1'000'000)
+      progress.show("analysing " + counted(trace.event_count(), "event"));
+    report = analyse(trace);
+  }
+  for (const std::string& warning : report.warnings) tell("warning: " + path + ": " + warning);
+  return report;
+}
+
+int report(const std::string& path, bool json, const std::string& html) {
+  std::error_code absent;
+  if (std::filesystem::equivalent(path, html, absent))
+    throw Error(ErrorCode::invalid_argument, "--html would overwrite the trace " + path);
+  const Report result = report_on(path);
+  if (!html.empty()) {
+    std::ofstream page(html, std::ios::binary);
+    if (!(page << to_html(result) << std::flush))
+      throw Error(ErrorCode::io, "cannot write " + html + ": " + std::strerror(errno));
+  }
+  show(json ? to_json(result) : to_terminal(result));
+  if (!html.empty()) tell("wrote " + html);
+  return 0;
+}
+
+int diff(const std::string& first, const std::string& second, bool json,
+         std::optional<double> limit) {
+  const Report before = report_on(first);
+  const Comparison comparison = compare(before, report_on(second));
+  show(json ? to_json(comparison) : to_terminal(comparison));
+  if (!limit) return 0;
+  const std::vector<const Change*> slower = comparison.slower_than(*limit);
+  for (const Change* change : slower) {
+    tell("'" + change->name + "' is " + percent_text(change->growth()) + " slower in " + second +
+         ", above the limit of " + percent_text(*limit / 100));
+  }
+  return slower.empty() ? 0 : 1;
+}
+
+// Unlike CLI11's own range, it refuses "nan".
+CLI::Validator not_negative() {
+  const auto check = [](const std::string& text) {
+    return std::strtod(text.c_str(), nullptr) >= 0 ? "" : text + " is not a number of 0 or more";
+  };
+  return {check, ""};
+}
+
+void add_record_options(CLI::App& command, RecordRequest& request) {
+  const auto size = CLI::AsSizeValue(false).description("");
+  const auto at_least_16k =
+      CLI::Range(std::uint64_t{16} << 10, std::uint64_t{1} << 60).description("");
+  command.add_option("-o,--output", request.output, "The trace to write")
+      ->type_name("TRACE")
+      ->capture_default_str();
+  command.add_option("--delay", request.delay, "Start recording this long after the program")
+      ->type_name("SECONDS")
+      ->check(not_negative());
+  command
+      .add_option("--duration", request.duration,
+                  "Stop recording after this long; the program goes on")
+      ->type_name("SECONDS")
+      ->check(not_negative());
+  command
+      .add_option("--max-size", request.options.max_bytes,
+                  "Drop and count events past this size of file (default 1GiB)")
+      ->type_name("SIZE")
+      ->transform(size)
+      ->check(at_least_16k);
+  command
+      .add_option("--buffer", request.options.buffer_bytes,
+                  "Shared memory for each thread and device (default 12MiB)")
+      ->type_name("SIZE")
+      ->transform(size)
+      ->check(at_least_16k);
+  command
+      .add_option("--device-option", request.options.device_options,
+                  "Passed to each plugin's profiler; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false)
+      ->check([](const std::string& text) {
+        return text.find('=') == std::string::npos ? "expected KEY=VALUE" : "";
+      });
+  command.add_option("command", request.command, "The program and its arguments, after --")
+      ->type_name("")
+      ->required();
+  command.positionals_at_end();
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Records a Tenon program, and says what is slow, why, and what to change.",
+               "tenon-prof");
+  app.set_version_flag("--version", "tenon-prof " TENON_VERSION);
+  app.footer(
+      "Example:\n  tenon-prof record -o run.pftrace -- tenon-train --text book.txt\n  tenon-prof "
+      "report run.pftrace --html run.html\n  tenon-prof diff old.pftrace run.pftrace --fail-above "
+      "10");
+  app.require_subcommand(1);
+
+  RecordRequest request;
+  CLI::App* recording = app.add_subcommand(
+      "record", "Run a program and write its trace; exits with the program's status");
+  add_record_options(*recording, request);
+
+  std::string first;
+  std::string second;
+  std::string html;
+  bool json = false;
+  CLI::App* reporting =
+      app.add_subcommand("report", "Show a trace's findings, and where its time and memory went");
+  reporting->add_option("trace", first, "A file from `tenon-prof record`")
+      ->type_name("")
+      ->required();
+  reporting->add_flag("--json", json, "Print JSON in place of tables");
+  reporting->add_option("--html", html, "Also write a page that works offline")->type_name("FILE");
+
+  std::optional<double> limit;
+  CLI::App* comparing = app.add_subcommand("diff", "Compare two traces by step and by operator");
+  comparing->add_option("A", first, "The earlier trace")->type_name("")->required();
+  comparing->add_option("B", second, "The later trace")->type_name("")->required();
+  comparing->add_flag("--json", json, "Print JSON in place of tables");
+  comparing
+      ->add_option("--fail-above", limit,
+                   "Exit 1 if B's median step or a major operator is slower by more")
+      ->type_name("PERCENT")
+      ->check(not_negative());
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  if (*recording) return record(request);
+  return *reporting ? report(first, json, html) : diff(first, second, json, limit);
+}
+
+}  // namespace
+}  // namespace tenon::profiler
+
+int main(int argc, char** argv) {
+  try {
+    return tenon::profiler::run(argc, argv);
+  } catch (const std::exception& error) {
+    tenon::profiler::tell(error.what());
+    return 1;
+  }
+}

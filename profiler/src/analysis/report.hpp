@@ -1,0 +1,127 @@
+// What a trace says, ready to be shown. Times are nanoseconds.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "file/trace.hpp"
+
+namespace tenon::profiler {
+
+struct Spread {
+  std::uint64_t count = 0;
+  double total = 0, min = 0, median = 0, p90 = 0, p99 = 0, max = 0;
+};
+
+// Reorders `durations`.
+Spread spread_of(std::vector<std::int64_t>& durations);
+
+// All slices of one kind and name.
+struct Row {
+  std::string name;
+  Kind kind = Kind::unknown;
+  std::string device;  // for the device's work
+  Spread time;
+  double share = 0;  // of all devices' work; for the host's rows, of the recording
+};
+
+struct Finding {
+  std::string kind;
+  std::string title;
+  double cost = 0;
+  std::uint64_t count = 0;
+  std::string span;  // empty outside the user's spans
+  std::string device;
+  std::vector<std::string> evidence;
+  std::string fix;
+  std::string op;  // for a recompile or a fallback
+  // For a recompile with another shape.
+  std::string operand;
+  std::int64_t dimension = 0;
+  std::vector<std::int64_t> buckets;
+};
+
+struct Point {
+  double x = 0;
+  double y = 0;
+};
+// At most a few hundred points, however long the run.
+using Series = std::vector<Point>;
+
+struct DeviceSummary {
+  struct Idle {
+    std::string cause;  // for programs
+    std::string label;  // for people
+    double time = 0;
+  };
+  struct Copies {
+    Kind direction = Kind::upload;
+    std::uint64_t count = 0;
+    double bytes = 0, time = 0;
+    double overlapped = 0;  // of `time`, while a kernel ran
+  };
+  // Allocations of one size, made in one span, that were live at the peak.
+  struct Holding {
+    std::string span;
+    std::uint64_t count = 0;
+    double bytes_each = 0;
+  };
+
+  std::string name, description, timing;
+  double window = 0;  // from the device's first use to its last
+  double busy = 0;
+  std::vector<Idle> idle;  // longest first
+  std::vector<Copies> copies;
+
+  double peak_live = 0, peak_reserved = 0, peak_time = 0;
+  std::vector<Holding> holdings;  // largest first
+  double held_earlier = 0;        // bytes at the peak whose allocation the trace lacks
+
+  Series utilisation, live, reserved;  // over time
+};
+
+// One stretch of the run, with a row for each depth of each thread and for each lane.
+struct Timeline {
+  struct Item {
+    std::int64_t start = 0, end = 0;
+    Kind kind = Kind::unknown;
+    std::string name, detail;
+    std::uint64_t merged = 1;  // slices too short to tell apart
+  };
+  struct Line {
+    std::string label;
+    int depth = 0;
+    std::vector<Item> items;
+  };
+
+  std::int64_t step = -1;  // its index, or -1 for the whole run
+  std::int64_t start = 0, end = 0;
+  std::vector<Line> lines;
+};
+
+struct Report {
+  struct Counter {
+    std::string name;
+    Series values;
+  };
+
+  std::string command;
+  double duration = 0;
+  std::uint64_t events = 0, dropped = 0, processes = 0;
+  bool complete = false;
+  int exit_status = 0;
+  std::vector<std::string> warnings;
+
+  std::vector<Finding> findings;            // costliest first
+  std::vector<Row> operators, spans, host;  // each by total, largest first
+  std::vector<DeviceSummary> devices;
+  Spread steps;
+  Series step_medians, step_maxima;  // over the step's number
+  std::vector<Counter> counters;
+  Timeline timeline;
+};
+
+Report analyse(const Trace& trace);
+
+}  // namespace tenon::profiler

@@ -1,0 +1,103 @@
+#include "text.hpp"
+
+#include <array>
+#include <cmath>
+#include <cstdio>
+#include <initializer_list>
+
+namespace tenon::profiler {
+namespace {
+
+constexpr std::size_t longest_text = 1000;
+
+std::string escaped(unsigned char byte) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  return {'\\', 'x', digits[byte / 16], digits[byte % 16]};
+}
+
+// Of the character at the start of `bytes`; 0 if it is not valid.
+std::size_t character_length(std::string_view bytes) {
+  const auto lead = static_cast<unsigned char>(bytes[0]);
+  if (lead < 0x80) return 1;
+  const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+  if (lead < 0xc2 || lead > 0xf4 || bytes.size() < length) return 0;
+  std::uint32_t code = lead & (0xffU >> (length + 1));
+  for (std::size_t i = 1; i < length; ++i) {
+    if ((bytes[i] & 0xc0) != 0x80) return 0;
+    code = code << 6 | (bytes[i] & 0x3f);
+  }
+  constexpr std::array<std::uint32_t, 5> least{0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  return code < least[length] || code > 0x10ffff || surrogate ? 0 : length;
+}
+
+std::string fixed(double value, int decimals) {
+  std::array<char, 64> text{};
+  std::snprintf(text.data(), text.size(), "%.*f", decimals, value);
+  return text.data();
+}
+
+// Three significant digits, in the largest unit that fits.
+std::string scaled(double value, double ratio, std::initializer_list<const char*> units) {
+  const auto* unit = units.begin();
+  for (; std::abs(value) >= 999.5 && unit + 1 != units.end(); ++unit) value /= ratio;
+  const double size = std::abs(value);
+  return fixed(value, unit == units.begin() || size >= 99.95 ? 0
+                      : size >= 9.995                        ? 1
+                                                             : 2) +
+         " " + *unit;
+}
+
+}  // namespace
+
+std::string valid_utf8(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty() && text.size() < longest_text) {
+    const std::size_t length = character_length(bytes);
+    text += length == 0 ? escaped(bytes[0]) : bytes.substr(0, length);
+    bytes.remove_prefix(length == 0 ? 1 : length);
+  }
+  return bytes.empty() ? text : text + "...";
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto byte = static_cast<unsigned char>(text[i]);
+    if (byte == '\n') {
+      shown += "\\n";
+    } else if (byte < 0x20 || byte == 0x7f) {
+      shown += escaped(byte);
+    } else if (byte == 0xc2 && i + 1 < text.size() &&
+               static_cast<unsigned char>(text[i + 1]) < 0xa0) {
+      shown += escaped(text[++i]);  // U+0080 to U+009F are controls too
+    } else {
+      shown += text[i];
+    }
+  }
+  return shown;
+}
+
+std::string duration_text(double nanoseconds) {
+  return scaled(nanoseconds, 1000, {"ns", "us", "ms", "s"});
+}
+
+std::string bytes_text(double bytes) {
+  return scaled(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
+}
+
+std::string percent_text(double share) { return fixed(100 * share, 1) + "%"; }
+
+std::string count_text(std::uint64_t count) {
+  std::string text = std::to_string(count);
+  for (std::size_t at = text.size(); at > 3; at -= 3) text.insert(at - 3, ",");
+  return text;
+}
+
+std::string counted(std::uint64_t count, std::string_view noun, std::string_view plural) {
+  const std::string number = count_text(count) + " ";
+  if (count == 1) return number + std::string(noun);
+  return number + (plural.empty() ? std::string(noun) + "s" : std::string(plural));
+}
+
+}  // namespace tenon::profiler
