@@ -47,7 +47,7 @@ class TENON_API Event {
 class TENON_API Stream {
  public:
   Stream() = default;
-  explicit operator bool() const noexcept { return owner_ != nullptr; }
+  explicit operator bool() const noexcept { return state_ != nullptr; }
   friend bool operator==(const Stream&, const Stream&) = default;
 
   Device device() const;
@@ -74,7 +74,7 @@ class TENON_API Stream {
 
  private:
   friend struct detail::Access;
-  std::shared_ptr<detail::StreamOwner> owner_;
+  std::shared_ptr<detail::StreamOwner> state_;
 };
 
 }  // namespace tenon

@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(tenon_cli ${sources})
+set_target_properties(tenon_cli PROPERTIES OUTPUT_NAME tenon)
+target_link_libraries(tenon_cli PRIVATE Tenon::core CLI11::CLI11 nlohmann_json::nlohmann_json)
+tenon_compile_quickly(tenon_cli)

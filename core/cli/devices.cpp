@@ -1,0 +1,118 @@
+// `tenon devices` and `tenon ops`.
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "tenon/device.hpp"
+#include "tenon/error.hpp"
+#include "tenon/runtime.hpp"
+
+namespace tenon::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+void print_json(const Json& json) {
+  std::cout << json.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
+}
+
+Json describe(const Device& device) {
+  Json traits = Json::array();
+  for (const auto& [trait, name] : {std::pair{Trait::host_addressable, "host_addressable"},
+                                    {Trait::compiles_per_shape, "compiles_per_shape"},
+                                    {Trait::slow_offset_views, "slow_offset_views"},
+                                    {Trait::divisible_buffers, "divisible_buffers"}}) {
+    if (device.has(trait)) traits.push_back(name);
+  }
+  Json services;
+  for (const std::string name : {"kernels", "gc", "graph", "profiler", "storage", "interop"}) {
+    services[name] = device.provides(name) ? "plugin" : name == "interop" ? "none" : "core";
+  }
+  const DeviceKind kind = device.kind();
+  return {{"name", device.name()},
+          {"description", device.description()},
+          {"kind", kind == DeviceKind::cpu         ? "cpu"
+                   : kind == DeviceKind::simulator ? "simulator"
+                                                   : "accelerator"},
+          {"generation", device.generation()},
+          {"driver_version", device.driver_version()},
+          {"sdk_version", device.sdk_version()},
+          {"memory_bytes", device.memory_bytes()},
+          {"traits", traits},
+          {"services", services}};
+}
+
+void print_device(const Json& device) {
+  const auto text = [&](const char* key) { return device[key].get<std::string>(); };
+  std::cout << std::left << std::setw(10) << text("name") << ' ' << text("description") << " ["
+            << text("kind") << ", " << std::fixed << std::setprecision(1)
+            << device["memory_bytes"].get<double>() / 0x1p30 << " GiB]\n";
+  for (const auto& [provider, label] :
+       {std::pair{"plugin", "from the plugin:"}, {"core", "from the core:  "}}) {
+    std::string names;
+    for (const auto& service : device["services"].items()) {
+      if (service.value() == provider) names += " " + service.key();
+    }
+    if (!names.empty()) std::cout << std::string(11, ' ') << label << names << '\n';
+  }
+}
+
+void show_devices(bool as_json) {
+  Json devices = Json::array();
+  Json skipped = Json::array();
+  for (const std::string& name : list_devices()) {
+    try {
+      devices.push_back(describe(open_device(name)));
+    } catch (const Error& error) {
+      skipped.push_back({{"path", name}, {"reason", error.what()}});
+    }
+  }
+  for (const std::string& path : skipped_plugins()) {
+    skipped.push_back({{"path", path}, {"reason", skip_reason(path)}});
+  }
+  if (as_json) {
+    print_json({{"devices", devices}, {"skipped", skipped}});
+  } else {
+    for (const Json& device : devices) print_device(device);
+    for (const Json& file : skipped) {
+      std::cout << "skipped    " << file["path"].get<std::string>() << ": "
+                << file["reason"].get<std::string>() << '\n';
+    }
+  }
+  if (devices.empty()) open_device("auto");  // throws, with the folders searched
+}
+
+void show_operators(const std::string& device_name, bool as_json) {
+  const Device device = open_device(device_name);
+  Json operators = Json::array();
+  for (const std::string& name : device.operators()) {
+    const std::string reason = device.fallback_reason(name);
+    operators.push_back({{"name", name}, {"native", reason.empty()}, {"reason", reason}});
+    if (as_json) continue;
+    // The CPU knows nothing of a plugin's own operators.
+    const char* const otherwise = name.find('.') == std::string::npos ? "fallback: " : "declined: ";
+    std::cout << std::left << std::setw(22) << name << ' '
+              << (reason.empty() ? "native" : otherwise + reason) << '\n';
+  }
+  if (as_json) print_json({{"device", device.name()}, {"operators", operators}});
+}
+
+}  // namespace
+
+void add_device_commands(CLI::App& app) {
+  CLI::App* const devices =
+      app.add_subcommand("devices", "List the devices, and who provides each service");
+  devices->footer("Example:\n  tenon devices --json");
+  const CLI::Option* const devices_json = devices->add_flag("--json")->description("Print JSON");
+  devices->callback([=] { show_devices(devices_json->count() > 0); });
+
+  CLI::App* const ops =
+      app.add_subcommand("ops", "List the operators: native, or fallback and why");
+  ops->footer("Example:\n  tenon ops cpu:0");
+  const CLI::Option* const device = ops->add_option("DEVICE", "Such as cpu:0")->required();
+  const CLI::Option* const ops_json = ops->add_flag("--json")->description("Print JSON");
+  ops->callback([=] { show_operators(device->as<std::string>(), ops_json->count() > 0); });
+}
+
+}  // namespace tenon::cli

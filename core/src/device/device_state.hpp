@@ -1,0 +1,125 @@
+// An open device, and the handles' way to it.
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+#include "memory/device_allocator.hpp"
+#include "memory/pinned_allocator.hpp"
+#include "ops/kernel_cache.hpp"
+#include "plugin/driver.hpp"
+#include "stream/timeline.hpp"
+#include "support/settings.hpp"
+#include "tensor/tensor_state.hpp"
+
+namespace tenon::detail {
+
+struct Counters {
+  std::uint64_t commands = 0;
+  std::uint64_t inserted_waits = 0;
+  std::uint64_t device_syncs = 0;
+  std::uint64_t host_steps = 0;
+  std::uint64_t host_fallbacks = 0;
+  std::uint64_t operand_copies = 0;
+  std::uint64_t compiles = 0;
+  std::uint64_t compiles_after_warmup = 0;
+  std::uint64_t graph_replays = 0;
+  std::uint64_t graph_evictions = 0;
+  std::uint64_t eager_runs = 0;
+};
+
+// One mutex guards all that changes here, and the plugin's streams. It is never held across a host
+// wait, a `prepare`, a user's code or another device's mutex. Dropping a Tensor or a Stream takes
+// it, so none may be dropped under it.
+class DeviceState : public std::enable_shared_from_this<DeviceState> {
+ public:
+  // Takes over `opened`.
+  static std::shared_ptr<DeviceState> make(const Plugin& plugin, std::string name,
+                                           const tenon_device_info& info, tenon_device* opened,
+                                           const DeviceSettings& settings);
+
+  // Throws if the device cannot be used.
+  Lock lock() {
+    driver.require_usable();
+    return Lock(mutex);
+  }
+  // For queuing on `stream`: also waits until no user's kernel has it.
+  Lock lock(StreamState& stream) {
+    Lock held = lock();
+    if (stream.claimant != std::thread::id{}) [[unlikely]] {
+      wait_for_claim(held, stream);
+    }
+    return held;
+  }
+
+  void wait_for_claim(Lock& held, StreamState& stream);
+
+  // Adds one to a counter, without the mutex held.
+  void count(std::uint64_t Counters::* counter) {
+    const Lock held = lock();
+    ++(counters.*counter);
+  }
+
+  // Waits for all work and callbacks, and gives the plugin everything back.
+  void close() noexcept;
+
+  const DeviceSettings settings;
+  Driver driver;
+  std::mutex mutex;
+  std::condition_variable changed;  // a claim or a callback has ended
+  Counters counters;
+  Timeline timeline;
+  DeviceAllocator memory;
+  PinnedAllocator pinned;
+  KernelCache kernels;
+  std::size_t callback_threads = 0;
+  std::mutex file_mutex;  // takes turns at the storage table, where buffers are not divisible
+
+  // Tensors keep the device open through `self`, which spares each one an atomic count.
+  ObjectPool<Storage> storages;
+  std::size_t storage_count = 0;
+  std::shared_ptr<DeviceState> self;
+  std::vector<tenon_buffer*> adopted_buffers;
+
+  // Called under the mutex, when the device closes and its streams have ended, for native objects
+  // that something still holds. Each entry is its owner's to erase.
+  std::list<std::function<void()>> on_close;
+
+ private:
+  DeviceState(const Plugin& plugin, std::string name, const tenon_device_info& info,
+              tenon_device* opened, const DeviceSettings& chosen);
+};
+
+// What a Stream handle points to.
+class StreamOwner {
+ public:
+  StreamOwner(std::shared_ptr<DeviceState> owner, StreamState& stream)
+      : device(std::move(owner)), state(stream), name(stream.name) {}
+  StreamOwner(const StreamOwner&) = delete;
+  StreamOwner& operator=(const StreamOwner&) = delete;
+  ~StreamOwner();
+
+  // A stream of "cpu:0" for this one's fallbacks, made on first use.
+  const Stream& fallback_stream();
+
+  const std::shared_ptr<DeviceState> device;
+  StreamState& state;
+  const std::string name;
+
+ private:
+  std::mutex fallback_mutex_;
+  Stream fallback_stream_;
+};
+
+inline DeviceState& state_of(const Device& device) { return Access::state(device, "Device"); }
+inline StreamOwner& owner_of(const Stream& stream) { return Access::state(stream, "Stream"); }
+
+// Under the device's mutex: what takes this thread's commands for the stream, or null.
+inline Recorder* recorder_of(const StreamState& stream) noexcept {
+  return stream.recorder != nullptr && stream.capturer == std::this_thread::get_id()
+             ? stream.recorder
+             : nullptr;
+}
+
+}  // namespace tenon::detail

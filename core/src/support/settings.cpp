@@ -1,0 +1,108 @@
+#include "support/settings.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <map>
+#include <vector>
+
+#include "support/fail.hpp"
+#include "support/log.hpp"
+#include "support/process.hpp"
+#include "tenon/runtime.hpp"
+
+namespace tenon {
+namespace detail {
+namespace {
+
+struct Known {
+  std::string_view name;
+  std::vector<std::string_view> choices;  // empty: not a choice
+};
+
+const std::vector<Known>& known_settings() {
+  static const auto& known = *new std::vector<Known>{
+      {"TENON_CHECK", {"0", "1"}},
+      {"TENON_DEVICE", {}},
+      {"TENON_FALLBACK", {"allow", "error"}},
+      {"TENON_GC", {"core", "plugin"}},
+      {"TENON_LOG", {"debug", "info", "warning", "error", "off"}},
+      {"TENON_MEMORY_LIMIT", {}},
+      {"TENON_PLUGIN_PATH", {}},
+      {"TENON_RECOMPILE", {"allow", "error"}},
+  };
+  return known;
+}
+
+std::map<std::string, std::string, std::less<>>& overrides() {
+  static auto& values = *new std::map<std::string, std::string, std::less<>>;
+  return values;
+}
+
+// "512M", "1.5 GiB", "2GB" or plain bytes.
+std::uint64_t parse_limit(std::string_view text) {
+  if (text.empty()) return 0;
+  double number = -1;
+  const char* const end = text.data() + text.size();
+  std::string unit;
+  for (const char* c = std::from_chars(text.data(), end, number).ptr; c != end; ++c) {
+    if (*c != ' ') unit += static_cast<char>(std::tolower(static_cast<unsigned char>(*c)));
+  }
+  const std::size_t prefix = unit.empty() ? unit.npos : std::string_view("kmgt").find(unit[0]);
+  if (prefix != unit.npos) {
+    unit.erase(0, unit.substr(1) == "ib" ? 3 : 1);
+    number *= std::pow(unit == "b" ? 1000.0 : 1024.0, static_cast<double>(prefix + 1));
+  }
+  if (!(number >= 0 && number < 0x1p63) || !(unit.empty() || unit == "b")) {
+    refuse("TENON_MEMORY_LIMIT is '", text, "'; give a size such as 512MiB or 2GB");
+  }
+  return static_cast<std::uint64_t>(std::ceil(number));
+}
+
+void check(std::string_view name, std::string_view value) {
+  const auto& all = known_settings();
+  const auto known = std::ranges::find(all, name, &Known::name);
+  if (known == all.end()) {
+    std::vector<std::string_view> names;
+    for (const Known& each : all) names.push_back(each.name);
+    refuse("there is no setting '", name, "'; there are ", listed(names));
+  }
+  if (name == "TENON_MEMORY_LIMIT") parse_limit(value);
+  if (!value.empty() && !known->choices.empty() && std::ranges::count(known->choices, value) == 0) {
+    refuse(name, " is '", value, "'; its values are ", listed(known->choices));
+  }
+}
+
+}  // namespace
+
+std::string setting(std::string_view name) {
+  const std::scoped_lock lock(leaf_mutex());
+  if (const auto found = overrides().find(name); found != overrides().end()) return found->second;
+  const char* const value = std::getenv(std::string(name).c_str());
+  if (value == nullptr) return {};
+  check(name, value);
+  return value;
+}
+
+DeviceSettings DeviceSettings::current() {
+  return {.plugin_gc = setting("TENON_GC") == "plugin",
+          .check = setting("TENON_CHECK") == "1",
+          .forbid_fallback = setting("TENON_FALLBACK") == "error",
+          .forbid_recompile = setting("TENON_RECOMPILE") == "error",
+          .memory_limit = parse_limit(setting("TENON_MEMORY_LIMIT"))};
+}
+
+}  // namespace detail
+
+void configure(std::string_view name, std::string_view value) {
+  {
+    const std::scoped_lock lock(detail::leaf_mutex());
+    detail::check(name, value);
+    detail::overrides()[std::string(name)] = value;
+  }
+  if (name == "TENON_LOG") detail::read_log_level();
+}
+
+}  // namespace tenon

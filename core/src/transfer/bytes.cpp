@@ -1,0 +1,104 @@
+#include "transfer/bytes.hpp"
+
+#include <cstring>
+
+#include "stream/capture.hpp"
+#include "stream/enqueue.hpp"
+#include "stream/host_wait.hpp"
+
+namespace tenon::detail {
+namespace {
+
+hooks::CommandKind kind_of(const Storage& source, const Storage& target, bool pageable) {
+  using enum hooks::CommandKind;
+  if (source.pinned) return pageable ? pageable_upload : upload;
+  if (target.pinned) return pageable ? pageable_download : download;
+  return device_copy;
+}
+
+Tensor new_chunk(const Stream& stream, std::uint64_t bytes_left) {
+  const auto bytes = static_cast<std::int64_t>(std::min(bytes_left, staging_chunk_bytes));
+  return empty_pinned(stream.device(), {bytes}, DType::u8);
+}
+
+}  // namespace
+
+void copy_bytes(const Stream& handle, const Tensor& from, const Tensor& to, bool pageable) {
+  const TensorState& source = state_of(from);
+  const TensorState& target = state_of(to);
+  const std::uint64_t bytes = source.span_bytes();
+  if (bytes == 0) return;
+  const StreamOwner& owner = owner_of(handle);
+  DeviceState& device = *owner.device;
+  StreamState& stream = owner.state;
+  Lock lock = device.lock(stream);
+  if (Recorder* const recorder = recorder_of(stream)) {
+    lock.unlock();
+    return recorder->record({.kind = Command::Kind::copy,
+                             .name = "copy",
+                             .operands = {capture_operand(&source, true, false),
+                                          capture_operand(&target, false, true)}});
+  }
+  // Reading the download is a host wait, which reports what earlier kernels met.
+  if (target.storage->pinned) stream.bad_data.queue_check(device.timeline, stream);
+  const std::array uses{Use{&source, false}, Use{&target, true}};
+  order(device, stream, "copy", uses);
+  {
+    const hooks::Command traced(stream.trace, kind_of(*source.storage, *target.storage, pageable),
+                                {}, bytes);
+    const tenon_copy copy{.size = sizeof copy,
+                          .target = target.storage->buffer,
+                          .target_offset = target.storage->offset + target.offset,
+                          .source = source.storage->buffer,
+                          .source_offset = source.storage->offset + source.offset,
+                          .bytes = bytes,
+                          .correlation = traced.correlation()};
+    device.driver.check(device.driver.api.copy(stream.handle, &copy), "copy");
+  }
+  stamp(device, stream, uses);
+  // At once, so that a consumer never waits for the copy queued after this one.
+  device.timeline.record(stream);
+}
+
+void upload_chunks(const Stream& stream, const Tensor& target, bool pageable,
+                   const std::function<void(std::span<std::byte>, std::uint64_t)>& fill) {
+  const TensorState& state = state_of(target);
+  const std::uint64_t total = state.span_bytes();
+  for (std::uint64_t at = 0; at < total; at += staging_chunk_bytes) {
+    const Tensor chunk = new_chunk(stream, total - at);
+    fill(pinned_bytes(chunk, true, hooks::WaitCause::staging), at);
+    copy_bytes(stream, chunk, byte_view(state, state.offset + at, chunk.byte_count()), pageable);
+  }
+}
+
+void download_chunks(const Stream& stream, const Tensor& source, hooks::WaitCause cause,
+                     const std::function<void(std::span<const std::byte>, std::uint64_t)>& take) {
+  const TensorState& state = state_of(source);
+  const std::uint64_t total = state.span_bytes();
+  const auto request = [&](std::uint64_t at) {
+    if (at >= total) return Tensor{};
+    Tensor chunk = new_chunk(stream, total - at);
+    copy_bytes(stream, byte_view(state, state.offset + at, chunk.byte_count()), chunk,
+               cause == hooks::WaitCause::host_read);
+    return chunk;
+  };
+  // The next chunk is on its way while this one is taken.
+  Tensor next = request(0);
+  for (std::uint64_t at = 0; at < total; at += staging_chunk_bytes) {
+    const Tensor chunk = std::exchange(next, request(at + staging_chunk_bytes));
+    take(pinned_bytes(chunk, false, cause), at);
+  }
+}
+
+void carry(const Stream& from, const Tensor& source, const Stream& to, const Tensor& target) {
+  const TensorState& state = state_of(target);
+  download_chunks(from, source, hooks::WaitCause::host_step,
+                  [&](std::span<const std::byte> chunk, std::uint64_t at) {
+                    upload_chunks(to, byte_view(state, state.offset + at, chunk.size()), false,
+                                  [&](std::span<std::byte> staging, std::uint64_t) {
+                                    std::memcpy(staging.data(), chunk.data(), chunk.size());
+                                  });
+                  });
+}
+
+}  // namespace tenon::detail
