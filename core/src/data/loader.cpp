@@ -1,7 +1,5 @@
 #include "tenon/loader.hpp"
 
-#include <unistd.h>
-
 #include <condition_variable>
 #include <limits>
 #include <map>
@@ -11,6 +9,8 @@
 
 #include "data/batch.hpp"
 #include "data/permutation.hpp"
+#include "support/fail.hpp"
+#include "support/process.hpp"
 #include "support/unshared.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
@@ -33,10 +33,8 @@ struct LoaderSettings {
 namespace {
 
 void require_at_least(std::string_view name, std::int64_t value, std::int64_t least) {
-  if (value >= least) return;
-  throw Error(ErrorCode::invalid_argument, "the loader's " + std::string(name) + " is " +
-                                               std::to_string(value) + ", but must be " +
-                                               std::to_string(least) + " or more");
+  if (value < least)
+    refuse("the loader's ", name, " is ", value, ", but must be ", least, " or more");
 }
 
 std::int64_t divide_up(std::int64_t count, std::int64_t part) {
@@ -57,7 +55,7 @@ class LoaderState {
         claimed_(settings_.start),
         delivered_(settings_.start) {
     require_at_least("example count", example_count, 0);
-    if (!source_) throw Error(ErrorCode::invalid_argument, "the loader's source is empty");
+    if (!source_) refuse("the loader's source is empty");
     if (__builtin_mul_overflow(settings_.epochs, batches_per_epoch(), &end_) ||
         (settings_.epochs == 0 && example_count > 0)) {
       end_ = std::numeric_limits<std::int64_t>::max();
@@ -80,7 +78,7 @@ class LoaderState {
   }
 
   // A forked child has this object but not its threads.
-  bool inherited() const { return getpid() != process_; }
+  bool inherited() const { return process_epoch != epoch_at_start_; }
 
   std::int64_t batches_per_epoch() const { return divide_up(example_count_, settings_.batch_size); }
 
@@ -171,7 +169,7 @@ class LoaderState {
   const std::int64_t example_count_;
   const std::function<void(BatchBuilder&)> source_;
   const Stream stream_;
-  const pid_t process_ = getpid();
+  const std::uint32_t epoch_at_start_ = process_epoch;
   std::int64_t end_ = 0;
 
   std::mutex mutex_;
@@ -191,7 +189,7 @@ using detail::require_at_least;
 using detail::unshared;
 
 detail::LoaderState& checked(const std::shared_ptr<detail::LoaderState>& state) {
-  if (!state) throw Error(ErrorCode::invalid_state, "this Loader is an empty handle");
+  if (!state) detail::refuse("this Loader is an empty handle");
   if (state->inherited()) {
     throw Error(ErrorCode::invalid_state,
                 "this Loader was made before fork, and only the parent process can use it");

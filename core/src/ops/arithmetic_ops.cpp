@@ -1,6 +1,7 @@
 // The wrappers of the elementwise operators and the reductions.
 #include "ops/operands.hpp"
 #include "tenon/ops.hpp"
+#include "tensor/tensor_state.hpp"
 
 namespace tenon::ops {
 namespace {
@@ -14,11 +15,12 @@ Shape common_shape(std::string_view op, std::initializer_list<NamedOperand> oper
   Shape shape;
   for (const NamedOperand& operand : operands) {
     if (!broadcast(shape, operand.tensor.shape())) {
-      refuse(op, "the shapes do not broadcast", operands);
+      refuse_operands(op, "the shapes do not broadcast", operands);
     }
   }
   if (out && (!broadcast(shape, out.shape()) || shape != out.shape())) {
-    refuse(op, "the operands do not broadcast to out's shape " + to_string(out.shape()), operands);
+    refuse_operands(op, "the operands do not broadcast to out's shape " + to_string(out.shape()),
+                    operands);
   }
   return shape;
 }
@@ -39,10 +41,20 @@ Tensor broadcast_binary(const Stream& stream, schemas::binary::Kind kind, const 
   return result;
 }
 
+inline bool same_shape(const Tensor& a, const Tensor& b) {
+  if (!a || !b) return false;
+  const Shape& first = state_of(a).shape;
+  const Shape& second = state_of(b).shape;
+  bool same = first.size() == second.size();
+  for (std::size_t axis = 0; same && axis < first.size(); ++axis)
+    same = first[axis] == second[axis];
+  return same;
+}
+
 // With one shape throughout, this adds nothing to the launch but the comparison.
 inline void binary(const Stream& stream, schemas::binary::Kind kind, const Tensor& a,
                    const Tensor& b, const Tensor& out) {
-  if (a && b && out && a.shape() == out.shape() && b.shape() == out.shape()) [[likely]] {
+  if (same_shape(a, out) && same_shape(b, out)) [[likely]] {
     dispatch(stream, schemas::binary::schema, {&a, &b, &out}, {kind});
   } else {
     require(binary_names[kind], {{"out", out}});
@@ -63,7 +75,7 @@ Tensor reduce(std::string_view op, const Stream& stream, schemas::reduce::Kind k
               const Tensor& x, int axis, const Tensor& out) {
   require(op, {{"x", x}});
   if (axis < -x.rank() || axis >= x.rank()) {
-    refuse(op, "there is no axis " + std::to_string(axis), {{"x", x}});
+    refuse_operands(op, "there is no axis " + std::to_string(axis), {{"x", x}});
   }
   const Shape& shape = x.shape();
   const auto place = static_cast<std::size_t>(axis < 0 ? axis + x.rank() : axis);

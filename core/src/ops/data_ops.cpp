@@ -16,8 +16,8 @@ void scatter_rows(std::string_view op, const Stream& stream, const Tensor& rows,
   require(op, {{"table", table}}, 1);
   const Shape row = row_shape(table);
   if (rows.shape() != joined(ids.shape(), row)) {
-    refuse(op, "rows must have one row of the table for each id",
-           {{"rows", rows}, {"ids", ids}, {"table", table}});
+    refuse_operands(op, "rows must have one row of the table for each id",
+                    {{"rows", rows}, {"ids", ids}, {"table", table}});
   }
   const Tensor flat_rows = shaped(stream, rows, {ids.element_count(), product(row)});
   const Tensor flat_ids = shaped(stream, ids, {ids.element_count()});

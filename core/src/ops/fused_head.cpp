@@ -58,8 +58,8 @@ class HeadRun {
       const bool by_token =
           settings_.reduction == ops::LossReduction::none && grad_loss.shape() == label_shape_;
       if (!by_token && grad_loss.rank() != 0) {
-        refuse(op, "grad_loss must be a scalar, or have the loss's shape",
-               {{"grad_loss", grad_loss}});
+        refuse_operands(op, "grad_loss must be a scalar, or have the loss's shape",
+                        {{"grad_loss", grad_loss}});
       }
       copy(stream_, by_token ? per_token(grad_loss) : grad_loss, row_scale_);
     }
@@ -108,12 +108,12 @@ class HeadRun {
     const Tensor& weights = settings_.token_weights;
     const auto expect = [&](bool holds, const std::string& requirement) {
       if (holds) return;
-      refuse(op, requirement,
-             {{"hidden", hidden},
-              {"weight", weight_},
-              {"labels", labels},
-              {"bias", bias},
-              {"token_weights", weights}});
+      refuse_operands(op, requirement,
+                      {{"hidden", hidden},
+                       {"weight", weight_},
+                       {"labels", labels},
+                       {"bias", bias},
+                       {"token_weights", weights}});
     };
     expect(is_float(hidden.dtype()) && is_float(weight_.dtype()),
            "hidden and weight must be f16, bf16 or f32");

@@ -29,7 +29,8 @@ Tensor multiply_matrices(std::string_view op, const Stream& stream, const Tensor
   require(op, {{"a", a}}, 1);
   require(op, {{"b", b}}, 2);
   if (a.extent(-1) != b.extent(-2)) {
-    refuse(op, "the last extent of a must equal the last but one of b", {{"a", a}, {"b", b}});
+    refuse_operands(op, "the last extent of a must equal the last but one of b",
+                    {{"a", a}, {"b", b}});
   }
   const std::size_t a_rank = a.shape().size();
   Shape batch = axes(b.shape(), 0, b.shape().size() - 2);
@@ -42,7 +43,7 @@ Tensor multiply_matrices(std::string_view op, const Stream& stream, const Tensor
   } else if (broadcast(batch, axes(a.shape(), 0, a_rank - 2))) {
     shape = joined(batch, {a.extent(-2)});
   } else {
-    refuse(op, "the leading dimensions do not broadcast", {{"a", a}, {"b", b}});
+    refuse_operands(op, "the leading dimensions do not broadcast", {{"a", a}, {"b", b}});
   }
   shape.push_back(b.extent(-1));
   Written result(stream, output(op, stream, out, shape, a.dtype()),
@@ -93,7 +94,8 @@ Tensor linear(const Stream& stream, const Tensor& x, const Tensor& weight, const
               const Tensor& out) {
   require("linear", {{"x", x}, {"weight", weight}}, 1);
   if (weight.rank() != 2 || weight.extent(1) != x.extent(-1)) {
-    refuse("linear", "weight must be [N, K] for an x of [..., K]", {{"x", x}, {"weight", weight}});
+    refuse_operands("linear", "weight must be [N, K] for an x of [..., K]",
+                    {{"x", x}, {"weight", weight}});
   }
   return multiply_matrices("linear", stream, x, weight.transpose(0, 1), bias, out, false);
 }
@@ -103,11 +105,11 @@ Tensor conv1d(const Stream& stream, const Tensor& x, const Tensor& weight, const
   const std::initializer_list<NamedOperand> operands{{"x", x}, {"weight", weight}};
   require("conv1d", operands, 3);
   if (stride < 1 || padding < 0 || padding > schemas::largest_attribute) {
-    refuse("conv1d", "stride must be 1 or more, and padding from 0 to 2^31 - 1", operands);
+    refuse_operands("conv1d", "stride must be 1 or more, and padding from 0 to 2^31 - 1", operands);
   }
   const std::int64_t room = x.extent(1) + 2 * padding - weight.extent(1);
   if (room < 0)
-    refuse("conv1d", "the padded input has fewer frames than weight has taps", operands);
+    refuse_operands("conv1d", "the padded input has fewer frames than weight has taps", operands);
   Tensor result =
       output("conv1d", stream, out, {x.extent(0), room / stride + 1, weight.extent(0)}, x.dtype());
   dispatch(stream, schemas::conv1d::schema, {&x, &weight, &bias, &result},
@@ -166,8 +168,8 @@ Tensor rope(const Stream& stream, const Tensor& x, const Tensor& positions,
   const Shape tokens = axes(x.shape(), 0, x.shape().size() - 2);
   Shape common = tokens;
   if (!broadcast(common, positions.shape()) || common != tokens) {
-    refuse("rope", "positions must broadcast to all but the last two axes of x",
-           {{"x", x}, {"positions", positions}});
+    refuse_operands("rope", "positions must broadcast to all but the last two axes of x",
+                    {{"x", x}, {"positions", positions}});
   }
   const Shape folded{product(tokens), x.extent(-2), x.extent(-1)};
   Written result(stream, output("rope", stream, out, x.shape(), x.dtype()), folded);

@@ -3,27 +3,27 @@
 #include <cmath>
 
 #include "tenon/transfer.hpp"
+#include "tensor/tensor_state.hpp"
 
 namespace tenon::detail {
 
-void refuse(std::string_view op, std::string_view problem,
-            std::initializer_list<NamedOperand> operands) {
-  std::string listed;
+void refuse_operands(std::string_view op, std::string_view problem,
+                     std::initializer_list<NamedOperand> operands) {
+  std::string shown;
   for (const auto& [name, tensor] : operands) {
-    if (!tensor) continue;
-    listed.append(listed.empty() ? " (" : ", ").append(name).append(" is ");
-    listed.append(dtype_name(tensor.dtype())).append(" ").append(to_string(tensor.shape()));
+    if (tensor)
+      shown += concat(shown.empty() ? " (" : ", ", name, " is ", describe(state_of(tensor)));
   }
-  if (!listed.empty()) listed += ')';
-  throw Error(ErrorCode::invalid_argument, std::string(op).append(": ").append(problem) + listed);
+  refuse(op, ": ", problem, shown, shown.empty() ? "" : ")");
 }
 
 void require(std::string_view op, std::initializer_list<NamedOperand> operands, int least_rank) {
   for (const auto& [name, tensor] : operands) {
-    if (!tensor) refuse(op, std::string(name) + " is an empty Tensor handle", operands);
+    if (!tensor) refuse_operands(op, std::string(name) + " is an empty Tensor handle", operands);
     if (tensor.rank() < least_rank) {
-      refuse(op, std::string(name) + " must have rank " + std::to_string(least_rank) + " or more",
-             operands);
+      refuse_operands(
+          op, std::string(name) + " must have rank " + std::to_string(least_rank) + " or more",
+          operands);
     }
   }
 }
@@ -79,20 +79,18 @@ Tensor shaped(const Stream& stream, const Tensor& tensor, const Shape& shape) {
 Tensor output(std::string_view op, const Stream& stream, const Tensor& out, const Shape& shape,
               DType dtype) {
   if (!out) return empty(stream, shape, dtype);
-  if (out.shape() != shape) refuse(op, "the result has shape " + to_string(shape), {{"out", out}});
+  if (out.shape() != shape)
+    refuse_operands(op, "the result has shape " + to_string(shape), {{"out", out}});
   return out;
 }
 
 Written::Written(const Stream& stream, Tensor tensor, const Shape& kernel_shape, bool also_read)
     : stream_(stream), tensor_(std::move(tensor)) {
-  try {
-    operand_ = tensor_.shape() == kernel_shape ? tensor_ : tensor_.view(kernel_shape);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::invalid_argument) throw;
-    stands_in_ = true;
-    operand_ = also_read ? clone(stream, tensor_).view(kernel_shape)
-                         : empty(stream, kernel_shape, tensor_.dtype());
-  }
+  operand_ = tensor_.shape() == kernel_shape ? tensor_ : try_view(tensor_, kernel_shape);
+  if (operand_) return;
+  stands_in_ = true;
+  operand_ = also_read ? clone(stream, tensor_).view(kernel_shape)
+                       : empty(stream, kernel_shape, tensor_.dtype());
 }
 
 Tensor Written::finish() {

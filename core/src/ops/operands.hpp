@@ -21,9 +21,9 @@ struct NamedOperand {
   const Tensor& tensor;
 };
 
-// Throws "op: problem (a is f32 [2, 3], ...)".
-[[noreturn]] void refuse(std::string_view op, std::string_view problem,
-                         std::initializer_list<NamedOperand> operands);
+// Throws "op: problem (a is f32[2, 3], ...)".
+[[noreturn]] void refuse_operands(std::string_view op, std::string_view problem,
+                                  std::initializer_list<NamedOperand> operands);
 
 // Throws unless every operand is there, with at least `least_rank` dimensions.
 void require(std::string_view op, std::initializer_list<NamedOperand> operands, int least_rank = 0);

@@ -52,7 +52,7 @@ Tensor layer_norm_backward(const Stream& stream, const Tensor& x, const Tensor& 
   constexpr std::string_view op = "layer_norm_backward";
   require(op, {{"x", x}, {"grad_out", grad_out}}, 1);
   if (grad_out.shape() != x.shape()) {
-    refuse(op, "grad_out must have the shape of x", {{"x", x}, {"grad_out", grad_out}});
+    refuse_operands(op, "grad_out must have the shape of x", {{"x", x}, {"grad_out", grad_out}});
   }
   const Shape folded = as_rows(x.shape());
   Written result(stream, output(op, stream, out, x.shape(), x.dtype()), folded);
