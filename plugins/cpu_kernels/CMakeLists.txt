@@ -4,6 +4,7 @@
 find_path(TENON_DNNL_INCLUDE_DIR dnnl.h REQUIRED)
 find_library(TENON_DNNL_LIBRARY dnnl REQUIRED)
 find_path(TENON_RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
+find_path(TENON_HWY_INCLUDE_DIR hwy/highway.h REQUIRED)
 find_package(hwy REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
@@ -15,3 +16,14 @@ target_include_directories(tenon_cpu_kernels SYSTEM
 target_link_libraries(tenon_cpu_kernels
   PUBLIC Tenon::hal PRIVATE ${TENON_DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX)
 target_compile_options(tenon_cpu_kernels PRIVATE -fno-math-errno)
+# Each instruction set costs compile time. Those left are AVX-512, AVX2, NEON and plain C++; the
+# kernels keep vectors in arrays, which rules out the ones whose size is not fixed.
+set(unused_targets SSE2 SSSE3 SSE4 AVX3_DL AVX3_ZEN4 AVX3_SPR AVX10_2 SVE SVE2 SVE_256 SVE2_128 RVV)
+file(READ ${TENON_HWY_INCLUDE_DIR}/hwy/detect_targets.h known_targets)
+set(disabled 0)
+foreach(target IN LISTS unused_targets)
+  if(known_targets MATCHES "#define HWY_${target} ")
+    string(APPEND disabled "|HWY_${target}")
+  endif()
+endforeach()
+target_compile_definitions(tenon_cpu_kernels PRIVATE "HWY_DISABLED_TARGETS=(${disabled})")

@@ -60,10 +60,6 @@ struct Arguments {
   std::byte* workspace;
   tenon_bad_data* status;
 
-  template <std::size_t Count>
-  const Operand (&first() const)[Count] {
-    return *reinterpret_cast<const Operand(*)[Count]>(operands);
-  }
   float real(int index) const { return static_cast<float>(scalars[index].real); }
   Index integer(int index) const { return scalars[index].integer; }
 

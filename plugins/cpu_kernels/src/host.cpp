@@ -44,8 +44,12 @@ void move_range(const tenon_file_transfer& transfer, Byte* buffer, const std::st
 }  // namespace
 
 int thread_count() {
+#ifdef __SANITIZE_THREAD__
+  return 1;  // ThreadSanitizer cannot see OpenMP's barriers
+#else
   static const int count = omp_get_max_threads();
   return count;
+#endif
 }
 
 std::int64_t boot_time() {

@@ -27,9 +27,9 @@ class Kernel {
   // From the launch's shapes alone; 0 without TENON_KERNEL_NEEDS_WORKSPACE.
   std::uint64_t workspace_bytes(const tenon_launch& launch) const;
 
-  // A kernel of three contiguous operands of one shape, and nothing else, needs only their
+  // A kernel of three contiguous f32 operands of one shape, and nothing else, needs only their
   // addresses and the element count. It runs on the calling thread alone.
-  using Flat = void (*)(const void* a, const void* b, void* out, std::int64_t count);
+  using Flat = void (*)(const float* a, const float* b, float* out, std::int64_t count);
   // Gives the same bits as a Call; nullptr if this kernel has no such form.
   Flat flat() const { return flat_; }
 

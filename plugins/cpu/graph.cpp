@@ -1,0 +1,38 @@
+#include "graph.hpp"
+
+#include "tenon/cpu/host.hpp"
+
+using namespace tenon::cpu;
+
+void CopyCall::operator()() const { copy_bytes(target, source, bytes); }
+
+tenon_graph::tenon_graph(const tenon_graph_description& description) {
+  nodes_.reserve(description.command_count);
+  for (std::uint32_t i = 0; i < description.command_count; ++i) {
+    const tenon_graph_command& command = *description.commands[i];
+    nodes_.push_back({.count = std::ssize(others_)});
+    if (command.copy != nullptr) {
+      others_.emplace_back(resolve(*command.copy));
+    } else if (const auto flat = flatten(command.kernel->kernel, *command.launch)) {
+      nodes_.back() = *flat;
+    } else {
+      others_.emplace_back(
+          [call = Call(command.kernel->kernel, *command.launch, address_of)] { call.run(); });
+    }
+  }
+}
+
+void tenon_graph::run() const {
+  for (const FlatCall& node : nodes_) run_node(node);
+}
+
+void tenon_graph::run(Recorder& recorder, std::uint64_t correlation) const {
+  std::int64_t start = boot_time();
+  std::uint32_t number = 0;
+  for (const FlatCall& node : nodes_) {
+    run_node(node);
+    const std::int64_t end = boot_time();
+    recorder.add(correlation, ++number, start, end);
+    start = end;
+  }
+}

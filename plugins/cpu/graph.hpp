@@ -1,0 +1,75 @@
+// Kernels, and lists of commands that one queue entry runs.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "device.hpp"
+#include "tenon/cpu/kernels.hpp"
+#include "tenon/hal/graph.h"
+
+struct tenon_kernel {
+  tenon::cpu::Kernel kernel;
+};
+
+namespace tenon::cpu {
+
+// A small elementwise launch, reduced to what its loop needs.
+struct FlatCall {
+  Kernel::Flat function;
+  const float* a;
+  const float* b;
+  float* out;
+  std::int64_t count;
+
+  void operator()() const { function(a, b, out, count); }
+};
+
+// Nothing if the kernel has no flat form, or if the launch deserves several threads.
+inline std::optional<FlatCall> flatten(const Kernel& kernel, const tenon_launch& launch) {
+  constexpr std::int64_t most_elements = 32768;
+  if (kernel.flat() == nullptr) return std::nullopt;
+  const tenon_tensor& out = *launch.operands[2];
+  std::int64_t count = 1;
+  for (std::uint32_t axis = 0; axis < out.rank; ++axis) count *= out.shape[axis];
+  if (count == 0 || count > most_elements) return std::nullopt;
+  const auto floats = [&](int operand) {
+    const tenon_tensor& tensor = *launch.operands[operand];
+    return reinterpret_cast<float*>(tensor.buffer->data + tensor.allocation_offset +
+                                    tensor.view_offset);
+  };
+  return FlatCall{kernel.flat(), floats(0), floats(1), floats(2), count};
+}
+
+struct CopyCall {
+  std::byte* target;
+  const std::byte* source;
+  std::uint64_t bytes;
+
+  void operator()() const;
+};
+
+inline CopyCall resolve(const tenon_copy& copy) {
+  return {copy.target->data + copy.target_offset, copy.source->data + copy.source_offset,
+          copy.bytes};
+}
+
+}  // namespace tenon::cpu
+
+struct tenon_graph {
+ public:
+  explicit tenon_graph(const tenon_graph_description& description);
+
+  void run() const;
+  // The same, with a record for each command.
+  void run(tenon::cpu::Recorder& recorder, std::uint64_t correlation) const;
+
+ private:
+  void run_node(const tenon::cpu::FlatCall& node) const {
+    node.function != nullptr ? node() : others_[node.count]();
+  }
+
+  // A node without a function stands for the entry of `others_` that its count names.
+  std::vector<tenon::cpu::FlatCall> nodes_;
+  std::vector<std::function<void()>> others_;
+};

@@ -1,0 +1,107 @@
+#include "queue.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "tenon/cpu/host.hpp"
+
+namespace tenon::cpu {
+namespace {
+
+// An idle worker polls this long before it sleeps. Each look takes a cache line from the producer,
+// so the looks are spaced out, and each finds a batch of commands.
+constexpr std::int64_t polling_nanoseconds = 50'000;
+constexpr std::int64_t first_pause_nanoseconds = 1'000;
+constexpr std::int64_t longest_pause_nanoseconds = 4'000;
+
+// How often, in bytes of the ring, a busy worker tells the producer how far it is.
+constexpr std::uint64_t report_interval = 16 << 10;
+
+void pause_until(std::int64_t time) {
+  while (boot_time() < time) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+}
+
+}  // namespace
+
+Queue::Queue(tenon_device& device)
+    : device_(device), ring_(new Ring), worker_([this] { work(); }) {}
+
+Queue::~Queue() {
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+  }
+  woken_.notify_all();
+  worker_.join();
+}
+
+void Queue::make_room(std::size_t bytes) {
+  const std::uint64_t to_end = capacity - written_ % capacity;
+  const std::uint64_t gap = bytes > to_end ? to_end : 0;
+  if (written_ + gap + bytes > finished_.load() + capacity) {
+    std::unique_lock lock(mutex_);
+    do {
+      producer_sleeps_.store(true);
+      woken_.wait(lock, [&] { return !producer_sleeps_ || written_ - finished_ <= capacity / 2; });
+    } while (written_ - finished_ > capacity / 2);
+    producer_sleeps_.store(false);
+  }
+  if (gap != 0) {
+    new (at(written_))
+        Command{[](const Command&, tenon_device&) noexcept {}, static_cast<std::uint32_t>(gap)};
+    written_ += gap;
+  }
+  limit_ = std::min(finished_.load(), written_ - written_ % capacity) + capacity;
+}
+
+void Queue::wake(std::atomic<bool>& sleeps) {
+  {
+    const std::lock_guard lock(mutex_);
+    sleeps.store(false);
+  }
+  woken_.notify_all();
+}
+
+std::uint64_t Queue::await_commands(std::uint64_t position) {
+  const std::int64_t start = boot_time();
+  for (std::int64_t waited = 0, pause = first_pause_nanoseconds; waited < polling_nanoseconds;
+       pause = std::min(2 * pause, longest_pause_nanoseconds)) {
+    pause_until(start + (waited += pause));
+    if (const std::uint64_t end = published_.load(); end != position) return end;
+  }
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    worker_sleeps_.store(true);
+    if (published_.load() != position || closed_) break;
+    woken_.wait(lock);
+  }
+  worker_sleeps_.store(false);
+  return published_.load();
+}
+
+void Queue::work() {
+  pthread_setname_np(pthread_self(), "tenon-cpu");
+  std::uint64_t position = 0;
+  for (std::uint64_t end = 0; (end = await_commands(position)) != position;) {
+    while (position != end) {
+      const std::uint64_t stop = std::min(end, position + report_interval);
+      while (position < stop) {
+        const Command& command = *reinterpret_cast<const Command*>(at(position));
+        if (position + 4 * line < end) __builtin_prefetch(at(position + 4 * line));
+        position += command.bytes;
+        command.run(command, device_);
+      }
+      finished_.store(position);
+      if (producer_sleeps_.load() && published_.load() - position <= capacity / 2) {
+        wake(producer_sleeps_);
+      }
+    }
+  }
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,146 @@
+#include "operators.hpp"
+#include "tenon/cpu/kernels.hpp"
+#include "tenon/hal/operators.hpp"
+#include "tenon/hal/prepare.hpp"
+
+namespace tenon::cpu {
+namespace {
+
+constexpr Implementation implementations[]{
+    {"fill", fill},
+    {"copy", copy},
+    {"gather", gather},
+    {"scatter", scatter},
+    {"random", random},
+    {"sample", sample},
+    {"binary", binary},
+    {"select", select},
+    {"unary", unary},
+    {"reduce", reduce},
+    {"argmax", argmax},
+    {"matmul", matmul},
+    {"conv1d", conv1d},
+    {"layer_norm", layer_norm},
+    {"rms_norm", rms_norm},
+    {"group_norm", group_norm},
+    {"softmax", softmax},
+    {"attention", attention},
+    {"rope", rope},
+    {"gelu_backward", gelu_backward},
+    {"layer_norm_backward", layer_norm_backward},
+    {"attention_backward", attention_backward},
+    {"cross_entropy_rows", cross_entropy_rows},
+    {"cross_entropy_grad", cross_entropy_grad},
+    {"ctc_loss", ctc_loss, ctc_workspace_bytes},
+    {"adamw", adamw},
+    {"unscale", unscale},
+    {"update_loss_scale", update_loss_scale},
+};
+static_assert(std::ranges::equal(implementations, hal::standard_operators, {},
+                                 &Implementation::name, &hal::Schema::name),
+              "every standard operator needs a CPU kernel, in the same order");
+
+// Declines operands that the schema does not allow. Returns whether all are contiguous f32.
+bool check_operands(const hal::Schema& schema, const tenon_signature& signature) {
+  if (signature.operand_count != schema.operands.size()) {
+    hal::decline("the operator has " + std::to_string(schema.operands.size()) + " operands");
+  }
+  bool plain = true;
+  for (std::size_t i = 0; i < schema.operands.size(); ++i) {
+    const tenon_operand_type* operand = signature.operands[i];
+    if (operand == nullptr) continue;
+    const std::string name(schema.operands[i].name);
+    if (!hal::contains(schema.operands[i].dtypes, operand->dtype)) {
+      hal::decline(name + " is " + std::string(hal::facts_of(operand->dtype).name));
+    }
+    if (operand->rank > max_rank) {
+      hal::decline(name + " has more than " + std::to_string(max_rank) + " dimensions");
+    }
+    plain = plain && operand->dtype == TENON_F32 && operand->layout == TENON_LAYOUT_CONTIGUOUS;
+  }
+  return plain;
+}
+
+}  // namespace
+
+Kernel::Kernel(const tenon_signature& signature)
+    : implementation_(std::ranges::find(implementations, signature.name, &Implementation::name)) {
+  const hal::Schema* schema = hal::find_schema(signature.name);
+  if (schema == nullptr) hal::decline("'" + std::string(signature.name) + "' is not an operator");
+  if (signature.version != schema->version) {
+    hal::decline("the kernel is for version " + std::to_string(schema->version) +
+                 " of the operator");
+  }
+  const bool plain = check_operands(*schema, signature);
+  for (std::size_t i = 0; i < schema->attributes.size(); ++i) {
+    const hal::AttributeSchema& attribute = schema->attributes[i];
+    attributes_.at(i) = hal::attribute(signature, attribute.name);
+    if (attributes_[i] < attribute.least || attributes_[i] > attribute.most) {
+      hal::decline(std::string(attribute.name) + " cannot be " + std::to_string(attributes_[i]));
+    }
+  }
+  if (plain && implementation_->run == binary) flat_ = row_math().binary.at(attributes_[0]);
+}
+
+std::uint32_t Kernel::flags() const {
+  return TENON_KERNEL_GRAPH_SAFE |
+         (implementation_->workspace_bytes != nullptr ? TENON_KERNEL_NEEDS_WORKSPACE : 0);
+}
+
+std::uint64_t Kernel::workspace_bytes(const tenon_launch& launch) const {
+  return implementation_->workspace_bytes != nullptr ? implementation_->workspace_bytes(launch) : 0;
+}
+
+Call::Call(const Kernel& kernel, const tenon_launch& launch, AddressOf address_of)
+    : storage_(std::make_shared<std::int64_t[]>(packed_bytes(launch) / sizeof(std::int64_t))) {
+  pack(storage_.get(), kernel, launch, address_of);
+}
+
+// The Arguments come first; then the operands, the scalars, and each shape with its strides.
+std::size_t Call::packed_bytes(const tenon_launch& launch) {
+  std::size_t bytes = sizeof(Arguments) + launch.operand_count * sizeof(Operand) +
+                      launch.scalar_count * sizeof(tenon_scalar);
+  for (int i = 0; i < launch.operand_count; ++i) {
+    if (const tenon_tensor* tensor = launch.operands[i]) bytes += tensor->rank * sizeof(Index) * 2;
+  }
+  return bytes;
+}
+
+void Call::pack(void* place, const Kernel& kernel, const tenon_launch& launch,
+                AddressOf address_of) {
+  const auto resolve = [=](tenon_buffer* buffer, std::uint64_t offset) {
+    return buffer != nullptr ? address_of(buffer) + offset : nullptr;
+  };
+  auto* const operands = reinterpret_cast<Operand*>(static_cast<Arguments*>(place) + 1);
+  auto* const scalars = reinterpret_cast<tenon_scalar*>(operands + launch.operand_count);
+  auto* numbers =
+      reinterpret_cast<Index*>(std::copy_n(launch.scalars, launch.scalar_count, scalars));
+  for (int i = 0; i < launch.operand_count; ++i) {
+    Operand& operand = *new (operands + i) Operand{};
+    const tenon_tensor* tensor = launch.operands[i];
+    if (tensor == nullptr) continue;
+    const auto rank = static_cast<int>(tensor->rank);
+    operand = {resolve(tensor->buffer, tensor->allocation_offset + tensor->view_offset),
+               tensor->dtype, rank, numbers, numbers + rank};
+    for (int axis = 0; axis < rank; ++axis) {
+      numbers[axis] = tensor->shape[axis];
+      // An empty operand has no address to step from.
+      numbers[rank + axis] = tensor->buffer != nullptr ? tensor->strides[axis] : 0;
+    }
+    numbers += 2 * rank;
+  }
+  new (place)
+      Arguments{kernel.implementation_->run,
+                kernel.attributes_,
+                operands,
+                scalars,
+                resolve(launch.workspace, launch.workspace_offset),
+                reinterpret_cast<tenon_bad_data*>(resolve(launch.status, launch.status_offset))};
+}
+
+void Call::run_packed(const void* place) {
+  const Arguments& arguments = *static_cast<const Arguments*>(place);
+  arguments.run(arguments);
+}
+
+}  // namespace tenon::cpu

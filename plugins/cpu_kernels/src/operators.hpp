@@ -1,0 +1,53 @@
+// One function for each standard operator. The schemas say what they compute.
+#pragma once
+
+#include "rows.hpp"
+
+namespace tenon::cpu {
+
+// data.cpp
+void fill(const Arguments& arguments);
+void copy(const Arguments& arguments);
+void select(const Arguments& arguments);
+void gather(const Arguments& arguments);
+void scatter(const Arguments& arguments);
+
+// sampling.cpp
+void random(const Arguments& arguments);
+void argmax(const Arguments& arguments);
+void sample(const Arguments& arguments);
+
+// arithmetic.cpp
+void binary(const Arguments& arguments);
+void unary(const Arguments& arguments);
+void gelu_backward(const Arguments& arguments);
+void reduce(const Arguments& arguments);
+void rope(const Arguments& arguments);
+
+// matmul.cpp
+void matmul(const Arguments& arguments);
+void conv1d(const Arguments& arguments);
+
+// norms.cpp
+void layer_norm(const Arguments& arguments);
+void rms_norm(const Arguments& arguments);
+void group_norm(const Arguments& arguments);
+void layer_norm_backward(const Arguments& arguments);
+void softmax(const Arguments& arguments);
+
+// attention.cpp
+void attention(const Arguments& arguments);
+void attention_backward(const Arguments& arguments);
+
+// training.cpp
+void cross_entropy_rows(const Arguments& arguments);
+void cross_entropy_grad(const Arguments& arguments);
+void adamw(const Arguments& arguments);
+void unscale(const Arguments& arguments);
+void update_loss_scale(const Arguments& arguments);
+
+// ctc.cpp
+void ctc_loss(const Arguments& arguments);
+std::uint64_t ctc_workspace_bytes(const tenon_launch& launch);
+
+}  // namespace tenon::cpu

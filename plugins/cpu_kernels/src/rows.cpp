@@ -1,0 +1,132 @@
+#include "rows.hpp"
+
+#include <cstring>
+
+namespace tenon::cpu {
+namespace {
+
+constexpr std::size_t max_walked = 4;
+
+// A shape without extents of 1, with neighbouring dimensions merged where every operand allows it.
+// The innermost dimension comes first.
+struct Walk {
+  int rank = 0;
+  Index count = 1;
+  Index shape[max_rank];
+  Index strides[max_rank][max_walked];
+
+  explicit Walk(std::initializer_list<Operand> operands) {
+    const Operand* const all = operands.begin();
+    for (int axis = all->rank - 1; axis >= 0; --axis) {
+      const Index extent = all->shape[axis];
+      count *= extent;
+      if (extent == 1) continue;
+      bool merges = rank > 0;
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        strides[rank][i] = all[i].strides[axis];
+        merges = merges && strides[rank][i] == strides[rank - 1][i] * shape[rank - 1];
+      }
+      if (merges) {
+        shape[rank - 1] *= extent;
+      } else {
+        shape[rank++] = extent;
+      }
+    }
+    if (rank == 0) {
+      shape[rank++] = 1;
+      std::fill_n(strides[0], max_walked, 1);
+    }
+  }
+};
+
+}  // namespace
+
+void read_into(Row row, Index n, float* buffer) {
+  if (n == 0) return;
+  if (row.stride == 0) {
+    read_into({row.data, row.dtype, 1}, 1, buffer);
+    std::fill_n(buffer, n, buffer[0]);
+  } else if (row.plain()) {
+    std::memcpy(buffer, row.data, n * sizeof(float));
+  } else if (row.dtype == TENON_F32) {
+    for (Index i = 0; i < n; ++i) buffer[i] = row.as()[i * row.stride];
+  } else if (row.stride == 1) {
+    row_math().widen(row.dtype, row.as<std::uint16_t>(), buffer, n);
+  } else {
+    const auto widen = row.dtype == TENON_F16 ? hal::f16_to_float : hal::bf16_to_float;
+    for (Index i = 0; i < n; ++i) buffer[i] = widen(row.as<std::uint16_t>()[i * row.stride]);
+  }
+}
+
+void write(const float* values, Row row, Index n) {
+  if (n == 0) return;
+  if (row.plain()) {
+    if (values != row.as()) std::memcpy(row.data, values, n * sizeof(float));
+  } else if (row.dtype == TENON_F32) {
+    for (Index i = 0; i < n; ++i) row.as()[i * row.stride] = values[i];
+  } else if (row.stride == 1) {
+    row_math().narrow(row.dtype, values, row.as<std::uint16_t>(), n);
+  } else {
+    const auto narrow = row.dtype == TENON_F16 ? hal::float_to_f16 : hal::float_to_bf16;
+    for (Index i = 0; i < n; ++i) row.as<std::uint16_t>()[i * row.stride] = narrow(values[i]);
+  }
+}
+
+void write_all(float value, Row row, Index n) {
+  RunBuffer buffer;
+  std::fill_n(buffer.values, std::min(n, run_length), value);
+  for (Index i = 0; i < n; i += run_length) write(buffer, row.from(i), std::min(run_length, n - i));
+}
+
+Matrix read_into(const Matrix& matrix, float* buffer, Index stride) {
+  const Index columns = matrix.columns;
+  if (stride == columns && matrix.row_stride == columns && matrix.row(0).stride == 1) {
+    read_into(matrix.row(0), matrix.rows * columns, buffer);
+  } else {
+    for (Index r = 0; r < matrix.rows; ++r) {
+      read_into(matrix.row(r), columns, buffer + r * stride);
+      std::fill_n(buffer + r * stride + columns, stride - columns, 0.F);
+    }
+  }
+  return plain_matrix(buffer, matrix.rows, columns, stride);
+}
+
+void write(const Matrix& values, const Matrix& matrix) {
+  for (Index r = 0; r < matrix.rows; ++r) write(values.row(r).as(), matrix.row(r), matrix.columns);
+}
+
+void for_runs(std::initializer_list<Operand> operands, Index cost,
+              Callback<const Row*, Index, Index> body) {
+  const Walk walk(operands);
+  for_ranges(walk.count, cost, [&](Index begin, Index end) {
+    if (begin == end) return;
+    Index position[max_rank];
+    Index rest = begin;
+    for (int axis = 0; axis < walk.rank; rest /= walk.shape[axis++]) {
+      position[axis] = rest % walk.shape[axis];
+    }
+    while (begin < end) {
+      Row rows[max_walked];
+      std::size_t i = 0;
+      for (const Operand& operand : operands) {
+        Index offset = 0;
+        for (int axis = 0; axis < walk.rank; ++axis) {
+          offset += position[axis] * walk.strides[axis][i];
+        }
+        rows[i] = {operand.data + offset * hal::element_size(operand.dtype), operand.dtype,
+                   walk.strides[0][i]};
+        ++i;
+      }
+      const Index n = std::min({run_length, end - begin, walk.shape[0] - position[0]});
+      body(rows, n, begin);
+      begin += n;
+      position[0] += n;
+      for (int axis = 0; axis + 1 < walk.rank && position[axis] == walk.shape[axis]; ++axis) {
+        position[axis] = 0;
+        ++position[axis + 1];
+      }
+    }
+  });
+}
+
+}  // namespace tenon::cpu

@@ -1,0 +1,189 @@
+// Random numbers, and choosing a token.
+#include <Random123/philox.h>
+
+#include <bit>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "operators.hpp"
+
+namespace tenon::cpu {
+namespace {
+
+// Four numbers in [0, 1).
+std::array<float, 4> uniform_block(std::uint64_t seed, std::uint64_t counter, std::uint64_t block) {
+  const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
+  const auto words =
+      r123::Philox4x32{}({{low(block), low(block >> 32), low(counter), low(counter >> 32)}},
+                         {{low(seed), low(seed >> 32)}});
+  std::array<float, 4> numbers{};
+  for (int i = 0; i < 4; ++i) numbers[i] = static_cast<float>(words.v[i] >> 8) * 0x1p-24F;
+  return numbers;
+}
+
+void make_normal(float& first, float& second) {
+  const float radius = std::sqrt(-2 * std::log(1 - first));
+  const float angle = 2 * std::numbers::pi_v<float> * second;
+  first = radius * std::cos(angle);
+  second = radius * std::sin(angle);
+}
+
+// Grows with the logit, and puts NaN with -inf.
+std::uint32_t rank_key(float logit) {
+  const auto bits = std::bit_cast<std::uint32_t>(logit > -infinity ? logit + 0.F : -infinity);
+  return bits ^ (static_cast<std::uint32_t>(std::bit_cast<std::int32_t>(bits) >> 31) | 1U << 31);
+}
+
+// One row's tokens. A token that is not kept has weight 0.
+class Candidates {
+ public:
+  Candidates(const float* logits, Index count, float max, float temperature, Scratch& scratch)
+      : count_(count),
+        weights_(scratch.take(count)),
+        keys_(scratch.take<std::uint32_t>(count)),
+        undecided_(scratch.take<std::int32_t>(count)) {
+    const float sharpness = 1 / std::clamp(temperature, 1e-37F, 1e37F);
+    float* const weights = weights_;
+    for (Index i = 0; i < count; ++i) {
+      const float exponent = (logits[i] - max) * sharpness;
+      weights[i] = exponent > -infinity ? exponent : -infinity;
+    }
+    row_math().exp_shifted(weights, 0, 1, weights, count);
+    std::transform(logits, logits + count, keys_, [](float logit) { return rank_key(logit); });
+  }
+
+  void keep_count(Index count) {
+    keep_until(static_cast<double>(count), [](Index) { return 1.F; });
+  }
+  void keep_share(float share) {
+    keep_until(share * total_weight(), [this](Index i) { return weights_[i]; });
+  }
+
+  std::int32_t draw(float uniform) const {
+    double rest = uniform * total_weight();
+    Index i = 0;
+    for (; i < count_ && block_weight(i) <= rest; i += block) rest -= block_weight(i);
+    for (; i < count_; ++i) {
+      rest -= weights_[i];
+      if (rest < 0) return static_cast<std::int32_t>(i);
+    }
+    for (i = count_ - 1; weights_[i] == 0;) --i;  // rounding has left a little over
+    return static_cast<std::int32_t>(i);
+  }
+
+ private:
+  static constexpr Index block = 256;
+  static constexpr int digit_bits = 11;
+  static constexpr std::uint32_t digits = 1U << digit_bits;
+
+  double block_weight(Index first) const {
+    return row_math().sum(weights_ + first, std::min(block, count_ - first));
+  }
+  double total_weight() const {
+    double total = 0;
+    for (Index i = 0; i < count_; i += block) total += block_weight(i);
+    return total;
+  }
+
+  // Keeps the fewest best tokens, at least one, whose mass reaches `wanted`. It is a radix
+  // selection: each pass settles some digits of the last kept key, and drops most of the tokens.
+  template <typename Mass>
+  void keep_until(double wanted, Mass mass) {
+    Index left = count_;
+    std::iota(undecided_, undecided_ + left, 0);
+    for (const int shift : {32 - digit_bits, 32 - 2 * digit_bits, 0}) {
+      const auto digit_of = [&](Index token) { return (keys_[token] >> shift) % digits; };
+      std::array<double, digits> masses{};
+      for (Index i = 0; i < left; ++i) masses[digit_of(undecided_[i])] += mass(undecided_[i]);
+      std::uint32_t last = digits;
+      for (std::uint32_t digit = digits; digit-- > 0;) {
+        if (masses[digit] == 0) continue;
+        if (last != digits) wanted -= masses[last];
+        last = digit;
+        if (masses[digit] >= wanted) break;
+      }
+      const Index before = std::exchange(left, 0);
+      for (Index i = 0; i < before; ++i) {
+        const std::int32_t token = undecided_[i];
+        undecided_[left] = token;
+        left += digit_of(token) == last ? 1 : 0;
+      }
+    }
+    // Those left are tied, and in order of index.
+    Index tie = 0;
+    while (tie + 1 < left && (wanted -= mass(undecided_[tie])) > 0) ++tie;
+    const std::uint32_t least = keys_[undecided_[tie]];
+    for (Index i = 0; i < count_; ++i) {
+      const float weight = weights_[i];
+      weights_[i] = keys_[i] >= least ? weight : 0;
+    }
+    while (++tie < left) weights_[undecided_[tie]] = 0;
+  }
+
+  Index count_;
+  float* weights_;
+  std::uint32_t* keys_;
+  std::int32_t* undecided_;
+};
+
+std::int32_t sample_row(const Operand* operands, Index row) {
+  const Index count = operands[0].shape[1];
+  const float temperature = operands[1].at<float>(row), top_p = operands[3].at<float>(row);
+  const Index top_k = operands[2].at<std::int32_t>(row);
+  Scratch scratch;
+  const float* logits = read(operands[0].row(row), count, scratch);
+  const float max = row_math().max(logits, count);
+  if (max == -infinity) return -1;
+  if (!(temperature > 0) || max == infinity) {
+    return static_cast<std::int32_t>(row_math().find(logits, max, count));
+  }
+  Candidates candidates(logits, count, max, temperature, scratch);
+  if (top_k > 0 && top_k < count) candidates.keep_count(top_k);
+  if (top_p < 1) candidates.keep_share(top_p);
+  const auto seed = operands[4].at<std::uint64_t>(row);
+  return candidates.draw(uniform_block(seed, operands[5].at<std::uint64_t>(row), 0)[0]);
+}
+
+}  // namespace
+
+void random(const Arguments& arguments) {
+  const Operand& state = arguments.operands[0];
+  const auto seed = state.at<std::uint64_t>(0), counter = state.at<std::uint64_t>(1);
+  for_runs({arguments.operands[1]}, 16, [&](const Row* rows, Index n, Index first) {
+    float buffer[run_length + 8];
+    const Index skipped = first % 4;
+    for (Index i = 0; i < skipped + n; i += 4) {
+      std::array<float, 4> numbers = uniform_block(seed, counter, (first + i) / 4);
+      if (arguments.attributes[0] != 0) {
+        make_normal(numbers[0], numbers[1]);
+        make_normal(numbers[2], numbers[3]);
+      }
+      std::copy(numbers.begin(), numbers.end(), buffer + i);
+    }
+    row_math().affine(buffer, arguments.real(1), arguments.real(0), buffer, skipped + n);
+    write(buffer + skipped, rows[0], n);
+  });
+}
+
+void argmax(const Arguments& arguments) {
+  const Operand& x = arguments.operands[0];
+  const Index n = x.shape[1];
+  for_ranges(x.shape[0], n, [&](Index begin, Index end) {
+    for (Index row = begin; row < end; ++row) {
+      Scratch scratch;
+      const float* values = read(x.row(row), n, scratch);
+      arguments.operands[1].at<std::int32_t>(row) =
+          static_cast<std::int32_t>(row_math().find(values, row_math().max(values, n), n));
+    }
+  });
+}
+
+void sample(const Arguments& arguments) {
+  const Operand& logits = arguments.operands[0];
+  for_items(logits.shape[0], 4 * logits.shape[1], [&](Index row) {
+    arguments.operands[6].at<std::int32_t>(row) = sample_row(arguments.operands, row);
+  });
+}
+
+}  // namespace tenon::cpu

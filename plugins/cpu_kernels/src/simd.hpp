@@ -1,0 +1,120 @@
+// The vector routines that the operators are composed of. Each table is compiled for several
+// instruction sets, and the best one that the CPU has is chosen at run time. No routine needs
+// aligned memory, and none lets alignment change its result.
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "parallel.hpp"
+#include "tenon/hal/base.h"
+
+namespace tenon::cpu {
+
+inline constexpr float infinity = std::numeric_limits<float>::infinity();
+
+// A multiple of every instruction set's vector length.
+inline constexpr Index lane_unit = 16;
+
+struct AdamStep {
+  float grad_scale;
+  float beta1, beta1_rest;  // the rest is 1 - beta
+  float beta2, beta2_rest;
+  float epsilon;
+  float decay;           // what the old parameter is multiplied by
+  float step_size;       // the learning rate over the mean's bias correction
+  float variance_scale;  // 1 over the variance's bias correction
+};
+
+// Over `n` neighbouring floats. `out` may be exactly one of the inputs.
+struct RowMath {
+  using Unary = void (*)(const float* x, float* out, Index n);
+  using Binary = void (*)(const float* a, const float* b, float* out, Index n);
+
+  // `dtype` is f16 or bf16.
+  void (*widen)(tenon_dtype dtype, const std::uint16_t* x, float* out, Index n);
+  void (*narrow)(tenon_dtype dtype, const float* x, std::uint16_t* out, Index n);
+
+  std::array<Unary, 6> unary;           // by the operator's kind, from exp to SiLU
+  std::array<Binary, 6> binary;         // by the operator's kind, from add to maximum
+  std::array<Binary, 2> gelu_backward;  // of x and grad_out; by erf, then by tanh
+  Binary add;
+  Binary multiply;
+  void (*affine)(const float* x, float scale, float offset, float* out, Index n);
+  void (*multiply_add)(const float* a, const float* b, const float* c, float* out, Index n);
+  // Writes `scale * exp(x - shift)`, and returns the sum of `exp(x - shift)`.
+  float (*exp_shifted)(const float* x, float shift, float scale, float* out, Index n);
+  void (*adamw)(const AdamStep& step, const float* grad, float* parameter, float* mean,
+                float* variance, Index n);
+
+  float (*sum)(const float* x, Index n);
+  float (*dot)(const float* a, const float* b, Index n);
+  float (*max)(const float* x, Index n);  // passes over NaN; -inf if there is nothing else
+  bool (*all_finite)(const float* x, Index n);
+  Index (*find)(const float* x, float value, Index n);  // the first that is equal, or -1
+};
+const RowMath& row_math();
+
+// out = a b, or += with `accumulate`. `columns` is a multiple of lane_unit.
+struct Product {
+  Index rows, depth, columns;
+  const float* a;
+  Index a_row_stride, a_column_stride;
+  const float* b;
+  Index b_stride;
+  float* out;
+  Index out_stride;
+  bool accumulate;
+};
+
+// out[r, c] = the dot product of row r of `a` and row c of `b`, which is read from memory once.
+struct Dots {
+  Index rows, depth, columns;
+  const float* a;
+  Index a_stride;
+  const std::byte* b;
+  tenon_dtype b_dtype;
+  Index b_stride;
+  float* out;
+  Index out_stride;
+};
+
+// Attention scores, with a row per key and a column per query. `queries` is a multiple of
+// lane_unit, and is also the rows' stride.
+struct Scores {
+  float* data;
+  Index keys, queries;
+};
+
+// One frame of CTC's recursion, in log space, over `width` lanes (a multiple of lane_unit). A
+// lane holds a blank and the label after it; `neighbour` is the label before it.
+struct CtcStep {
+  Index width;
+  const float* blank;
+  const float* label;
+  const float* neighbour;
+  const float* repeats;  // not 0 where the label equals its neighbour
+  const float* label_emission;
+  float blank_emission;
+  float shift;           // subtracted from each emission
+  float* reached_blank;  // before the emission
+  float* reached_label;
+  float* next_blank;  // after it
+  float* next_label;
+};
+
+struct TileMath {
+  void (*product)(const Product& product);
+  void (*dots)(const Dots& dots);
+  // One step of a running softmax down each column: turns the scores into `exp(score - max)`,
+  // updates `max` and `sum`, and gives the factor by which earlier weights have shrunk.
+  void (*soften)(const Scores& scores, float* max, float* sum, float* shrinkage);
+  // Turns scores into probabilities, and the probabilities' gradients into the scores'.
+  void (*soften_backward)(const Scores& scores, float* grads, const float* logsumexp,
+                          const float* delta);
+  // Returns the largest value written to the next frame.
+  float (*ctc_step)(const CtcStep& step);
+};
+const TileMath& tile_math();
+
+}  // namespace tenon::cpu
