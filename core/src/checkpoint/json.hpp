@@ -1,0 +1,30 @@
+// JSON as a stream of events, so that a header of many megabytes never becomes a tree.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace tenon::checkpoint {
+
+struct JsonValue {
+  // An object or an array comes before its members. A count is an integer from 0 to 2^63 - 1.
+  enum class Kind { object, array, string, count, null, other };
+
+  // The keys that lead to it from the top; an array's elements have an empty one.
+  std::span<const std::string> path;
+  Kind kind;
+  std::string_view text;
+  std::int64_t count;
+};
+
+// Shows `visit` every value, in order. Refuses text that is not JSON or nests too deeply.
+void walk_json(std::string_view text, const std::function<void(const JsonValue&)>& visit);
+
+// With its quotes. Empty if `text` is not UTF-8.
+std::optional<std::string> json_string(const std::string& text);
+
+}  // namespace tenon::checkpoint
