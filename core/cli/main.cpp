@@ -9,6 +9,7 @@ int main(int argc, char** argv) {
   app.footer("Example:\n  tenon devices\n  tenon ops cpu:0");
   app.require_subcommand(1);
   tenon::cli::add_device_commands(app);
+  tenon::cli::add_ckpt_commands(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -6,6 +6,7 @@
 #include <map>
 #include <sstream>
 
+#include "checkpoint/background.hpp"
 #include "device/device_state.hpp"
 #include "plugin/registry.hpp"
 #include "stream/callbacks.hpp"
@@ -177,6 +178,7 @@ void shutdown() {
   if (is_callback_thread()) {
     fail(ErrorCode::invalid_state, "tenon::shutdown cannot be called from a completion callback");
   }
+  checkpoint::finish_saves();
   std::vector<std::shared_ptr<DeviceState>> devices;
   {
     const std::scoped_lock lock(registry_mutex());

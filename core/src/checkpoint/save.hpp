@@ -1,0 +1,28 @@
+#pragma once
+
+#include "checkpoint/state.hpp"
+
+namespace tenon::checkpoint {
+
+// A save's arguments, in a form that another thread can keep.
+struct Save {
+  Save(Stream given_stream, const std::string& given_path, NamedTensors given_tensors,
+       const SaveOptions& options);
+
+  // Throws what is wrong with this rank's arguments, without touching a file.
+  void check() const;
+  // Waits for the background saves, and then does this one.
+  void run() const;
+  // Does this one at once, leaving the other cores to the program.
+  void run_behind() const;
+
+  Stream stream;
+  Path path;  // absolute, since the program may change its folder meanwhile
+  NamedTensors tensors;
+  detail::SaveSettings settings;
+  // Called on rank 0, if set.
+  std::function<void()> before_writing;
+  std::function<void()> after_commit;
+};
+
+}  // namespace tenon::checkpoint

@@ -1,0 +1,15 @@
+find_package(nlohmann_json REQUIRED)
+
+# The core exports none of its parsers, so the fuzzers' corpus is replayed through a copy of them.
+set(parsers format.cpp json.cpp npy.cpp safetensors.cpp)
+list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/core/src/checkpoint/)
+
+tenon_add_test(checkpoint_test
+  SOURCES bad_files_test.cpp durability_test.cpp file_calls.cpp saving_test.cpp tool_test.cpp
+          training_test.cpp ${parsers}
+  LIBRARIES Tenon::core Tenon::hal npusim_control nlohmann_json::nlohmann_json PkgConfig::xxhash
+            Threads::Threads ${CMAKE_DL_LIBS}
+  LABELS sanitize)
+target_include_directories(checkpoint_test PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
+# So that the core and the plugins get file_calls.cpp's functions in place of the C library's.
+set_target_properties(checkpoint_test PROPERTIES ENABLE_EXPORTS ON)

@@ -1,0 +1,27 @@
+// Watching and failing the calls that Tenon and its plugins make to the file system. The test
+// program defines those functions itself, and passes each call on to the C library.
+#pragma once
+
+#include <functional>
+#include <string>
+
+namespace tenon::testing {
+
+struct FileCall {
+  // "open", "create", "resize", "read", "write", "sync", "lock", "rename", "unlink" or "mkdir"
+  std::string name;
+  std::string path;
+};
+
+// While it exists, `observe` is shown each call on anything under `folder` before it is made, on
+// the calling thread. It returns 0 to let the call go on, or the errno with which it fails.
+// Calls that `observe` itself makes are not shown.
+class FileWatch {
+ public:
+  FileWatch(const std::string& folder, std::function<int(const FileCall&)> observe);
+  ~FileWatch();
+  FileWatch(const FileWatch&) = delete;
+  FileWatch& operator=(const FileWatch&) = delete;
+};
+
+}  // namespace tenon::testing
