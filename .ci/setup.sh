@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# What examples/run, tests/run and .ci/run share: the packages, and how to install them.
+# Source it from the top of the checkout.
+
+# shellcheck disable=SC2034  # the lists are for the scripts that source this file
+{
+  core_packages=(g++ cmake ninja-build ccache pkg-config libboost-dev libspdlog-dev libcli11-dev
+    nlohmann-json3-dev libxxhash-dev libdnnl-dev libhwy-dev librandom123-dev libprotobuf-dev
+    protobuf-compiler)
+  opencl_packages=(ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd)
+  model_packages=(libpcre2-dev python3-venv)
+  speech_packages=(libsndfile1-dev libsoxr-dev libkissfft-dev pocketsphinx-testdata)
+  test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libopenmpi-dev openmpi-bin oclgrind
+    abigail-tools fortunes)
+  lint_packages=(clang-format-19 clang-tidy-19 libomp-19-dev shellcheck git)
+}
+
+say() { printf '\n== %s\n' "$*" >&2; }
+
+# Installs those of the named packages that are missing, saying which first.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian or Ubuntu. Going on; the build needs the equivalents of: $*"
+    return
+  fi
+  local missing=() as_root=() package
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing: ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Installs Python packages into .cache/venv. The arguments are pip's.
+install_python() {
+  [[ -x .cache/venv/bin/pip ]] || python3 -m venv .cache/venv
+  .cache/venv/bin/pip install --quiet --disable-pip-version-check "$@" >&2
+}
+
+# Fetches a model into the Hugging Face cache, with the standard client.
+download_model() {
+  say "Fetching $1"
+  install_python huggingface_hub
+  .cache/venv/bin/python - "$1" >&2 <<'PYTHON'
+import sys
+from huggingface_hub import snapshot_download
+snapshot_download(sys.argv[1], allow_patterns=["*.json", "*.jinja", "model*.safetensors"])
+PYTHON
+}
+
+# configure PRESET [CMAKE_ARGUMENT...]; shows only errors and what is left out of the build.
+configure() {
+  local log
+  if ! log=$(cmake --preset "$@" 2>&1); then
+    printf '%s\n' "$log" >&2
+    return 1
+  fi
+  grep -iE 'leav(e|ing) out|left out' <<<"$log" >&2 || true
+}

@@ -1,0 +1,30 @@
+# Variants of the template plugin, each in a folder of its own under tests/odd-plugins.
+set(odd_plugins)
+foreach(variant SHORT LONG NULL_SLOT OTHER_MAJOR UNRESOLVED NO_DRIVER NO_ENTRY TWIN_A TWIN_B
+                ACCELERATOR)
+  string(TOLOWER ${variant} name)
+  add_library(odd_plugin_${name} MODULE odd_plugin.c ${PROJECT_SOURCE_DIR}/plugins/minimal/minimal.c)
+  target_compile_definitions(odd_plugin_${name} PRIVATE ODD_${variant} ODD_NAME="${name}"
+                             tenon_plugin_init=template_init)
+  target_link_libraries(odd_plugin_${name} PRIVATE Tenon::hal)
+  set_target_properties(odd_plugin_${name} PROPERTIES OUTPUT_NAME ${name} PREFIX ""
+    C_VISIBILITY_PRESET default
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/odd-plugins/${name})
+  list(APPEND odd_plugins odd_plugin_${name})
+endforeach()
+
+add_executable(core_endings endings.cpp)
+target_link_libraries(core_endings PRIVATE Tenon::core Threads::Threads)
+set_target_properties(core_endings PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+tenon_compile_quickly(core_endings)
+
+# The checker is not exported, so its test builds its own.
+tenon_add_test(core_test
+  SOURCES plugin_test.cpp tensor_test.cpp stream_test.cpp dispatch_test.cpp checker_test.cpp
+          ${PROJECT_SOURCE_DIR}/core/src/check/checker.cpp
+          ${PROJECT_SOURCE_DIR}/core/src/support/text.cpp
+  LIBRARIES Tenon::core Tenon::hal npusim_control
+  LABELS sanitize)
+target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
+add_dependencies(core_test ${odd_plugins} core_endings tenon_cli tenon_plugin_cpu
+                 tenon_plugin_minimal)

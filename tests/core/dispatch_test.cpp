@@ -1,0 +1,157 @@
+// From a call to a kernel: validation, routes, bad data, and compile accounting.
+#include "npusim/control.hpp"
+#include "tenon/call.hpp"
+#include "tenon/ops.hpp"
+#include "tenon/runtime.hpp"
+#include "tenon/transfer.hpp"
+
+namespace tenon::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+// Collects the log while it exists.
+class LogLines : public std::vector<std::string> {
+ public:
+  LogLines() {
+    set_log_sink([this](LogLevel, std::string_view text) { emplace_back(text); });
+  }
+  ~LogLines() { set_log_sink({}); }
+};
+
+Device fresh_minimal() {
+  return open_device(load_plugin(build_dir() / "tests/plugins/libtenon_minimal.so"));
+}
+
+TEST(Validation, NamesTheOperandAndTheRule) {
+  const Stream stream = open_device("cpu:0").create_stream();
+  const Tensor x = full(stream, {2, 3}, 1);
+  const Tensor out = empty(stream, {2, 3});
+  const Tensor weight = full(stream, {3}, 1);
+  const auto norm = [&](const std::vector<Tensor>& operands) {
+    return thrown_by([&] { call(stream, "rms_norm", operands, {}, {1e-5}); });
+  };
+  EXPECT_EQ(norm({x, weight, out}), "nothing was thrown");
+  EXPECT_THAT(norm({x, weight.slice(0, 0, 2), out}),
+              AllOf(HasSubstr("dimension 0 of weight must equal dimension 1 of x"),
+                    HasSubstr("x f32[2, 3], weight f32[2]")));
+  EXPECT_THAT(norm({x.view({6}), weight, out}), HasSubstr("x must have 2 dimensions"));
+  EXPECT_THAT(norm({x.view_as(DType::i32), weight, out}), HasSubstr("f16 or bf16 or f32"));
+  EXPECT_THAT(norm({x, {}, out}), HasSubstr("weight is missing"));
+  EXPECT_THAT(norm({x, weight}), HasSubstr("takes 3 operands"));
+  EXPECT_THAT(norm({download(stream, x), weight, out}), HasSubstr("x is pinned"));
+  EXPECT_THAT(norm({x, weight, weight.expand({2, 3})}), HasSubstr("broadcast view"));
+  EXPECT_THAT(norm({x, full(open_device("npusim:0").create_stream(), {3}, 1), out}),
+              HasSubstr("weight (f32[3]) is on npusim:0"));
+  EXPECT_THAT(thrown_by([&] { call(stream, "softmax", {x, out}, {{"log", 2}}); }),
+              HasSubstr("log is 2"));
+  EXPECT_THAT(thrown_by([&] { call(stream, "softmax", {x, out}, {{"lag", 1}}); }),
+              HasSubstr("no attribute 'lag'"));
+  EXPECT_THAT(thrown_by([&] { call(stream, "warp", {x}); }), HasSubstr("no operator 'warp'"));
+}
+
+TEST(Dispatch, AnInputThatOverlapsTheOutputIsReadAsItWas) {
+  const Stream stream = open_device("cpu:0").create_stream();
+  const Tensor x = upload(stream, std::vector<float>{1, 2, 3, 4}, {2, 2});
+  for (int round = 0; round < 2; ++round) ops::matmul(stream, x, x, {}, x);
+  EXPECT_THAT(to_vector<float>(stream, x), ElementsAre(199, 290, 435, 634));
+}
+
+TEST(Dispatch, ManyShapesStayRight) {
+  const Stream stream = open_device("cpu:0").create_stream();
+  const Tensor x = empty(stream, {5000});
+  for (int size = 5000; size > 0; --size) fill(stream, x.slice(0, 0, size), size);
+  const std::vector<float> values = to_vector<float>(stream, x);
+  for (std::size_t i = 0; i < values.size(); ++i) ASSERT_EQ(values[i], static_cast<float>(i + 1));
+}
+
+TEST(Fallback, IsCountedAndLoggedOncePerOperator) {
+  const Device device = fresh_minimal();
+  const Stream stream = device.create_stream();
+  const Tensor x = upload(stream, std::vector<float>{1, 2, 3, 4}, {2, 2});
+  const LogLines lines;
+  ops::add(stream, x, x, x);
+  ops::add(stream, x.select(1, 0), x.select(0, 0), x.select(1, 1));
+  EXPECT_THAT(to_vector<float>(stream, x), ElementsAre(2, 4, 6, 10));
+  EXPECT_THAT(lines, ElementsAre(AllOf(HasSubstr("minimal:0 has no kernel for binary"),
+                                       HasSubstr("runs on the CPU")),
+                                 HasSubstr("no kernel for copy")));
+  EXPECT_EQ(device.statistic(Statistic::host_fallbacks), 3U);  // one copies the overlapping column
+}
+
+TEST(Fallback, CanBeForbidden) {
+  configure("TENON_FALLBACK", "error");
+  const Stream stream = fresh_minimal().create_stream();
+  configure("TENON_FALLBACK", "");
+  EXPECT_THAT(thrown_by([&] { full(stream, {1}, 0); }),
+              AllOf(HasSubstr("fill"), HasSubstr("TENON_FALLBACK=error")));
+}
+
+TEST(BadData, ThrowsOnceAtTheNextWaitOfAnyKind) {
+  for (const Device& device : {open_device("cpu:0"), open_device("npusim:0"), fresh_minimal()}) {
+    const Stream stream = device.create_stream();
+    const Stream other = device.create_stream();
+    const Tensor table = upload(stream, std::vector<float>{5, 6}, {2, 1});
+    const Tensor ids = upload(stream, std::vector{1, 2, 0}, {3});
+    const std::vector<std::function<void(const Tensor&)>> waits{
+        [&](const Tensor&) { stream.synchronize(); }, [&](const Tensor&) { device.synchronize(); },
+        [&](const Tensor&) { stream.record().wait(); },
+        [&](const Tensor& rows) { to_vector<float>(stream, rows); },
+        [&](const Tensor& rows) { download(stream, rows).read<float>(); }};
+    for (const auto& wait : waits) {
+      const Tensor rows = ops::gather(stream, table, ids);
+      EXPECT_THAT(to_vector<float>(other, rows), ElementsAre(6, 0, 5));
+      EXPECT_THAT(
+          thrown_by([&] { wait(rows); }),
+          AllOf(HasSubstr("gather met an index out of range in row 1"), HasSubstr(device.name())));
+      wait(rows);
+    }
+  }
+}
+
+TEST(BadData, IsNotLostAmongManyUnreadChecks) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const Tensor table = full(stream, {2, 1}, 0);
+  const Tensor ids = upload(stream, std::vector{0, 9}, {2});
+  auto gate = sim.hold(stream);
+  for (int i = 0; i < 300; ++i) {
+    ops::gather(stream, table, ids.slice(0, 0, i == 290 ? 2 : 1));
+    stream.record();
+  }
+  gate.open();
+  EXPECT_THAT(thrown_by([&] { stream.synchronize(); }), HasSubstr("out of range"));
+}
+
+TEST(Compiles, AfterWarmUpAreCountedWithTheirCause) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const auto run_rows = [&](int rows) { ops::softmax(stream, empty(stream, {rows, 16})); };
+  run_rows(8);
+  run_rows(4);
+  sim.device().end_warmup();
+  const LogLines lines;
+  for (const int rows : {4, 8, 5, 5}) run_rows(rows);
+  EXPECT_EQ(sim.device().statistic(Statistic::compiles), 3U);
+  EXPECT_EQ(sim.device().statistic(Statistic::compiles_after_warmup), 1U);
+  EXPECT_THAT(lines, ElementsAre(HasSubstr(
+                         "softmax: dimension 0 of input 0 (x) is 5; compiled before for 4 and 8")));
+}
+
+TEST(Compiles, AfterWarmUpAreAnErrorInStrictMode) {
+  configure("TENON_RECOMPILE", "error");
+  Simulator sim;
+  configure("TENON_RECOMPILE", "");
+  const Stream stream = sim.create_stream();
+  full(stream, {4}, 0);
+  sim.device().end_warmup();
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_THAT(thrown_by([&] { full(stream, {5}, 0); }), HasSubstr("is 5; compiled before for 4"));
+  }
+  EXPECT_THAT(to_vector<float>(stream, full(stream, {4}, 2)), ElementsAre(2, 2, 2, 2));
+}
+
+}  // namespace
+}  // namespace tenon::testing
