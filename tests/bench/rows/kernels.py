@@ -1,0 +1,13 @@
+"""Operators that the cpu plugin computes in a way of its own."""
+
+from harness import program, python, row
+
+
+@row(unit="ms", better="lower", target=20)
+def sample():
+    return program("kernels", "sample"), python("kernels", "sample")
+
+
+@row(unit="ms", better="lower", target=8)
+def ctc():
+    return program("kernels", "ctc"), python("kernels", "ctc")
