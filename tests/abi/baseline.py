@@ -1,0 +1,133 @@
+"""Describes the ABI as the headers and the library have it, in the form of the baseline files."""
+
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent.parent
+HAL = ROOT / "hal/include"
+API = ROOT / "core/include"
+FROZEN = HERE / "frozen"
+STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror", "-fsyntax-only"]
+
+LAYOUT_START = """\
+/* Every size, offset and constant of the plugin ABI, on 64-bit Linux. See docs/abi.md. */
+/* clang-format off */
+#include <assert.h>
+
+{includes}
+#define SIZE(type, bytes) static_assert(sizeof(type) == (bytes), "the size of " #type)
+#define FIELD(type, field, offset, bytes)                                                 \\
+  static_assert(offsetof(type, field) == (offset) && sizeof(((type*)0)->field) == (bytes), \\
+                "the place of " #type "." #field)
+#define VALUE(name, value) static_assert((name) == (value), "the value of " #name)
+"""
+
+API_START = """\
+// What programs compile in of libtenon's headers, on 64-bit Linux. See docs/abi.md.
+// clang-format off
+{includes}
+#define SIZE(type, bytes) static_assert(sizeof(type) == (bytes), "the size of " #type)
+#define VALUE(name, value) static_assert(static_cast<int>(name) == (value), "the value of " #name)
+"""
+
+
+def compiler(language: str) -> list[str]:
+    if language == "c":
+        return [os.environ.get("CC", "cc"), "-std=c11", "-xc"]
+    return [os.environ.get("CXX", "c++"), "-std=c++20", "-xc++"]
+
+
+def c_headers(include: Path) -> list[Path]:
+    return sorted((include / "tenon/hal").glob("*.h"))
+
+
+def code_of(headers: list[Path]) -> str:
+    text = "\n".join(header.read_text() for header in headers)
+    return re.sub(r"/\*.*?\*/|//[^\n]*", "", text, flags=re.DOTALL)
+
+
+def includes_of(headers: list[Path], include: Path) -> str:
+    return "".join(f'#include "{header.relative_to(include)}"\n' for header in headers)
+
+
+def records(include: Path) -> dict[str, list[str]]:
+    """Each struct's and union's member declarations, with single spaces."""
+    bodies = re.findall(r"(?:struct|union)\s+(\w+)\s*\{(.*?)\}", code_of(c_headers(include)), re.S)
+    return {name: [" ".join(m.split()) for m in body.split(";")[:-1]] for name, body in bodies}
+
+
+def field_name(declaration: str) -> str:
+    match = re.search(r"\(\*(\w+)\)", declaration) or re.search(r"(\w+)(\[\d+\])?$", declaration)
+    return match[1]
+
+
+def enumerators(body: str) -> list[str]:
+    return re.findall(r"(?:^|,)\s*(\w+)", body)
+
+
+def measure(language: str, include: Path, headers: list[Path], lines: list[tuple]) -> str:
+    """Compiles and runs a program that prints each (format, expression...) as a line."""
+    source = includes_of(headers, include) + "#include <stdio.h>\nint main(void) {\n"
+    for text, *expressions in lines:
+        arguments = "".join(f", (long long)({expression})" for expression in expressions)
+        source += f'printf("{text.replace("%", "%lld")}\\n"{arguments});\n'
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*compiler(language), f"-I{include}", "-", "-o", f"{folder}/measure"]
+        subprocess.run(command, input=source + "}\n", text=True, check=True)
+        return subprocess.check_output([f"{folder}/measure"], text=True)
+
+
+def layout(include: Path = HAL) -> str:
+    """The text of layout.h."""
+    headers, lines = c_headers(include), []
+    for name, members in records(include).items():
+        lines += [("",), (f"SIZE({name}, %);", f"sizeof({name})")]
+        for field in map(field_name, members):
+            place = f"offsetof({name}, {field})", f"sizeof((({name}*)0)->{field})"
+            lines.append((f"FIELD({name}, {field}, %, %);", *place))
+    code = code_of(headers)
+    constants = [e for body in re.findall(r"enum\s*\{(.*?)\}", code, re.S) for e in enumerators(body)]
+    constants += re.findall(r"#define (\w+) +(?:\d+|UINT\w+)\s*$", code, re.M)
+    lines += [("",), *((f"VALUE({name}, %);", name) for name in constants)]
+    start = LAYOUT_START.format(includes=includes_of(headers, include))
+    return start + measure("c", include, headers, lines)
+
+
+def api_layout(include: Path = API) -> str:
+    """The text of api_layout.hpp: the public classes' sizes, and the enumerators."""
+    headers, lines = sorted((include / "tenon").glob("*.hpp")), [("",)]
+    for header in headers:
+        scope = ""
+        definitions = (
+            r"^namespace (tenon[\w:]*) \{"
+            r"|^enum class (\w+)[^{;]*\{(.*?)\}"
+            r"|^(template[^\n]*\n)?(?:class|struct) (?:TENON_API |\[\[\w+\]\] )*(\w+)[^;{]*\{"
+        )
+        found = re.findall(definitions, code_of([header]), re.S | re.M)
+        for namespace, enum, body, template, record in found:
+            scope = namespace or scope
+            if record and not template:
+                lines.append((f"SIZE({scope}::{record}, %);", f"sizeof({scope}::{record})"))
+            for name in (f"{scope}::{enum}::{value}" for value in enumerators(body)):
+                lines.append((f"VALUE({name}, %);", name))
+    start = API_START.format(includes=includes_of(headers, include))
+    return start + measure("c++", include, headers, lines)
+
+
+def symbols(library: Path) -> str:
+    """The text of libtenon.abi: the library's own exports, without the standard library's."""
+    corpus = subprocess.check_output(["abidw", "--no-corpus-path", library], text=True)
+    soname = re.search(r"soname='[^']*'", corpus)[0]
+    text = re.match(r"<abi-corpus version='[^']*'", corpus)[0] + f" {soname}>\n"
+    for section in ("elf-function-symbols", "elf-variable-symbols"):
+        body = corpus.partition(f"<{section}>")[2].partition(f"</{section}>")[0]
+        # Whether a weak symbol, such as an inline function, is emitted is up to the compiler.
+        own = re.findall(r" +<elf-symbol name='_ZNK?5tenon.*'global-binding'.*\n", body)
+        if own:
+            lines = "".join(re.sub(r" alias='[^']*'", "", line) for line in own)
+            text += f"  <{section}>\n{lines}  </{section}>\n"
+    return text + "</abi-corpus>\n"

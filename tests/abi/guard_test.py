@@ -1,0 +1,117 @@
+"""Holds the ABI to its baseline, and shows that each kind of drift would be noticed.
+
+usage: guard_test.py LIBTENON [TEST...]
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import baseline
+from baseline import API, FROZEN, HAL, HERE
+
+LIBRARY = Path(sys.argv.pop(1))
+
+
+def complaints(*command: object, source: str | None = None) -> str:
+    """What the command printed, if it failed."""
+    result = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+    return result.stdout + result.stderr or "it failed" if result.returncode != 0 else ""
+
+
+def compile_strictly(language: str, include: Path, source: str, *flags: str) -> str:
+    command = [*baseline.compiler(language), *baseline.STRICT, *flags, f"-I{include}", "-"]
+    return complaints(*command, source=source)
+
+
+def moved(include: Path) -> str:
+    """Assertions that fail, and padding, which would hide a field."""
+    source = (HERE / "layout.h").read_text()
+    return "".join(compile_strictly(each, include, source, "-Wpadded") for each in ("c", "c++"))
+
+
+def unasserted(include: Path) -> str:
+    asserted = set((HERE / "layout.h").read_text().splitlines())
+    wanted = baseline.layout(include).splitlines()
+    missing = [line for line in wanted if re.match(r"[A-Z]+\(", line) and line not in asserted]
+    return "\n".join(["tests/abi/layout.h lacks:", *missing]) if missing else ""
+
+
+def redeclared(include: Path) -> str:
+    """Members of ABI 1.0 that have another type now, though perhaps the same size."""
+    now = baseline.records(include)
+    return "\n".join(
+        f"{name} no longer has `{member}`"
+        for name, members in baseline.records(FROZEN).items()
+        for member in members
+        if member not in now.get(name, []) and baseline.field_name(member) != "reserved"
+    )
+
+
+def lost_symbols(known: Path) -> str:
+    return complaints("abidiff", "--no-added-syms", "--no-architecture", known, LIBRARY)
+
+
+class Guard(unittest.TestCase):
+    def assert_silent(self, text: str) -> None:
+        if text:
+            self.fail(f"see docs/abi.md\n{text}")
+
+    def test_each_header_compiles_alone_as_c11_and_cpp(self):
+        for header in baseline.c_headers(HAL):
+            for language in ("c", "c++"):
+                self.assert_silent(compile_strictly(language, HAL, f'#include "{header}"\n'))
+
+    def test_no_size_offset_or_constant_has_changed(self):
+        self.assert_silent(moved(HAL))
+
+    def test_every_size_offset_and_constant_is_asserted(self):
+        self.assert_silent(unasserted(HAL))
+
+    def test_no_member_has_changed_its_type(self):
+        self.assert_silent(redeclared(HAL))
+
+    def test_public_classes_and_enumerators_are_as_programs_compiled_them(self):
+        source = (HERE / "api_layout.hpp").read_text()
+        self.assert_silent(compile_strictly("c++", API, source, "-Wno-conversion"))
+
+    def test_libtenon_exports_all_that_it_did(self):
+        self.assert_silent(lost_symbols(HERE / "libtenon.abi"))
+
+
+class Drift(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(tempfile.mkdtemp())
+        self.addCleanup(shutil.rmtree, self.folder)
+
+    def test_an_edit_of_the_headers_is_noticed(self):
+        last = "  uint64_t bytes;\n  uint64_t correlation;"
+        for check, old, new, named in [
+            (moved, last, "uint64_t correlation; uint64_t bytes;", "tenon_copy.bytes"),
+            (moved, "TENON_MEMORY_PINNED = 2", "TENON_MEMORY_PINNED = 3", "TENON_MEMORY_PINNED"),
+            (moved, "uint32_t reserved;\n  tenon_buffer* target", "void* target", "padding"),
+            (unasserted, "} tenon_copy;", "uint64_t more; } tenon_copy;", "tenon_copy, more"),
+            (unasserted, "enum { TENON_EVENT", "enum { TENON_NEW, TENON_EVENT", "TENON_NEW"),
+            (unasserted, "} tenon_copy;", "} tenon_copy; typedef struct s { int a; } s;", "SIZE(s,"),
+            (redeclared, "uint64_t source_offset", "double source_offset", "source_offset"),
+            (redeclared, "(uint32_t* count)", "(uint64_t* count)", "count_devices"),
+        ]:
+            with self.subTest(new):
+                shutil.copytree(HAL, self.folder, dirs_exist_ok=True)
+                header = self.folder / "tenon/hal/plugin.h"
+                header.write_text(header.read_text().replace(old, new))
+                self.assertIn(named, check(self.folder))
+
+    def test_a_lost_symbol_is_noticed_and_a_new_one_passes(self):
+        known, text = self.folder / "libtenon.abi", baseline.symbols(LIBRARY)
+        known.write_text(text.replace("_ZN5tenon8shutdownEv", "_ZN5tenon8shutdownEb"))
+        self.assertIn("_ZN5tenon8shutdownEb", lost_symbols(known))
+        known.write_text(re.sub(r".*_ZN5tenon8shutdownEv.*\n", "", text))
+        self.assertEqual(lost_symbols(known), "")
+
+
+unittest.main()
