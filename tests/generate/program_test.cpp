@@ -1,7 +1,7 @@
 // tenon-generate as a user runs it.
 #include "generate/models.hpp"
 #include "hub/json.hpp"
-#include "tenon/runtime.hpp"
+#include "support/devices.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -12,7 +12,8 @@ using ::testing::HasSubstr;
 
 Outcome generate(std::vector<std::string> words, const std::string& model = tiny_model(),
                  const std::string& setting = "TENON_DEVICE=cpu") {
-  words.insert(words.begin(), {setting, build_dir() / "bin/tenon-generate", "--model", model});
+  words.insert(words.begin(), {setting, "TENON_PLUGIN_PATH=" + test_plugin_dir().string(),
+                               build_dir() / "bin/tenon-generate", "--model", model});
   return run(words);
 }
 
@@ -27,7 +28,7 @@ std::vector<std::string> strings(const Outcome& outcome, const std::string& key)
 TEST(Program, GivesTheReferenceTextOnEachDeviceWithAndWithoutGraphs) {
   const Json reference = Json::read(data_dir() / "tiny.json")["chat"];
   for (const std::string device : {"cpu:0", "npusim:0", "minimal:0", "opencl:0"}) {
-    if (std::ranges::count(list_devices(), device) == 0) continue;
+    if (device != "minimal:0" && !has_device(device)) continue;
     for (const bool graphs : {true, false}) {
       std::vector<std::string> words{"--prompt", reference["text"].text(), "--chat",
                                      "--json",   "--max-tokens=24",        "--device=" + device};

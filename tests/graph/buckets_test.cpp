@@ -57,7 +57,7 @@ TEST_P(Padding, GrowsAnyAxis) {
 }
 
 TEST_P(Padding, RowsOfNanLeaveNoTraceInTheNextCallsOutputsLossOrGradient) {
-  const Tensor weight = numbers(stream, {3, 6}, 1);
+  const Tensor weight = random_tensor(stream, {3, 6}, 1);
   const Tensor zero = full(stream, {}, 0);
   // The loss is half the sum of the squared outputs.
   const auto step = [&](const std::vector<Tensor>& in) {
@@ -70,7 +70,7 @@ TEST_P(Padding, RowsOfNanLeaveNoTraceInTheNextCallsOutputsLossOrGradient) {
   const auto poisoned = cache({full(stream, {8, 6}, NAN), padding_mask(stream, {8}, 8)});
   ASSERT_TRUE(std::isnan(values(poisoned[1])[0]));
 
-  const Tensor x = numbers(stream, {5, 6}, 2);
+  const Tensor x = random_tensor(stream, {5, 6}, 2);
   const auto padded = cache({pad(stream, x, 0, 8, NAN), padding_mask(stream, {5}, 8)});
   const auto plain = step({x, padding_mask(stream, {5}, 5)});
   EXPECT_EQ(cache.graphs().size(), 1U);
@@ -91,7 +91,7 @@ TEST(WarmUp, LeavesNothingToCompileForAnySize) {
     });
     const Buckets buckets = Buckets::linear(1, 8, 20);
     const auto padded = [&](std::int64_t size) {
-      const Tensor x = numbers(stream, axis == 0 ? Shape{size, 3} : Shape{3, size}, 1);
+      const Tensor x = random_tensor(stream, axis == 0 ? Shape{size, 3} : Shape{3, size}, 1);
       return std::vector{pad(stream, x, axis, buckets.fit(size))};
     };
     warm_up("sizes", buckets, [&](std::int64_t size) { cache.prepare(padded(size)); });

@@ -58,6 +58,14 @@ TEST_P(Cache, BoundTensorsAreUsedInPlaceAndArgumentsAreNotWithOrWithoutGraphs) {
   }
 }
 
+TEST_P(Cache, CalledInsideACaptureItBecomesPartOfThatGraph) {
+  const GraphCache inner = sixfold(stream);
+  const GraphCache outer(stream, [&](const std::vector<Tensor>& in) { return inner(inner(in)); });
+  EXPECT_THAT(values(outer({full(stream, {4}, 1)})[0]), Each(36));
+  EXPECT_THAT(values(outer({full(stream, {4}, 2)})[0]), Each(72));
+  EXPECT_TRUE(inner.graphs().empty());
+}
+
 TEST(CacheLimits, TheLeastRecentlyUsedGraphIsEvicted) {
   Simulator sim;
   const Stream stream = sim.create_stream();

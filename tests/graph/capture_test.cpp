@@ -1,7 +1,9 @@
 #include <thread>
 
 #include "graph/fixtures.hpp"
+#include "tenon/loader.hpp"
 #include "tenon/native.hpp"
+#include "tenon/training.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -20,12 +22,12 @@ Tensor network(const Stream& stream, const Tensor& x, const Tensor& weight) {
 }
 
 TEST_P(Capture, AReplayEqualsTheEagerRunBitForBit) {
-  const Tensor weight = numbers(stream, {12, 10}, 0);
+  const Tensor weight = random_tensor(stream, {12, 10}, 0);
   const Tensor x = empty(stream, {1, 10});
   Tensor y;
   const Graph graph = capture(stream, [&] { y = network(stream, x, weight); });
   for (int seed = 1; seed <= 3; ++seed) {
-    copy(stream, numbers(stream, {1, 10}, seed), x);
+    copy(stream, random_tensor(stream, {1, 10}, seed), x);
     graph.replay();
     EXPECT_EQ(values(y), values(network(stream, x, weight)));
   }
@@ -100,7 +102,7 @@ TEST_P(Capture, AGraphKeepsAliveAllThatItUses) {
 }
 
 TEST_P(Capture, BadDataInAReplayIsReportedOnce) {
-  const Tensor table = numbers(stream, {4, 2}, 1);
+  const Tensor table = random_tensor(stream, {4, 2}, 1);
   const Tensor ids = full(stream, {1}, 9, DType::i32);
   Tensor rows;
   const Graph graph = capture(stream, [&] { rows = ops::gather(stream, table, ids); });
@@ -217,7 +219,78 @@ TEST(CaptureOnSimulator, WhenThePluginHasNoRoomForAGraphTheCoreReplaysIt) {
   const Graph thrice = capture(stream, [&] { ops::affine(stream, x, 3, 0, x); });
   twice.replay();
   thrice.replay();
+  EXPECT_EQ(sim.device().statistic(Statistic::eager_runs), 1U);
   EXPECT_THAT(to_vector<float>(stream, x), Each(6));
+}
+
+TEST(CaptureOnSimulator, ALoaderOnAnotherThreadNeitherBreaksACaptureNorEndsUpInIt) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const Loader loader(sim.device(), 20, [](BatchBuilder& batch) {
+    batch.add<float>("x", {1})[0] = static_cast<float>(batch.indices()[0]);
+  });
+  const Tensor total = full(stream, {1}, 0);
+  const Graph graph = capture(stream, [&] {
+    const Tensor doubled = ops::affine(stream, total, 2);
+    // Even what another thread queues on this very stream runs at once.
+    std::thread([&] {
+      while (const Batch batch = loader.next()) ops::add(stream, total, batch.at("x"), total);
+      EXPECT_THAT(to_vector<float>(stream, total), Each(190));
+    }).join();
+    copy(stream, doubled, total);
+  });
+  EXPECT_EQ(graph.command_count(), 2U);
+  graph.replay();
+  EXPECT_THAT(to_vector<float>(stream, total), Each(380));
+}
+
+TEST(CaptureOnSimulator, AFallbackSplitsTheGraphAndReplays) {
+  Simulator sim("generation=1");
+  const Stream stream = sim.create_stream();
+  const Tensor logits = full(stream, {1, 3, 4}, 0), labels = full(stream, {1, 2}, 1, DType::i32);
+  const Tensor frames = full(stream, {1}, 3, DType::i32), length = full(stream, {1}, 2, DType::i32);
+  Tensor loss;
+  const Graph graph = capture(stream, [&] {
+    loss = ops::affine(stream,
+                       ops::ctc_loss(stream, ops::log_softmax(stream, logits), labels, frames,
+                                     length, {}, ops::LossReduction::none),
+                       1 / std::log(4));
+  });
+  graph.replay();
+  graph.replay();
+  EXPECT_NEAR(to_vector<float>(stream, loss)[0], 3, 1e-5);
+  EXPECT_EQ(sim.device().statistic(Statistic::host_fallbacks), 2U);
+  EXPECT_EQ(sim.count(NPUSIM_GRAPH_LAUNCHES), 4U);
+}
+
+TEST(CaptureOnSimulator, AHundredLearningRatesCompileNothing) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const Tensor weight = full(stream, {4}, 0), gradient = full(stream, {4}, 1);
+  const Tensor mean = full(stream, {4}, 0), variance = full(stream, {4}, 0);
+  const GraphCache step(stream, [&](const std::vector<Tensor>& in) {
+    ops::adamw(stream, weight, gradient, mean, variance, in[0], in[1], 0);
+    return std::vector<Tensor>{};
+  });
+  step.prepare({full(stream, {}, 0), full(stream, {}, 1, DType::i32)});
+  const std::uint64_t compiles = sim.count(NPUSIM_COMPILES);
+  for (int i = 1; i <= 100; ++i)
+    step({full(stream, {}, i * 1e-3), full(stream, {}, i, DType::i32)});
+  EXPECT_THAT(to_vector<float>(stream, weight), Each(::testing::FloatNear(-5.05F, 1e-3F)));
+  EXPECT_EQ(sim.count(NPUSIM_COMPILES), compiles);
+  EXPECT_EQ(sim.count(NPUSIM_GRAPH_BUILDS), 1U);
+}
+
+TEST(CaptureOnSimulator, AGraphHeldAtShutdownIsReleasedAndRefusesToReplay) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const GraphCache cache(stream, [&](const std::vector<Tensor>& in) {
+    return std::vector{ops::exp(stream, ops::exp(stream, in[0]))};
+  });
+  cache({full(stream, {4}, 0)});
+  shutdown();
+  EXPECT_EQ(sim.count(NPUSIM_LIVE_HANDLES), 0U);
+  EXPECT_THAT(thrown_by([&] { cache.graphs()[0].replay(); }), HasSubstr("shutdown"));
 }
 
 TEST(CaptureOnSimulator, ThreadsReplayGraphsThatShareAnArena) {

@@ -64,7 +64,8 @@ class TENON_API GraphCache {
   // Captures and compiles what such a call needs, and runs nothing.
   void prepare(const std::vector<Tensor>& arguments, const std::vector<Tensor>& bound = {}) const;
 
-  // From now on a signature not met before, such as a size past the last bucket, runs eagerly.
+  // From now on only the signatures held now, or prepared later, get a graph. Any other, such as a
+  // size past the last bucket, runs eagerly.
   void seal() const;
 
   // Past either limit the least recently used graphs are evicted, and a call whose graph cannot fit
@@ -79,6 +80,7 @@ class TENON_API GraphCache {
   std::uint64_t byte_count() const;
 
  private:
+  friend struct detail::Access;
   std::shared_ptr<detail::GraphCacheState> state_;
 };
 

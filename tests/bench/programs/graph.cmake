@@ -1,0 +1,5 @@
+if(TARGET tenon_generate_lib)
+  set(libraries tenon_generate_lib)
+else()
+  set(leave_out ON)
+endif()

@@ -1,0 +1,82 @@
+// Tenon's side of the rows replay and decode, and step times with graphs and without.
+#include <algorithm>
+#include <chrono>
+
+#include "generate/engine.hpp"
+#include "hub/model_folder.hpp"
+#include "tenon/ops.hpp"
+#include "tenon/transfer.hpp"
+#include "workloads.hpp"
+
+namespace tenon::bench {
+namespace {
+
+using namespace generate;
+using Clock = std::chrono::steady_clock;
+
+void replay(benchmark::State& state) {
+  constexpr std::int64_t nodes = 1000;
+  const Stream stream = open_device("cpu:0").create_stream();
+  const Tensor a = upload(stream, random_floats(16, 1), {16});
+  const Tensor b = upload(stream, random_floats(16, 2), {16});
+  const Tensor out = empty(stream, {16});
+  const Graph graph = capture(stream, [&] {
+    for (std::int64_t i = 0; i < nodes; ++i) ops::add(stream, a, b, out);
+  });
+  time_calls(state, launch_count, [&] {
+    for (std::int64_t i = 0; i < launch_count / nodes; ++i) graph.replay();
+    stream.synchronize();
+  });
+}
+BENCHMARK(replay)->UseRealTime();
+
+// Greedy requests with prompts of 16 tokens, which peers/decode.py has too. Gives the seconds that
+// each step took; the first `batch` of them read the prompts.
+std::vector<double> time_steps(std::int64_t batch, std::int64_t new_tokens, bool graphs) {
+  const Stream stream = open_device("cpu:0").create_stream();
+  const auto folder = hub::find_model("HuggingFaceTB/SmolLM2-135M-Instruct");
+  LlamaConfig config(folder);
+  config.stop_tokens.clear();
+  const Llama model(stream, folder, config);
+  std::vector<Request> requests(batch, {.max_tokens = new_tokens});
+  for (std::int64_t i = 0; i < batch * 16; ++i) requests[i / 16].prompt.push_back(1000 + 37 * i);
+
+  std::vector<double> seconds;
+  // As for the peer, a short run comes first.
+  const std::vector<Request> short_run(batch, {requests[0].prompt, 4});
+  for (const auto& run : {short_run, requests}) {
+    Engine engine(stream, model, run, {.graphs = graphs});
+    engine.warm_up();
+    seconds.clear();
+    while (!engine.done()) {
+      const Clock::time_point start = Clock::now();
+      engine.step();
+      seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    }
+  }
+  return seconds;
+}
+
+void decode(benchmark::State& state) {
+  constexpr std::int64_t new_tokens = 64;
+  double total = 0;
+  while (state.KeepRunning()) {
+    for (const double seconds : time_steps(state.range(0), new_tokens, true)) total += seconds;
+  }
+  state.counters["result"] = static_cast<double>(state.range(0) * new_tokens) / total;
+}
+BENCHMARK(decode)->ArgName("batch")->Arg(1)->Arg(8)->Iterations(1);
+
+// Not a row: run it with --benchmark_filter=step_time.
+void step_time(benchmark::State& state) {
+  std::vector<double> seconds;
+  while (state.KeepRunning()) seconds = time_steps(state.range(0), 201, state.range(1) != 0);
+  seconds.erase(seconds.begin(), seconds.begin() + state.range(0));
+  std::ranges::sort(seconds);
+  state.counters["median_ms"] = 1e3 * seconds[seconds.size() / 2];
+  state.counters["p99_ms"] = 1e3 * seconds[seconds.size() * 99 / 100 - 1];
+}
+BENCHMARK(step_time)->ArgNames({"batch", "graphs"})->ArgsProduct({{1, 8}, {1, 0}})->Iterations(1);
+
+}  // namespace
+}  // namespace tenon::bench
