@@ -2,6 +2,9 @@
 
 find_package(GTest REQUIRED)
 
+# The tests with the label "sanitize", and all that they need.
+add_custom_target(sanitized_tests)
+
 # tenon_add_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...]) makes build/tests/bin/NAME from
 # GoogleTest sources, and registers it twice: its suites named Long* as NAME_long, which has the
 # label "long", and the others as NAME. The label "sanitize" puts it in the sanitizer runs.
@@ -12,6 +15,9 @@ function(tenon_add_test name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   tenon_compile_quickly(${name})
+  if(sanitize IN_LIST arg_LABELS)
+    add_dependencies(sanitized_tests ${name})
+  endif()
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 --gtest_filter=-Long*:*/Long*)
   add_test(NAME ${name}_long COMMAND ${name} --gtest_brief=1 --gtest_filter=Long*:*/Long*)
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 900)
