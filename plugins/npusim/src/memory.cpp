@@ -1,4 +1,6 @@
 // Buffers, and the tables that reach their bytes: "gc", "storage" and "interop".
+#include <sys/mman.h>
+
 #include <cstdlib>
 
 #include "tables.hpp"
@@ -8,11 +10,14 @@ namespace npusim {
 namespace {
 
 constexpr std::uint64_t chunk_bytes = 1 << 16;
+constexpr std::uint64_t huge_page_bytes = 2 << 20;
 constexpr std::uint64_t pinned_limit = std::uint64_t{8} << 30;
 
 std::byte* take_memory(std::uint64_t bytes) {
   void* memory = nullptr;
-  if (posix_memalign(&memory, 64, bytes) != 0) throw std::bad_alloc();
+  const bool large = bytes >= 16 * huge_page_bytes;
+  if (posix_memalign(&memory, large ? huge_page_bytes : 64, bytes) != 0) throw std::bad_alloc();
+  if (large) madvise(memory, bytes, MADV_HUGEPAGE);  // page faults would be most of the cost
   return static_cast<std::byte*>(memory);
 }
 
