@@ -259,7 +259,7 @@ TEST(Collectives, NeverWaitOnOneRankAndRefuseBadInput) {
   EXPECT_THAT(to_vector<float>(stream, all), Each(3));
   EXPECT_THAT(thrown_by([&] { alone.broadcast(stream, tensor, 1); }), HasSubstr("no rank 1"));
   EXPECT_THAT(thrown_by([&] { alone.all_reduce(stream, tensor.view_as(DType::u8)); }),
-              HasSubstr("u8 [8]"));
+              HasSubstr("u8[8]"));
   EXPECT_THAT(thrown_by([] { Communicator(Transport(0, 2, 0)); }), HasSubstr("on_all_reduce"));
 }
 

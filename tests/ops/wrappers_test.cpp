@@ -231,13 +231,12 @@ TEST_P(Wrappers, NameTheOperatorAndTheShapesInErrors) {
   const auto expect_error = [&](const char* op, const char* detail, const auto& call) {
     EXPECT_THAT(thrown_by(call), AllOf(HasSubstr(op), HasSubstr(detail)));
   };
-  expect_error("subtract", "a is f32 [2, 3], b is f32 [4, 5]",
-               [&] { ops::subtract(stream, x, y); });
+  expect_error("subtract", "a is f32[2, 3], b is f32[4, 5]", [&] { ops::subtract(stream, x, y); });
   expect_error("add", "out's shape [3]", [&] { ops::add(stream, x, x, x.select(0, 0)); });
   expect_error("add", "b is an empty Tensor", [&] { ops::add(stream, x, {}, x); });
   expect_error("sum", "no axis 2", [&] { ops::sum(stream, x, 2); });
   expect_error("matmul", "[4, 5]", [&] { ops::matmul(stream, x, y); });
-  expect_error("linear", "weight is f32 [4, 5]", [&] { ops::linear(stream, x, y); });
+  expect_error("linear", "weight is f32[4, 5]", [&] { ops::linear(stream, x, y); });
   expect_error("softmax", "the result has shape [2, 3]", [&] { ops::softmax(stream, x, y); });
   expect_error("softmax", "rank 1", [&] { ops::softmax(stream, random({})); });
   expect_error("gather", "i32", [&] { ops::gather(stream, x, y); });

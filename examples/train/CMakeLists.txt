@@ -1,0 +1,7 @@
+add_executable(tenon-train main.cpp model.cpp ranks.cpp trainer.cpp)
+target_link_libraries(tenon-train PRIVATE tenon_examples_common)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(TARGET Tenon::mpi)
+  target_link_libraries(tenon-train PRIVATE Tenon::mpi)
+  set_source_files_properties(ranks.cpp PROPERTIES COMPILE_DEFINITIONS TENON_HAS_MPI)
+endif()
