@@ -1,0 +1,145 @@
+#include "driver.hpp"
+
+#include <CL/cl_ext.h>
+
+#include "tenon/hal/prepare.hpp"
+
+namespace tenon::opencl {
+namespace {
+
+struct Meaning {
+  cl_int code;
+  const char* name;
+  tenon_status status;
+};
+
+#define TENON_MEANING(code, status) \
+  Meaning { code, #code, status }
+// Drivers report a fault in a kernel as CL_OUT_OF_RESOURCES, from whichever call comes next.
+constexpr Meaning meanings[]{
+    TENON_MEANING(CL_DEVICE_NOT_AVAILABLE, TENON_BUSY),
+    TENON_MEANING(CL_COMPILER_NOT_AVAILABLE, TENON_UNSUPPORTED),
+    TENON_MEANING(CL_PROFILING_INFO_NOT_AVAILABLE, TENON_UNSUPPORTED),
+    TENON_MEANING(CL_MEM_OBJECT_ALLOCATION_FAILURE, TENON_OUT_OF_MEMORY),
+    TENON_MEANING(CL_OUT_OF_HOST_MEMORY, TENON_OUT_OF_MEMORY),
+    TENON_MEANING(CL_INVALID_BUFFER_SIZE, TENON_OUT_OF_MEMORY),
+    TENON_MEANING(CL_MAP_FAILURE, TENON_OUT_OF_MEMORY),
+    TENON_MEANING(CL_OUT_OF_RESOURCES, TENON_DEVICE_LOST),
+    TENON_MEANING(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, TENON_DEVICE_LOST),
+    TENON_MEANING(CL_INVALID_VALUE, TENON_INVALID_ARGUMENT),
+    TENON_MEANING(CL_INVALID_DEVICE, TENON_INVALID_ARGUMENT),
+    TENON_MEANING(CL_INVALID_CONTEXT, TENON_INVALID_ARGUMENT),
+    TENON_MEANING(CL_INVALID_COMMAND_QUEUE, TENON_INVALID_ARGUMENT),
+    TENON_MEANING(CL_INVALID_MEM_OBJECT, TENON_INVALID_ARGUMENT),
+    TENON_MEANING(CL_INVALID_OPERATION, TENON_INVALID_ARGUMENT),
+};
+#undef TENON_MEANING
+
+// "OpenCL 3.0 vendor's words" without its first word.
+std::string opencl_version(cl_device_id device) {
+  const std::string text = text_property(clGetDeviceInfo, device, CL_DEVICE_VERSION);
+  return text.substr(text.find(' ') + 1);
+}
+
+bool is_usable(cl_device_id device) {
+  return hal::Version(opencl_version(device)) >= hal::Version("1.2") &&
+         property<cl_bool>(clGetDeviceInfo, device, CL_DEVICE_ENDIAN_LITTLE) == CL_TRUE;
+}
+
+std::vector<cl_device_id> find_devices() {
+  cl_uint count = 0;
+  const cl_int code = clGetPlatformIDs(0, nullptr, &count);
+  if (code != CL_SUCCESS || count == 0) {
+    throw hal::Failure(TENON_UNSUPPORTED,
+                       "no OpenCL platform was found: install the vendor's OpenCL driver", code);
+  }
+  std::vector<cl_platform_id> platforms(count);
+  check(clGetPlatformIDs(count, platforms.data(), nullptr), "clGetPlatformIDs");
+  std::vector<cl_device_id> usable;
+  for (cl_platform_id platform : platforms) {
+    // A driver without its hardware must not hide the others.
+    if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS) continue;
+    std::vector<cl_device_id> devices(count);
+    if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, devices.data(), nullptr) ==
+        CL_SUCCESS) {
+      std::copy_if(devices.begin(), devices.end(), std::back_inserter(usable), is_usable);
+    }
+  }
+  if (usable.empty()) hal::decline("no OpenCL platform has a little-endian device of version 1.2");
+  return usable;
+}
+
+std::int32_t kind_of(cl_device_id device) {
+  const auto type = property<cl_device_type>(clGetDeviceInfo, device, CL_DEVICE_TYPE);
+  if ((type & CL_DEVICE_TYPE_CPU) == 0) return TENON_DEVICE_ACCELERATOR;
+  // No real device is both; Oclgrind is.
+  return (type & CL_DEVICE_TYPE_GPU) != 0 ? TENON_DEVICE_SIMULATOR : TENON_DEVICE_CPU;
+}
+
+}  // namespace
+
+void fail(cl_int code, const std::string& call) {
+  const auto* found = std::ranges::find(meanings, code, &Meaning::code);
+  const bool known = found != std::end(meanings);
+  throw hal::Failure(
+      known ? found->status : TENON_INVALID_ARGUMENT,
+      call + " failed with " + (known ? found->name : "error " + std::to_string(code)), code);
+}
+
+const std::vector<cl_device_id>& all_devices() {
+  // Never destroyed, since other threads may open devices while the process exits.
+  static const auto* const devices = new std::vector(find_devices());
+  return *devices;
+}
+
+tenon_device_info describe(cl_device_id device) {
+  tenon_device_info info{
+      .size = sizeof info,
+      .kind = kind_of(device),
+      .memory_bytes = property<cl_ulong>(clGetDeviceInfo, device, CL_DEVICE_GLOBAL_MEM_SIZE),
+      .max_allocation_bytes =
+          property<cl_ulong>(clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+      .alignment = property<cl_uint>(clGetDeviceInfo, device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8};
+  hal::set_text(info.name, text_property(clGetDeviceInfo, device, CL_DEVICE_NAME));
+  const std::string driver = text_property(clGetDeviceInfo, device, CL_DRIVER_VERSION);
+  hal::set_text(info.driver_version,
+                driver.substr(std::min(driver.find_first_of("0123456789"), driver.size())));
+  const std::string version = opencl_version(device);
+  hal::set_text(info.sdk_version, version.substr(0, version.find(' ')));
+  return info;
+}
+
+Queue create_queue(cl_context context, cl_device_id device) {
+  return Queue(create(clCreateCommandQueue, "clCreateCommandQueue", context, device,
+                      cl_command_queue_properties{CL_QUEUE_PROFILING_ENABLE}));
+}
+
+Event enqueue_marker(cl_command_queue queue) {
+  Event event;
+  check(clEnqueueMarkerWithWaitList(queue, 0, nullptr, event.receive()),
+        "clEnqueueMarkerWithWaitList");
+  return event;
+}
+
+cl_int state_of(const Event& event) {
+  cl_int state = CL_COMPLETE;
+  const cl_int code =
+      clGetEventInfo(event.get(), CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, nullptr);
+  return code == CL_SUCCESS ? state : code;
+}
+
+void wait_for(const Event& event) {
+  cl_event handle = event.get();
+  if (const cl_int code = clWaitForEvents(1, &handle); code != CL_SUCCESS) {
+    const cl_int state = state_of(event);
+    const cl_int cause = state < 0 ? state : code;
+    throw hal::Failure(TENON_DEVICE_LOST, "a command ended with error " + std::to_string(cause),
+                       cause);
+  }
+}
+
+std::int64_t time_of(const Event& event, cl_profiling_info which) {
+  return static_cast<std::int64_t>(property<cl_ulong>(clGetEventProfilingInfo, event.get(), which));
+}
+
+}  // namespace tenon::opencl

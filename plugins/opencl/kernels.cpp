@@ -1,0 +1,140 @@
+// The kernels table: the planner's kernels and GEMM calls, put on a queue.
+#include <clblast_c.h>
+
+#include <limits>
+
+#include "objects.hpp"
+
+struct tenon_kernel {
+  tenon::gpu::Operator planned;
+};
+
+namespace tenon::opencl {
+namespace {
+
+using hal::guard;
+
+// CLBlast's caches belong to the process, and two threads must not fill them at once.
+std::mutex clblast_mutex;
+
+cl_mem memory_of(const tenon_buffer* buffer) {
+  return buffer == nullptr ? nullptr : buffer->memory.get();
+}
+
+// CLBlast's kernels index with 32-bit integers, also in their padded copies.
+bool fits_clblast(const gpu::Gemm& gemm) {
+  constexpr std::int64_t padding = 256;
+  const auto fits = [&](const gpu::Matrices& matrices, std::int64_t rows, std::int64_t columns) {
+    const std::int64_t stored_rows = matrices.transposed ? columns : rows;
+    return matrices.offset + (gemm.batch - 1) * matrices.batch_stride +
+               (stored_rows + padding) * (matrices.row_stride + padding) <=
+           std::numeric_limits<std::int32_t>::max() / 3;
+  };
+  return fits(gemm.a, gemm.m, gemm.k) && fits(gemm.b, gemm.k, gemm.n) &&
+         fits(gemm.out, gemm.m, gemm.n);
+}
+
+class Launcher final : public gpu::Queue {
+ public:
+  Launcher(tenon_stream& stream, std::uint64_t correlation)
+      : stream_(stream), command_(stream, correlation) {}
+
+  void launch(const gpu::Operator& planned, const tenon_launch& launch) {
+    try {
+      planned.launch(launch, *this);
+    } catch (const hal::Failure& failure) {
+      // Any other status would promise that nothing was queued.
+      if (!queued_) throw;
+      throw hal::Failure(TENON_DEVICE_LOST,
+                         std::string("in the middle of an operator, ") + failure.what(),
+                         failure.vendor_code());
+    }
+    command_.finish();
+  }
+
+  void run(gpu::Kernel which, std::uint32_t groups,
+           std::span<const gpu::Argument> arguments) override {
+    Kernel& kernel = stream_.kernels[static_cast<std::size_t>(which)];
+    if (!kernel) kernel = stream_.device->programs.create_kernel(which);
+    cl_uint index = 0;
+    for (const gpu::Argument& argument : arguments) {
+      cl_mem memory = memory_of(argument.buffer);
+      check(argument.value != nullptr
+                ? clSetKernelArg(kernel.get(), index, argument.size, argument.value)
+                : clSetKernelArg(kernel.get(), index, sizeof(cl_mem), &memory),
+            "clSetKernelArg");
+      ++index;
+    }
+    const std::size_t local = gpu::group_size;
+    const std::size_t global = local * groups;
+    check(clEnqueueNDRangeKernel(stream_.queue.get(), kernel.get(), 1, nullptr, &global, &local, 0,
+                                 nullptr, command_.next_event()),
+          "clEnqueueNDRangeKernel");
+    queued_ = true;
+  }
+
+  // A call for each matrix: the batched routine would be a second long compile.
+  bool gemm(const gpu::Gemm& gemm) override {
+    if (!stream_.device->clblast || !fits_clblast(gemm)) return false;
+    stream_.device->used_clblast = true;
+    const auto form = [](const gpu::Matrices& matrices) {
+      return matrices.transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
+    };
+    const auto& [batch, m, n, k, a, b, out, accumulate] = gemm;
+    cl_command_queue queue = stream_.queue.get();
+    command_.begin_foreign();
+    const std::scoped_lock lock(clblast_mutex);
+    for (std::int64_t i = 0; i < batch; ++i) {
+      check(CLBlastSgemm(CLBlastLayoutRowMajor, form(a), form(b), m, n, k, 1, memory_of(a.buffer),
+                         a.offset + i * a.batch_stride, a.row_stride, memory_of(b.buffer),
+                         b.offset + i * b.batch_stride, b.row_stride, accumulate ? 1 : 0,
+                         memory_of(out.buffer), out.offset + i * out.batch_stride, out.row_stride,
+                         &queue, nullptr),
+            "CLBlastSgemm");
+      queued_ = true;
+    }
+    command_.end_foreign();
+    return true;
+  }
+
+ private:
+  tenon_stream& stream_;
+  Command command_;
+  bool queued_ = false;
+};
+
+tenon_status prepare(tenon_device* device, const tenon_signature* signature, tenon_kernel** kernel,
+                     std::uint32_t* flags) {
+  return guard([&] {
+    const gpu::Operator planned(*signature, device->programs.has_f64());
+    for (const gpu::Kernel used : planned.kernels()) device->programs.create_kernel(used);
+    *flags = planned.needs_workspace() ? TENON_KERNEL_NEEDS_WORKSPACE : 0;
+    *kernel = new tenon_kernel{planned};
+  });
+}
+
+tenon_status workspace_size(tenon_kernel* kernel, const tenon_launch* launch,
+                            std::uint64_t* bytes) {
+  return guard([&] { *bytes = kernel->planned.workspace_size(*launch); });
+}
+
+tenon_status launch(tenon_stream* stream, tenon_kernel* kernel, const tenon_launch* launch) {
+  return guard([&] { Launcher(*stream, launch->correlation).launch(kernel->planned, *launch); });
+}
+
+void release(tenon_kernel* kernel) { delete kernel; }
+
+}  // namespace
+
+void clear_clblast_cache() {
+  const std::scoped_lock lock(clblast_mutex);
+  CLBlastClearCache();
+}
+
+const tenon_kernels_table kernels_table{.size = sizeof kernels_table,
+                                        .prepare = prepare,
+                                        .workspace_size = workspace_size,
+                                        .launch = launch,
+                                        .release = release};
+
+}  // namespace tenon::opencl

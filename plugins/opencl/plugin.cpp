@@ -1,0 +1,187 @@
+// The entry point, devices, streams, copies and events.
+#include "objects.hpp"
+
+tenon_device::tenon_device(tenon::opencl::Context owned, cl_device_id device,
+                           const tenon::opencl::Settings& settings)
+    : id(device),
+      info(tenon::opencl::describe(device)),
+      context(std::move(owned)),
+      mapping_queue(tenon::opencl::create_queue(context.get(), device)),
+      clock_queue(tenon::opencl::create_queue(context.get(), device)),
+      programs(context.get(), device, settings.cache_folder),
+      clblast(settings.clblast) {}
+
+namespace tenon::opencl {
+namespace {
+
+using hal::guard;
+
+Settings settings_from(const char* const* list) {
+  const hal::Options options(list, {"cache", "clblast"});
+  Settings settings;
+  if (const auto folder = options.text("cache")) {
+    settings.cache_folder = *folder == "off" ? "" : *folder;
+  }
+  const std::string_view clblast = options.text("clblast").value_or("on");
+  if (clblast != "on" && clblast != "off") {
+    throw hal::Failure(TENON_INVALID_ARGUMENT,
+                       "option 'clblast' is on or off, not '" + std::string(clblast) + "'");
+  }
+  settings.clblast = clblast == "on";
+  return settings;
+}
+
+cl_device_id device_at(std::uint32_t index) {
+  const auto& devices = all_devices();
+  if (index >= devices.size()) {
+    throw hal::Failure(TENON_INVALID_ARGUMENT, "there is no OpenCL device " +
+                                                   std::to_string(index) + "; the last is " +
+                                                   std::to_string(devices.size() - 1));
+  }
+  return devices[index];
+}
+
+tenon_status count_devices(std::uint32_t* count) {
+  return guard([&] { *count = static_cast<std::uint32_t>(all_devices().size()); });
+}
+
+tenon_status describe_device(std::uint32_t index, const char* const* options,
+                             tenon_device_info* info) {
+  return guard([&] {
+    settings_from(options);
+    hal::write_struct(info, describe(device_at(index)));
+  });
+}
+
+tenon_status open_device(std::uint32_t index, const char* const* options, tenon_device** device) {
+  return guard([&] {
+    const Settings settings = settings_from(options);
+    cl_device_id id = device_at(index);
+    auto* const platform = property<cl_platform_id>(clGetDeviceInfo, id, CL_DEVICE_PLATFORM);
+    const cl_context_properties properties[]{CL_CONTEXT_PLATFORM,
+                                             reinterpret_cast<cl_context_properties>(platform), 0};
+    Context context(
+        create(clCreateContext, "clCreateContext", +properties, 1, &id, nullptr, nullptr));
+    *device = new tenon_device(std::move(context), id, settings);
+  });
+}
+
+void close_device(tenon_device* device) {
+  clFinish(device->mapping_queue.get());
+  if (device->used_clblast) clear_clblast_cache();
+  delete device;
+}
+
+tenon_status create_stream(tenon_device* device, tenon_stream** stream) {
+  return guard(
+      [&] { *stream = new tenon_stream{device, create_queue(device->context.get(), device->id)}; });
+}
+
+// An adopted queue may hold the caller's own work, so this must not wait for it.
+void destroy_stream(tenon_stream* stream) {
+  if (!stream->adopted) clFinish(stream->queue.get());
+  delete stream;
+}
+
+tenon_status copy(tenon_stream* stream, const tenon_copy* copy) {
+  return guard([&] {
+    Command command(*stream, copy->correlation);
+    cl_command_queue queue = stream->queue.get();
+    const tenon_buffer& from = *copy->source;
+    const tenon_buffer& to = *copy->target;
+    if (from.address != nullptr) {
+      check(clEnqueueWriteBuffer(queue, to.memory.get(), CL_FALSE, copy->target_offset, copy->bytes,
+                                 from.address + copy->source_offset, 0, nullptr,
+                                 command.next_event()),
+            "clEnqueueWriteBuffer");
+    } else if (to.address != nullptr) {
+      check(
+          clEnqueueReadBuffer(queue, from.memory.get(), CL_FALSE, copy->source_offset, copy->bytes,
+                              to.address + copy->target_offset, 0, nullptr, command.next_event()),
+          "clEnqueueReadBuffer");
+    } else {
+      check(clEnqueueCopyBuffer(queue, from.memory.get(), to.memory.get(), copy->source_offset,
+                                copy->target_offset, copy->bytes, 0, nullptr, command.next_event()),
+            "clEnqueueCopyBuffer");
+    }
+    command.finish();
+  });
+}
+
+// The flush makes the event complete with no further call, and lets other queues wait for it.
+tenon_status record_event(tenon_stream* stream, std::uint32_t /*flags*/, tenon_event** event) {
+  return guard([&] {
+    Event marker = enqueue_marker(stream->queue.get());
+    check(clFlush(stream->queue.get()), "clFlush");
+    stream->unflushed = 0;
+    *event = new tenon_event{std::move(marker)};
+  });
+}
+
+tenon_status wait_event(tenon_event* event) {
+  return guard([&] { wait_for(event->marker); });
+}
+
+// Only a wait makes a command's writes visible to the host; on an event that has ended, it returns
+// at once.
+tenon_status query_event(tenon_event* event) {
+  return state_of(event->marker) > CL_COMPLETE ? TENON_BUSY : wait_event(event);
+}
+
+tenon_status stream_wait_event(tenon_stream* stream, tenon_event* event) {
+  return guard([&] {
+    cl_event marker = event->marker.get();
+    check(clEnqueueBarrierWithWaitList(stream->queue.get(), 1, &marker, nullptr),
+          "clEnqueueBarrierWithWaitList");
+  });
+}
+
+void release_event(tenon_event* event) { delete event; }
+
+tenon_status elapsed_time(tenon_event* start, tenon_event* end, std::int64_t* nanoseconds) {
+  return guard([&] {
+    *nanoseconds = time_of(end->marker, CL_PROFILING_COMMAND_END) -
+                   time_of(start->marker, CL_PROFILING_COMMAND_END);
+  });
+}
+
+const void* find_table(tenon_device* /*device*/, const char* name, std::uint32_t version) {
+  const auto is = [&](std::string_view table, std::uint32_t known) {
+    return table == name && version == known;
+  };
+  if (is(TENON_KERNELS_TABLE, TENON_KERNELS_VERSION)) return &kernels_table;
+  if (is(TENON_GC_TABLE, TENON_GC_VERSION)) return &gc_table;
+  if (is(TENON_PROFILER_TABLE, TENON_PROFILER_VERSION)) return &profiler_table;
+  if (is(TENON_INTEROP_TABLE, TENON_INTEROP_VERSION)) return &interop_table;
+  if (is(TENON_STORAGE_TABLE, TENON_STORAGE_VERSION)) return &storage_table;
+  return nullptr;
+}
+
+constexpr tenon_plugin plugin{.size = sizeof plugin,
+                              .abi_major = TENON_ABI_MAJOR,
+                              .abi_minor = TENON_ABI_MINOR,
+                              .name = "opencl",
+                              .count_devices = count_devices,
+                              .describe_device = describe_device,
+                              .open_device = open_device,
+                              .close_device = close_device,
+                              .allocate = allocate,
+                              .deallocate = deallocate,
+                              .create_stream = create_stream,
+                              .destroy_stream = destroy_stream,
+                              .copy = copy,
+                              .record_event = record_event,
+                              .query_event = query_event,
+                              .wait_event = wait_event,
+                              .stream_wait_event = stream_wait_event,
+                              .release_event = release_event,
+                              .elapsed_time = elapsed_time,
+                              .find_table = find_table};
+
+}  // namespace
+}  // namespace tenon::opencl
+
+const tenon_plugin* tenon_plugin_init(const tenon_host* host) {
+  tenon::hal::host = host;
+  return &tenon::opencl::plugin;
+}
