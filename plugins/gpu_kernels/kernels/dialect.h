@@ -34,7 +34,8 @@ typedef unsigned long u64;
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 #define KERNEL(name) __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void tenon_##name
-#define DEVICE static inline
+// With PoCL 3.1, kernels that share a function over local memory crash unless it is inlined.
+#define DEVICE static inline __attribute__((always_inline))
 #define GLOBAL __global
 #define LOCAL __local
 #define SHARED __local
