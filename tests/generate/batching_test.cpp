@@ -58,7 +58,10 @@ TEST_F(Batching, EveryBatchSizeCompilesNothingAndEachRequestGivesWhatItGivesAlon
     EXPECT_EQ(statistic(none), 0U) << statistic_name(none);
   }
 
-  Engine one_at_a_time(stream, model, requests, {.batch = 1});
+  Simulator other;
+  const Stream other_stream = other.create_stream();
+  const Llama other_model(other_stream, tiny_model(), model.config());
+  Engine one_at_a_time(other_stream, other_model, requests, {.batch = 1});
   const auto alone = drain(one_at_a_time, requests.size());
   for (std::size_t i = 0; i < requests.size(); ++i) {
     EXPECT_EQ(std::ssize(together[i]), requests[i].max_tokens);

@@ -10,8 +10,8 @@ using hub::Json;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-Outcome generate(std::vector<std::string> words, const std::string& model = tiny_model(),
-                 const std::string& setting = "TENON_DEVICE=cpu") {
+Outcome run_program(std::vector<std::string> words, const std::string& model = tiny_model(),
+                    const std::string& setting = "TENON_DEVICE=cpu") {
   words.insert(words.begin(), {setting, "TENON_PLUGIN_PATH=" + test_plugin_dir().string(),
                                build_dir() / "bin/tenon-generate", "--model", model});
   return run(words);
@@ -33,7 +33,7 @@ TEST(Program, GivesTheReferenceTextOnEachDeviceWithAndWithoutGraphs) {
       std::vector<std::string> words{"--prompt", reference["text"].text(), "--chat",
                                      "--json",   "--max-tokens=24",        "--device=" + device};
       if (!graphs) words.emplace_back("--no-graphs");
-      const Outcome outcome = generate(words, tiny_model(), "TENON_RECOMPILE=error");
+      const Outcome outcome = run_program(words, tiny_model(), "TENON_RECOMPILE=error");
       ASSERT_EQ(outcome.status, 0) << device << ": " << outcome.err;
       EXPECT_THAT(strings(outcome, "texts"), ElementsAre(reference["greedy"].text())) << device;
       EXPECT_EQ(Json::parse(outcome.out, "stdout")["graph_replays"].integer(), graphs ? 24 : 0);
@@ -44,10 +44,10 @@ TEST(Program, GivesTheReferenceTextOnEachDeviceWithAndWithoutGraphs) {
 TEST(Program, StreamsTheTextsOfAFileInOrder) {
   const TempDir dir;
   write_file(dir / "p.txt", "\xEF\xBB\xBFOne, two\r\n\r\n{ braces\r\n");
-  const Outcome both = generate({"--prompts", dir / "p.txt"});
+  const Outcome both = run_program({"--prompts", dir / "p.txt"});
   EXPECT_EQ(both.status, 0) << both.err;
-  EXPECT_EQ(both.out, "[1] " + generate({"--prompt", "One, two"}).out + "[2] " +
-                          generate({"--prompt", "{ braces"}).out);
+  EXPECT_EQ(both.out, "[1] " + run_program({"--prompt", "One, two"}).out + "[2] " +
+                          run_program({"--prompt", "{ braces"}).out);
 }
 
 TEST(Program, BadRequestsAreNamedAndTheOthersFinish) {
@@ -65,7 +65,7 @@ TEST(Program, BadRequestsAreNamedAndTheOthersFinish) {
 {"prompt": "a", "max_tokens": 9, "temperature": 1}
 {"prompt": "a", "max_tokens": 9, "temperature": 1, "seed": null}
 )");
-  const Outcome outcome = generate({"--prompts", dir / "p.txt", "--json"});
+  const Outcome outcome = run_program({"--prompts", dir / "p.txt", "--json"});
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(
       strings(outcome, "errors"),
@@ -74,14 +74,14 @@ TEST(Program, BadRequestsAreNamedAndTheOthersFinish) {
                   HasSubstr("must be an object"), HasSubstr("context length of 512"), "", ""));
   EXPECT_THAT(outcome.err, HasSubstr("p.txt:8: the prompt has"));
   const Outcome alone =
-      generate({"--prompt=a", "--temperature=1", "--seed=5", "--max-tokens=9", "--json"});
+      run_program({"--prompt=a", "--temperature=1", "--seed=5", "--max-tokens=9", "--json"});
   EXPECT_EQ(strings(outcome, "texts")[0], strings(alone, "texts")[0]);
   EXPECT_NE(strings(outcome, "endings").back(), "error");
 }
 
 TEST(Program, SeedsDecideTheDraws) {
   const auto draw = [](const std::string& seed) {
-    return generate({"--prompt=a", "--temperature=5", "--seed=" + seed}).out;
+    return run_program({"--prompt=a", "--temperature=5", "--seed=" + seed}).out;
   };
   EXPECT_EQ(draw("1"), draw("1"));
   EXPECT_NE(draw("1"), draw("2"));
@@ -101,7 +101,7 @@ TEST(Program, AModelThatCannotBeRunIsRefusedByName) {
     std::filesystem::copy(tiny_model(), dir.path());
     std::string text = read_file(dir / file);
     write_file(dir / file, text.replace(text.find(from), from.size(), to));
-    const Outcome outcome = generate({"--prompt=a", "--chat"}, dir.path());
+    const Outcome outcome = run_program({"--prompt=a", "--chat"}, dir.path());
     EXPECT_EQ(outcome.status, 1);
     EXPECT_THAT(outcome.err, HasSubstr(expected));
   }
@@ -110,22 +110,22 @@ TEST(Program, AModelThatCannotBeRunIsRefusedByName) {
 TEST(Program, FindsAModelInTheHuggingFaceCache) {
   const TempDir home;
   const std::string setting = "HF_HUB_CACHE=" + home.path().string();
-  EXPECT_THAT(generate({"--prompt=a"}, "some/model", setting).err, HasSubstr("hf download"));
+  EXPECT_THAT(run_program({"--prompt=a"}, "some/model", setting).err, HasSubstr("hf download"));
   const auto entry = home.path() / "models--some--model";
   std::filesystem::create_directories(entry / "refs");
   std::filesystem::create_directories(entry / "snapshots");
   std::filesystem::copy(tiny_model(), entry / "snapshots/abc");
   write_file(entry / "refs/main", "abc");
-  EXPECT_EQ(generate({"--prompt=a", "--device=cpu"}, "some/model", setting).status, 0);
+  EXPECT_EQ(run_program({"--prompt=a", "--device=cpu"}, "some/model", setting).status, 0);
 }
 
 TEST(Program, WrongUsageExitsWith2AndBadTextWith1) {
   for (const char* flag : {"--prompts=x", "--top-p=1.5", "--temperature=nan", "--max-tokens=0",
                            "--batch=0", "--buckets=4:2"}) {
-    EXPECT_EQ(generate({"--prompt=a", flag}).status, 2) << flag;
+    EXPECT_EQ(run_program({"--prompt=a", flag}).status, 2) << flag;
   }
-  EXPECT_EQ(generate({}).status, 2);
-  const Outcome outcome = generate({"--prompt=\xFF"});
+  EXPECT_EQ(run_program({}).status, 2);
+  const Outcome outcome = run_program({"--prompt=\xFF"});
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, HasSubstr("not valid UTF-8"));
 }

@@ -74,7 +74,6 @@ TEST(CacheLimits, TheLeastRecentlyUsedGraphIsEvicted) {
   cache.set_graph_limit(2);
   for (const std::int64_t size : {1, 2, 1, 3, 1}) cache({full(stream, {size}, 1)});
   EXPECT_EQ(captures, 3);
-  cache.seal();
   EXPECT_THAT(to_vector<float>(stream, cache({full(stream, {2}, 1)})[0]), Each(6));
   EXPECT_EQ(captures, 4);
   EXPECT_EQ(sim.device().statistic(Statistic::graph_evictions), 2U);

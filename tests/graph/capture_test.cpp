@@ -245,7 +245,7 @@ TEST(CaptureOnSimulator, ALoaderOnAnotherThreadNeitherBreaksACaptureNorEndsUpInI
 }
 
 TEST(CaptureOnSimulator, AFallbackSplitsTheGraphAndReplays) {
-  Simulator sim("generation=1");
+  Simulator sim("sdk=1.9");
   const Stream stream = sim.create_stream();
   const Tensor logits = full(stream, {1, 3, 4}, 0), labels = full(stream, {1, 2}, 1, DType::i32);
   const Tensor frames = full(stream, {1}, 3, DType::i32), length = full(stream, {1}, 2, DType::i32);
