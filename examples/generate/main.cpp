@@ -140,6 +140,10 @@ int generate(Flags flags) {
     }
   }
 
+  if (!flags.chat && !flags.prompts_file && transcript.texts[0].empty() &&
+      transcript.endings[0] == ending_name(Ending::stop_token)) {
+    std::fputs("tenon-generate: the model has nothing to add; for an answer, try --chat\n", stderr);
+  }
   if (flags.common.json) {
     examples::Report report(device);
     report.set("texts", transcript.texts);

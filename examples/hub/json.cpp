@@ -1,6 +1,7 @@
 #include "hub/json.hpp"
 
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -77,7 +78,10 @@ bool Json::boolean() const {
 
 std::int64_t Json::integer(std::int64_t least, std::int64_t most) const {
   const nlohmann::json& value = node(value_);
-  if (!value.is_number_integer()) refuse("it must be a whole number");
+  // Data-frame libraries write 3 as 3.0 in a column that has gaps.
+  const bool whole_float =
+      value.is_number_float() && std::abs(number()) <= 0x1p53 && std::trunc(number()) == number();
+  if (!value.is_number_integer() && !whole_float) refuse("it must be a whole number");
   const auto whole = value.get<std::int64_t>();
   if (whole > most || (value.is_number_unsigned() && whole < 0)) {
     refuse("it must be at most " + std::to_string(most));

@@ -54,7 +54,7 @@ TEST(Program, BadRequestsAreNamedAndTheOthersFinish) {
   const TempDir dir;
   std::string long_prompt;
   for (int i = 0; i < 600; ++i) long_prompt += "q ";
-  write_file(dir / "p.txt", R"({"prompt": "a", "temperature": 1, "seed": 5, "max_tokens": 9}
+  write_file(dir / "p.txt", R"({"prompt": "a", "temperature": 1, "seed": 5, "max_tokens": 9.0}
 {"prompt": "a"
 
 {"prompt": "a", "top_p": 2}
