@@ -184,28 +184,27 @@ void verify(const Arguments& arguments) {
                                        " steps did not verify");
 }
 
-void convert(const Arguments& arguments) {
+void convert_file(const Arguments& arguments) {
   if (arguments.shard_bytes != 0 && !arguments.output.ends_with(".index.json")) {
     throw CLI::ValidationError("--shard-size", "needs an OUT that ends in .index.json");
   }
   const Checkpoint input = open_one(arguments.path);
   const Stream stream = open_device(arguments.device).create_stream();
-  LoadOptions loading;
-  if (!arguments.names.empty()) loading.only(arguments.names);
-  if (!arguments.dtype.empty()) loading.cast(parse_dtype(arguments.dtype));
+  const std::vector<std::string> names = arguments.names.empty() ? input.names() : arguments.names;
   SaveOptions saving;
+  if (!arguments.dtype.empty()) saving.cast(parse_dtype(arguments.dtype));
   if (arguments.shard_bytes != 0) saving.shard_bytes(arguments.shard_bytes);
   if (!arguments.output.ends_with(".npy")) {
     saving.metadata(input.metadata());
-  } else if (arguments.names.empty() && input.names().size() != 1) {
-    throw Error(ErrorCode::invalid_argument, "an .npy file holds one tensor, and the input has " +
-                                                 summary_of(input) + "; choose with --only NAME");
+  } else if (names.size() != 1) {
+    throw Error(ErrorCode::invalid_argument, "an .npy file holds one tensor, not " +
+                                                 std::to_string(names.size()) +
+                                                 "; choose one with --only NAME");
   } else if (!input.metadata().empty()) {
     std::cerr << "leaving out the metadata, which an .npy file cannot hold\n";
   }
-  const NamedTensors tensors =
-      load(stream, input, loading.progress(ProgressLine("reading").function()));
-  save(stream, arguments.output, tensors, saving.progress(ProgressLine("writing").function()));
+  convert(stream, input, names, arguments.output,
+          saving.progress(ProgressLine("converting").function()));
   std::cout << printable(arguments.output) << ": " << summary_of(Checkpoint(arguments.output))
             << '\n';
 }
@@ -237,8 +236,8 @@ void add_ckpt_commands(CLI::App& app) {
   add("verify", "Read all the data, and check it against its checksums", "PATH", "checkpoints/",
       verify);
 
-  CLI::App* command = add("convert", "Load a checkpoint on a device, and save it anew", "IN",
-                          "weights.npy model.safetensors --dtype bf16", convert);
+  CLI::App* command = add("convert", "Save a checkpoint anew, by way of a device", "IN",
+                          "weights.npy model.safetensors --dtype bf16", convert_file);
   command
       ->add_option("OUT", arguments->output,
                    "Sharded if it ends in .index.json, NumPy's if in .npy, and else safetensors")

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "support/support.hpp"
+#include "support/devices.hpp"
 #include "tenon/checkpoint.hpp"
 #include "tenon/runtime.hpp"
 #include "tenon/transfer.hpp"
@@ -24,8 +24,15 @@ inline constexpr std::int64_t mib = 1 << 20;
 
 inline Stream cpu_stream() { return open_device("cpu:0").create_stream(); }
 
+// Its plugin has no storage table.
+inline Stream minimal_stream() {
+  if (!has_device("minimal:0")) load_plugin(test_plugin_dir() / "libtenon_minimal.so");
+  return open_device("minimal:0").create_stream();
+}
+
 // The first device of each plugin that has one here.
 inline std::vector<std::string> one_device_per_plugin() {
+  minimal_stream();
   std::vector<std::string> names = list_devices();
   std::erase_if(names, [](const std::string& name) { return !name.ends_with(":0"); });
   return names;

@@ -36,9 +36,9 @@ INSTANTIATE_TEST_SUITE_P(, Durability, both_layouts,
                          [](const auto& test) { return test.index == 0 ? "Single" : "Sharded"; });
 
 TEST_P(Durability, FailingEachFileCallLeavesTheOldOrTheNew) {
-  // `cpu` writes through its storage table, and `minimal` through the core.
-  for (const char* device : {"cpu:0", "minimal:0"}) {
-    stream = open_device(device).create_stream();
+  for (const Stream& each : {cpu_stream(), minimal_stream()}) {
+    stream = each;
+    const std::string device = stream.device().name();
     for (const bool disk_stays_full : {false, true}) {
       int failing = 0;
       for (bool reached = true; reached; ++failing) {

@@ -89,7 +89,8 @@ ssize_t pwrite(int file, const void* bytes, size_t count, off_t offset) {
   return fails("write", file) ? -1 : REAL(pwrite)(file, bytes, count, offset);
 }
 
-int fsync(int file) { return fails("sync", file) ? -1 : REAL(fsync)(file); }
+// Not passed on: only a power cut would show the difference, and the tests make thousands of saves.
+int fsync(int file) { return fails("sync", file) ? -1 : 0; }
 
 int flock(int file, int operation) noexcept {
   return fails("lock", file) ? -1 : REAL(flock)(file, operation);

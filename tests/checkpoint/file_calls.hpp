@@ -1,5 +1,5 @@
 // Watching and failing the calls that Tenon and its plugins make to the file system. The test
-// program defines those functions itself, and passes each call on to the C library.
+// program defines those functions itself, and passes each call but fsync on to the C library.
 #pragma once
 
 #include <functional>

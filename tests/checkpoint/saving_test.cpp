@@ -3,6 +3,7 @@
 
 #include "checkpoint/common.hpp"
 #include "npusim/control.hpp"
+#include "tenon/graph.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -125,6 +126,35 @@ TEST_F(Saving, CastsFloatsAsTheDeviceDoesAndLeavesTheRest) {
               contents_of(stream, {{"w", widened}, {"ids", ids}}));
   }
   EXPECT_THAT(thrown_by([] { LoadOptions().cast(DType::i8); }), HasSubstr("not to i8"));
+}
+
+TEST_F(Saving, ConvertWritesWhatLoadAndSaveWouldInLessDeviceMemory) {
+  NamedTensors tensors = every_dtype(stream);
+  tensors["narrow"] = cast(stream, random_bits(stream, {2 * mib + 3}, DType::i8, 1), DType::bf16);
+  tensors["wide"] = cast(stream, random_bits(stream, {mib + 5}, DType::i8, 2), DType::f64);
+  tensors["packed"] = random_bits(stream, {6 * mib}, DType::f6_e2m3, 3);
+  save(stream, path, tensors);
+  const Checkpoint source(path);
+  for (const std::string& name : one_device_per_plugin()) {
+    const Stream on = open_device(name).create_stream();
+    for (const SaveOptions& options : {SaveOptions(), SaveOptions().cast(DType::f32)}) {
+      save(stream, dir / "expected", tensors, options);
+      convert(on, source, source.names(), dir / "converted", options);
+      EXPECT_TRUE(read_file(dir / "converted") == read_file(dir / "expected")) << name;
+    }
+  }
+
+  save(stream, dir / "large", {{"t", full(stream, {1}, 1).expand({12 * mib})}});
+  Simulator sim("memory=40MiB");
+  const Stream small = sim.create_stream();
+  EXPECT_THAT(thrown_by([&] { load(small, dir / "large"); }), HasSubstr("memory"));
+  convert(small, Checkpoint(dir / "large"), {"t"}, dir / "converted");
+  EXPECT_TRUE(read_file(dir / "converted") == read_file(dir / "large"));
+
+  flip_bit(path, -1);
+  EXPECT_THAT(thrown_by([&] { convert(stream, source, source.names(), dir / "never"); }),
+              HasSubstr("does not match its checksum"));
+  EXPECT_FALSE(std::filesystem::exists(dir / "never"));
 }
 
 TEST_F(Saving, LoadsAChosenSubset) {
@@ -251,6 +281,19 @@ TEST_F(Saving, ThePluginsStorageTableMovesTheDataAndChecksumsHold) {
   }
 }
 
+TEST_F(Saving, InACaptureEachCallIsRefusedByName) {
+  const NamedTensors tensors{{"a", random_bits(stream, {9 * mib}, DType::u8, 1)}};
+  save(stream, path, tensors);
+  const auto problem = [&](const std::function<void()>& body) {
+    return thrown_by([&] { capture(stream, body); });
+  };
+  EXPECT_THAT(problem([&] { load(stream, path); }), HasSubstr("tenon::load is not allowed"));
+  EXPECT_THAT(problem([&] { save(stream, path, tensors); }), HasSubstr("saving is not allowed"));
+  EXPECT_THAT(problem([&] { save_in_background(stream, path, tensors); }),
+              HasSubstr("saving is not allowed"));
+  EXPECT_EQ(contents_at(stream, path), contents_of(stream, tensors));
+}
+
 TEST_F(Saving, TheVersion1FixtureLoadsAndIsWhatASaveWrites) {
   const std::string fixture = source_dir() / "tests/checkpoint/data/version1.safetensors";
   const NamedTensors loaded = load(stream, fixture);
@@ -278,9 +321,9 @@ std::int64_t peak_rise(const Body& body) {
 
 TEST(LongSaving, AGibibyteStreamsThroughBoundedHostMemory) {
   const TempDir dir;
-  // `cpu` has a storage table, and `minimal` has none. On both, tensors are resident memory too.
-  for (const char* name : {"cpu:0", "minimal:0"}) {
-    const Stream stream = open_device(name).create_stream();
+  // On both devices, tensors are resident memory too.
+  for (const Stream& stream : {cpu_stream(), minimal_stream()}) {
+    const std::string name = stream.device().name();
     Tensor tensor = empty(stream, {1024, 1024, 256});
     const Tensor part = random_bits(stream, {1024, 256}, DType::f32, 1);
     for (int i = 0; i < 1024; ++i) copy(stream, part, tensor.select(0, i));
@@ -298,6 +341,10 @@ TEST(LongSaving, AGibibyteStreamsThroughBoundedHostMemory) {
     }
     EXPECT_TRUE(bytes_of(stream, tensor.select(0, 1023)) == bytes_of(stream, part));
     EXPECT_LT(peak_rise([&] { Checkpoint(dir / "a").verify(); }), 256 * mib);
+    tensor = {};
+    stream.device().trim();
+    EXPECT_LT(peak_rise([&] { convert(stream, Checkpoint(dir / "a"), {"t"}, dir / "a", narrow); }),
+              256 * mib);
   }
 }
 

@@ -106,6 +106,12 @@ class TENON_API SaveOptions {
 TENON_API void save(const Stream& stream, const std::string& path, const NamedTensors& tensors,
                     const SaveOptions& options = {});
 
+// Like `save`, for the tensors of `source` with these names, and without its metadata. They pass
+// through the device a block at a time, so they need not fit there. `path` may be the source's own.
+TENON_API void convert(const Stream& stream, const Checkpoint& source,
+                       const std::vector<std::string>& names, const std::string& path,
+                       const SaveOptions& options = {});
+
 // A save in the background. Dropping the handle neither stops the save nor loses its error.
 class TENON_API PendingSave {
  public:

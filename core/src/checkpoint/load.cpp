@@ -1,8 +1,8 @@
+#include "checkpoint/load.hpp"
+
 #include <algorithm>
 
-#include "checkpoint/blocks.hpp"
 #include "checkpoint/checksum.hpp"
-#include "checkpoint/state.hpp"
 #include "tenon/transfer.hpp"
 #include "trace/hooks.hpp"
 #include "transfer/file_access.hpp"
@@ -25,9 +25,7 @@ struct Request {
   Tensor tensor;
   // `tensor`, seen so that its row-major order is the file's.
   Tensor target;
-  // The file's bytes go to the device as they are. A tensor takes one path or the other for all its
-  // blocks, since not every device lets a file transfer and a copy share a buffer.
-  bool direct = false;
+  bool casts = false;
 
   // A checksum covers a whole block, so all of it is read.
   std::uint64_t read_begin() const {
@@ -37,6 +35,12 @@ struct Request {
   std::uint64_t read_end() const {
     if (stored->entry.checksums.empty() || begin == end) return end;
     return std::min(stored->entry.bytes, block_count(end) * block_bytes);
+  }
+  // Whether the file's bytes go to the device as they are. A tensor takes one path or the other for
+  // all its blocks, since not every device lets a file transfer and a copy share a buffer.
+  bool is_direct() const {
+    return !casts && !stored->entry.big_endian && target.is_contiguous() && read_begin() == begin &&
+           read_end() == end;
   }
 };
 
@@ -95,9 +99,7 @@ void allocate(const Stream& stream, Request& request, std::optional<DType> cast)
   for (int axis = 0; entry.column_major && axis < rank / 2; ++axis) {
     request.target = request.target.transpose(axis, rank - 1 - axis);
   }
-  request.direct = request.tensor.dtype() == entry.dtype && !entry.big_endian &&
-                   request.target.is_contiguous() && request.read_begin() == request.begin &&
-                   request.read_end() == request.end;
+  request.casts = request.tensor.dtype() != entry.dtype;
 }
 
 // Loads the block at `offset` in the stored tensor, and gives its size.
@@ -106,7 +108,7 @@ std::uint64_t load_block(const Stream& stream, const Request& request, std::uint
   const Stored& stored = *request.stored;
   const bool checked = !stored.entry.checksums.empty();
   const std::uint64_t size = std::min(block_bytes, request.read_end() - offset);
-  if (request.direct) {
+  if (request.is_direct()) {
     Checksum checksum;
     detail::ByteObserver observe;
     if (checked) observe = [&](std::span<const std::byte> bytes) { checksum.add(bytes); };
@@ -128,11 +130,31 @@ std::uint64_t load_block(const Stream& stream, const Request& request, std::uint
   const std::uint64_t first = std::max(offset, request.begin);
   const auto wanted = block.subspan(first - offset, std::min(offset + size, request.end) - first);
   if (stored.entry.big_endian) swap_byte_order(wanted, stored.entry.dtype);
-  upload_range(stream, wanted, stored.entry.dtype, request.target, first - request.begin, scratch);
+  const DType dtype = request.casts ? stored.entry.dtype : request.target.dtype();
+  upload_range(stream, wanted, dtype, request.target, first - request.begin, scratch);
   return size;
 }
 
 }  // namespace
+
+Tensor load_range(const Stream& stream, const Stored& stored, DType dtype, std::uint64_t offset,
+                  std::uint64_t bytes, Scratch& scratch) {
+  const bool casts = dtype != stored.entry.dtype;
+  // Without a cast it goes by bytes, since a block may end inside a packed element.
+  const std::uint64_t from = casts ? dtype_bits(stored.entry.dtype) / 8 : 1;
+  const std::uint64_t to = casts ? dtype_bits(dtype) / 8 : 1;
+  const Request request{
+      .stored = &stored,
+      .begin = offset / to * from,
+      .end = (offset + bytes) / to * from,
+      .target = empty(stream, {static_cast<std::int64_t>(bytes / to)}, casts ? dtype : DType::u8),
+      .casts = casts};
+  for (std::uint64_t next = request.read_begin(); next < request.read_end();) {
+    next += load_block(stream, request, next, scratch);
+  }
+  return request.target;
+}
+
 }  // namespace checkpoint
 
 using detail::CheckpointAccess;

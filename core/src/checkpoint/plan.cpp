@@ -37,9 +37,9 @@ std::string describe(const Entry& entry) {
   return std::string(dtype_name(entry.dtype)) + " " + to_string(entry.shape);
 }
 
-void offer_tensor(const std::string& name, const Tensor& tensor,
+void offer_tensor(const std::string& name, DType dtype, const Shape& shape,
                   const detail::SaveSettings& settings, Message& offer) {
-  Entry entry{name, cast_dtype(tensor.dtype(), settings.cast), tensor.shape()};
+  Entry entry{name, cast_dtype(dtype, settings.cast), shape};
   const std::uint64_t bytes = packed_bytes(entry);
   std::uint64_t begin = 0;
   if (const auto found = settings.rows.find(name); found != settings.rows.end()) {
@@ -136,9 +136,10 @@ Format format_for(const Path& path) {
   return path.native().ends_with(".npy") ? Format::npy : Format::safetensors;
 }
 
-void make_offer(const Stream& stream, const Path& path, const NamedTensors& tensors,
-                const detail::SaveSettings& settings, Message& offer) {
-  refuse_in_capture(stream, "saving");
+void make_offer(const Save& save, Message& offer) {
+  const Path& path = save.path;
+  const detail::SaveSettings& settings = save.settings;
+  refuse_in_capture(save.stream, "saving");
   const Format format = format_for(path);
   if (!path.has_filename()) reject("it is a folder; name a file, such as model.safetensors");
   if (settings.shard_bytes && format != Format::index) {
@@ -147,7 +148,7 @@ void make_offer(const Stream& stream, const Path& path, const NamedTensors& tens
   if (format == Format::npy && !settings.metadata.empty()) reject("an .npy file has no metadata");
   about_the_file([&] { check_metadata(settings.metadata); });
   for (const auto& [name, rows] : settings.rows) {
-    if (!tensors.contains(name))
+    if (!save.tensors.contains(name) && !save.streamed.contains(name))
       reject("there are rows for " + in_quotes(name) + ", but no tensor");
   }
 
@@ -158,15 +159,20 @@ void make_offer(const Stream& stream, const Path& path, const NamedTensors& tens
     offer.put(key);
     offer.put(value);
   }
-  const Device device = stream.device();
-  for (const auto& [name, tensor] : tensors) {
-    if (format != Format::npy) about_the_file([&key = name] { check_name(key); });
+  const auto add = [&](const std::string& name, DType dtype, const Shape& shape) {
+    if (format != Format::npy) about_the_file([&] { check_name(name); });
+    offer_tensor(name, dtype, shape, settings, offer);
+  };
+  for (const auto& [name, stored] : save.streamed)
+    add(name, stored->entry.dtype, stored->entry.shape);
+  const Device device = save.stream.device();
+  for (const auto& [name, tensor] : save.tensors) {
     if (!tensor) reject("tensor " + in_quotes(name) + " is an empty handle");
     if (tensor.device() != device) {
       reject("tensor " + in_quotes(name) + " is on " + tensor.device().name() +
              ", but the stream is on " + device.name() + "; clone it there first");
     }
-    offer_tensor(name, tensor, settings, offer);
+    add(name, tensor.dtype(), tensor.shape());
   }
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "checkpoint/ranks.hpp"
-#include "checkpoint/state.hpp"
+#include "checkpoint/save.hpp"
 
 namespace tenon::checkpoint {
 
@@ -28,8 +28,7 @@ struct Plan {
 Format format_for(const Path& path);
 
 // Checks one rank's arguments, and describes them in `offer`.
-void make_offer(const Stream& stream, const Path& path, const NamedTensors& tensors,
-                const detail::SaveSettings& settings, Message& offer);
+void make_offer(const Save& save, Message& offer);
 
 // Every rank gets the same layout, or the same error, from the same offers.
 Plan make_plan(std::vector<Message> offers, int rank);

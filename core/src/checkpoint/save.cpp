@@ -8,6 +8,7 @@
 #include "checkpoint/blocks.hpp"
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/commit.hpp"
+#include "checkpoint/load.hpp"
 #include "checkpoint/plan.hpp"
 #include "trace/hooks.hpp"
 #include "transfer/file_access.hpp"
@@ -19,7 +20,6 @@ namespace {
 // What one rank has of one block of an entry.
 struct Piece {
   std::size_t entry;
-  const Tensor* source;
   std::uint64_t source_offset;  // in stored bytes, like the two below
   std::uint64_t offset;
   std::uint64_t bytes;
@@ -83,10 +83,9 @@ class Writer {
     const std::vector<Entry>& entries = output.header.entries;
     std::vector<Piece> pieces;
     for (const Plan::Share& share : output.shares) {
-      const Tensor& source = save_.tensors.at(entries[share.entry].name);
       for (std::uint64_t offset = share.begin; offset < share.end; offset += pieces.back().bytes) {
         const std::uint64_t end = std::min(share.end, (offset / block_bytes + 1) * block_bytes);
-        pieces.push_back({share.entry, &source, offset - share.begin, offset, end - offset});
+        pieces.push_back({share.entry, offset - share.begin, offset, end - offset});
       }
     }
     std::sort(pieces.begin(), pieces.end(), [&](const Piece& a, const Piece& b) {
@@ -97,17 +96,23 @@ class Writer {
 
   void write_piece(const File& file, const Header& header, Piece& piece, Scratch& scratch) const {
     const Entry& entry = header.entries[piece.entry];
-    const Tensor& source = *piece.source;
+    const auto streamed = save_.streamed.find(entry.name);
+    const bool whole = streamed == save_.streamed.end();
+    const Tensor source = whole ? save_.tensors.at(entry.name)
+                                : load_range(save_.stream, *streamed->second, entry.dtype,
+                                             piece.source_offset, piece.bytes, scratch);
+    const std::uint64_t offset = whole ? piece.source_offset : 0;
     const std::uint64_t position = header.data_start + entry.offset + piece.offset;
-    if (source.dtype() == entry.dtype && source.is_contiguous() && !source.is_pinned()) {
+    if (!whole ||
+        (source.dtype() == entry.dtype && source.is_contiguous() && !source.is_pinned())) {
       Checksum checksum;
       detail::write_file_range(save_.stream, source,
-                               {file.descriptor(), position, piece.source_offset, piece.bytes},
+                               {file.descriptor(), position, offset, piece.bytes},
                                [&](std::span<const std::byte> bytes) { checksum.add(bytes); });
       piece.checksum = checksum.value();
     } else {
       const std::span<std::byte> bytes = scratch.stored(piece.bytes);
-      download_range(save_.stream, source, piece.source_offset, entry.dtype, bytes, scratch);
+      download_range(save_.stream, source, offset, entry.dtype, bytes, scratch);
       piece.checksum = checksum_of(bytes);
       file.write(position, bytes);
     }
@@ -209,8 +214,7 @@ void write_checkpoint(const Save& save, bool behind) {
   auto traced = detail::hooks::save(save.path.native());
   std::vector<Message> offers = on_all_ranks(save.settings.ranks, [&](Message& offer) {
     if (!behind) wait_for_saves();
-    with_context(cannot_save(save.path),
-                 [&] { make_offer(save.stream, save.path, save.tensors, save.settings, offer); });
+    with_context(cannot_save(save.path), [&] { make_offer(save, offer); });
   });
   with_context(cannot_save(save.path),
                [&] { traced.set_bytes(Writer(save, behind).write(std::move(offers))); });
@@ -228,7 +232,7 @@ Save::Save(Stream given_stream, const std::string& given_path, NamedTensors give
 void Save::check() const {
   with_context(cannot_save(path), [&] {
     Message offer;
-    make_offer(stream, path, tensors, settings, offer);
+    make_offer(*this, offer);
     make_plan({offer}, 0);
   });
 }
@@ -274,6 +278,20 @@ SaveOptions& SaveOptions::rows(const std::string& name, std::int64_t begin, std:
 void save(const Stream& stream, const std::string& path, const NamedTensors& tensors,
           const SaveOptions& options) {
   checkpoint::Save(stream, path, tensors, options).run();
+}
+
+void convert(const Stream& stream, const Checkpoint& source, const std::vector<std::string>& names,
+             const std::string& path, const SaveOptions& options) {
+  checkpoint::Save save(stream, path, {}, options);
+  for (const std::string& name : names) {
+    const checkpoint::Stored& stored = CheckpointAccess::state(source).at(name);
+    if (stored.entry.column_major) {  // a block of the result lies all over the file
+      save.tensors.merge(load(stream, source, LoadOptions().only({name})));
+    } else {
+      save.streamed[name] = &stored;
+    }
+  }
+  save.run();
 }
 
 }  // namespace tenon

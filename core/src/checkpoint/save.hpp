@@ -19,6 +19,8 @@ struct Save {
   Stream stream;
   Path path;  // absolute, since the program may change its folder meanwhile
   NamedTensors tensors;
+  // More of them, which are loaded from another checkpoint a block at a time.
+  std::map<std::string, const Stored*> streamed;
   detail::SaveSettings settings;
   // Called on rank 0, if set.
   std::function<void()> before_writing;
