@@ -109,6 +109,7 @@ class Faults : public ModeTest {
       }
       close_and_expect_no_leak(sim);
     }
+    if (HasFailure()) return;
     EXPECT_GT(call, 50);
     // The core may cure a lack of memory, or do without a call; most faults must reach the caller.
     EXPECT_GT(errors, fault == Fault::out_of_memory ? 0 : call / 2);
@@ -142,8 +143,41 @@ TEST_P(LongFaults, OfEveryKindEagerlyAndInAGraph) {
   }
 }
 
+// The same for the example program, which has a loader's thread and a graph cache as well.
+TEST(LongFaultsInTenonTrain, EndItWithAnErrorOrChangeNothing) {
+  const std::string program = build_dir() / "bin/tenon-train";
+  if (!std::filesystem::exists(program)) GTEST_SKIP() << "tenon-train is not built";
+  const auto train_with = [&](const std::string& option) {
+    return run({"timeout", "300", program, "--text", source_dir() / "docs/abi.md", "--steps", "1",
+                "--batch", "4", "--hidden", "8", "--sample", "0", "--json", "--device",
+                "npusim:0," + option});
+  };
+  const auto losses_of = [](const Outcome& outcome) {
+    const std::size_t start = outcome.out.find("\"loss\"");
+    return outcome.out.substr(start, outcome.out.find(']', start) - start);
+  };
+  const std::string expected = losses_of(train_with("seed=0"));
+  int call = 0;
+  for (bool sprung = true; sprung && !HasFailure();) {
+    const std::string number = std::to_string(++call);
+    for (const std::string& option : {"fail_call=" + number, "lose_call=" + number}) {
+      const Outcome outcome = train_with(option);
+      SCOPED_TRACE(option + ": " + outcome.err);
+      sprung = outcome.status != 0;
+      EXPECT_THAT(outcome.err, ::testing::Not(::testing::HasSubstr("broke the contract")));
+      if (sprung) {
+        EXPECT_EQ(outcome.status, 1);
+        EXPECT_THAT(outcome.err, ::testing::HasSubstr("npusim:0"));
+      } else {
+        EXPECT_EQ(losses_of(outcome), expected);
+      }
+    }
+  }
+  EXPECT_GT(call, 100);
+}
+
 INSTANTIATE_TEST_SUITE_P(Modes, Faults,
-                         ::testing::Values(memory_modes[0], memory_modes[3], memory_modes[4]),
+                         ::testing::Values(memory_modes[0], memory_modes[4], memory_modes[7]),
                          ::testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Modes, LongFaults, ::testing::ValuesIn(memory_modes),
                          ::testing::PrintToStringParamName());
