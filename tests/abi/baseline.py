@@ -90,7 +90,9 @@ def layout(include: Path = HAL) -> str:
             place = f"offsetof({name}, {field})", f"sizeof((({name}*)0)->{field})"
             lines.append((f"FIELD({name}, {field}, %, %);", *place))
     code = code_of(headers)
-    constants = [e for body in re.findall(r"enum\s*\{(.*?)\}", code, re.S) for e in enumerators(body)]
+    constants = [
+        e for body in re.findall(r"enum\s*\{(.*?)\}", code, re.S) for e in enumerators(body)
+    ]
     constants += re.findall(r"#define (\w+) +(?:\d+|UINT\w+)\s*$", code, re.M)
     lines += [("",), *((f"VALUE({name}, %);", name) for name in constants)]
     start = LAYOUT_START.format(includes=includes_of(headers, include))

@@ -96,7 +96,12 @@ class Drift(unittest.TestCase):
             (moved, "uint32_t reserved;\n  tenon_buffer* target", "void* target", "padding"),
             (unasserted, "} tenon_copy;", "uint64_t more; } tenon_copy;", "tenon_copy, more"),
             (unasserted, "enum { TENON_EVENT", "enum { TENON_NEW, TENON_EVENT", "TENON_NEW"),
-            (unasserted, "} tenon_copy;", "} tenon_copy; typedef struct s { int a; } s;", "SIZE(s,"),
+            (
+                unasserted,
+                "} tenon_copy;",
+                "} tenon_copy; typedef struct s { int a; } s;",
+                "SIZE(s,",
+            ),
             (redeclared, "uint64_t source_offset", "double source_offset", "source_offset"),
             (redeclared, "(uint32_t* count)", "(uint64_t* count)", "count_devices"),
         ]:
