@@ -1,0 +1,35 @@
+#include "common/resume.hpp"
+
+#include <cstdio>
+
+namespace tenon::examples {
+
+std::string fingerprint(std::string_view data) {
+  std::uint32_t hash = 2166136261;  // FNV-1a
+  for (const char byte : data) hash = (hash ^ static_cast<unsigned char>(byte)) * 16777619;
+  return "with hash " + std::to_string(hash);
+}
+
+std::int64_t resume(const CheckpointFolder& folder, const Metadata& identity,
+                    std::string_view folder_flag, const AdamW& optimizer, bool quiet) {
+  const std::optional<std::int64_t> step = folder.newest();
+  if (!step) return 0;
+  const std::string path = folder.path(*step);
+  const Checkpoint checkpoint(path);
+  for (const auto& [name, value] : identity) {
+    const auto saved = checkpoint.metadata().find(name);
+    if (saved == checkpoint.metadata().end()) {
+      throw Error(ErrorCode::bad_data, path + " is not a checkpoint of this program");
+    }
+    if (saved->second == value) continue;
+    throw Error(ErrorCode::invalid_argument,
+                path + " is from a run with --" + name + " " + saved->second + ", not " + value +
+                    ". Resume with the same, or start anew with another " +
+                    std::string(folder_flag));
+  }
+  optimizer.restore(checkpoint);
+  if (!quiet) std::fprintf(stderr, "Resuming from %s\n", path.c_str());
+  return *step;
+}
+
+}  // namespace tenon::examples
