@@ -52,6 +52,9 @@ void check_command(DeviceState& device, StreamState& stream, std::string_view na
   std::vector<Footprint> footprints;
   for (const Use& use : uses) footprints.push_back(footprint_of(use));
   device.driver.checker->command(stream.handle, name, footprints);
+  // The checker has noted the command, so the stamps must too, even if the plugin then refuses it.
+  stamp(device, stream, uses);
+  --device.counters.commands;
 }
 
 }  // namespace tenon::detail
