@@ -1,0 +1,5 @@
+if(TARGET tenon_plugin_opencl)
+  set(libraries tenon_opencl_api)
+else()
+  set(leave_out ON)
+endif()

@@ -1,0 +1,277 @@
+// What tenon-conform cannot see of the opencl plugin.
+#include <CL/cl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <thread>
+
+#include "strict_driver.hpp"
+#include "support/support.hpp"
+#include "tenon/native.hpp"
+#include "tenon/ops.hpp"
+#include "tenon/runtime.hpp"
+#include "tenon/transfer.hpp"
+
+namespace tenon::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+std::string program(const std::string& name) { return build_dir() / "bin" / name; }
+
+bool has_device(const std::string& name) { return std::ranges::count(list_devices(), name) > 0; }
+
+class OpenCl : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!has_device("opencl:0")) GTEST_SKIP() << "there is no OpenCL device here";
+  }
+  void TearDown() override {
+    shutdown();
+    set_log_sink({});
+    strict_driver::hide_f64 = false;
+    strict_driver::largest_allocation = 0;
+    strict_driver::kernels_until_failure = -1;
+    EXPECT_THAT(strict_driver::take_breaches(), IsEmpty());
+  }
+};
+
+class ProgramCache : public OpenCl {
+ protected:
+  // Opens the device anew, checks one kernel's result, and gives the warnings.
+  static std::vector<std::string> run_kernel(const std::string& cache) {
+    std::vector<std::string> warnings;
+    set_log_sink([&](LogLevel level, std::string_view line) {
+      if (level >= LogLevel::warning) warnings.emplace_back(line);
+    });
+    {
+      const Stream stream = open_device("opencl:0,cache=" + cache).create_stream();
+      EXPECT_THAT(to_vector<float>(stream, full(stream, {3}, 7)), ElementsAre(7, 7, 7));
+      EXPECT_EQ(stream.device().statistic(Statistic::host_fallbacks), 0);
+    }
+    shutdown();
+    set_log_sink({});
+    return warnings;
+  }
+
+  std::vector<fs::path> entries() const { return {fs::directory_iterator(dir_.path()), {}}; }
+
+  // An entry is replaced by renaming, which gives its name another inode.
+  static ino_t inode_of(const fs::path& path) {
+    struct stat facts{};
+    EXPECT_EQ(stat(path.c_str(), &facts), 0);
+    return facts.st_ino;
+  }
+
+  TempDir dir_;
+};
+
+TEST_F(ProgramCache, BuildsOnlyWhatIsUsedAndOnlyOnce) {
+  EXPECT_THAT(run_kernel(dir_.path()), IsEmpty());
+  ASSERT_EQ(entries().size(), 1);
+  const ino_t written = inode_of(entries()[0]);
+  EXPECT_THAT(run_kernel(dir_.path()), IsEmpty());
+  ASSERT_EQ(entries().size(), 1);
+  EXPECT_EQ(inode_of(entries()[0]), written);
+}
+
+TEST_F(ProgramCache, RebuildsADamagedEntry) {
+  run_kernel(dir_.path());
+  const fs::path entry = entries().at(0);
+  const std::string whole = read_file(entry);
+  std::string flipped = whole;
+  flipped[whole.size() / 2] ^= 1;
+  for (const std::string& damaged : {std::string(), whole.substr(0, whole.size() / 2), flipped}) {
+    write_file(entry, damaged);
+    EXPECT_THAT(run_kernel(dir_.path()), ElementsAre(HasSubstr(entry.string() + " is damaged")));
+    EXPECT_THAT(entries(), ElementsAre(entry));
+  }
+  EXPECT_THAT(run_kernel(dir_.path()), IsEmpty());
+}
+
+TEST_F(ProgramCache, KeepsDevicesApartAndRefusesAnEntryUnderAnotherName) {
+  run_kernel(dir_.path());
+  const fs::path first = entries().at(0);
+  strict_driver::hide_f64 = true;
+  run_kernel(dir_.path());
+  const std::vector<fs::path> both = entries();
+  ASSERT_EQ(both.size(), 2);
+  write_file(both[both[0] == first ? 1 : 0], read_file(first));
+  EXPECT_THAT(run_kernel(dir_.path()), ElementsAre(HasSubstr("is damaged")));
+}
+
+TEST_F(ProgramCache, WorksWithoutAFolder) {
+  write_file(dir_ / "file", "");
+  EXPECT_THAT(run_kernel(dir_ / "file/below"), ElementsAre(HasSubstr("cannot write")));
+  EXPECT_THAT(run_kernel("off"), IsEmpty());
+  EXPECT_FALSE(fs::exists("off"));
+}
+
+TEST_F(OpenCl, RefusesBadOptionsAndIndices) {
+  EXPECT_THAT(thrown_by([] { open_device("opencl:0,clblast=maybe"); }), HasSubstr("on or off"));
+  EXPECT_THAT(thrown_by([] { open_device("opencl:0,speed=9"); }), HasSubstr("cache clblast"));
+  EXPECT_THAT(thrown_by([] { open_device("opencl:999"); }), HasSubstr("999"));
+}
+
+TEST_F(OpenCl, ThreadsAndStreamsKeepToTheSpecification) {
+  const Device device = open_device("opencl:0");
+  const Stream first = device.create_stream();
+  const Tensor ones = full(first, {300}, 1);
+  const int waits_before = strict_driver::checked_waits;
+  std::vector<std::jthread> threads;
+  for (const int start : {0, 1000, 2000}) {
+    threads.emplace_back([&, start] {
+      const std::array streams{device.create_stream(), device.create_stream()};
+      Tensor sum = full(streams[0], {300}, start);
+      for (int i = 0; i < 100; ++i) sum = ops::add(streams[i % 2], sum, ones);
+      EXPECT_THAT(to_vector<float>(streams[0], sum), Each(start + 100));
+    });
+  }
+  threads.clear();
+  EXPECT_GT(strict_driver::checked_waits, waits_before);
+}
+
+TEST_F(OpenCl, WithoutDoublesOnlyTheirCastsFallBack) {
+  strict_driver::hide_f64 = true;
+  const Device device = open_device("opencl:0");
+  const Stream stream = device.create_stream();
+  const Tensor x = upload(stream, std::vector<float>{-2.5F, 3e10F, NAN}, {3});
+  EXPECT_THAT(to_vector<std::int32_t>(stream, x), ElementsAre(-2, INT32_MAX, 0));
+  EXPECT_THAT(to_vector<double>(stream, full(stream, {2}, 0.1, DType::f64)), Each(0.1));
+  EXPECT_EQ(device.statistic(Statistic::host_fallbacks), 0);
+  EXPECT_EQ(to_vector<double>(stream, x)[0], -2.5);
+  EXPECT_EQ(device.statistic(Statistic::host_fallbacks), 1);
+}
+
+TEST_F(OpenCl, KeepsToTheLargestAllocation) {
+  constexpr std::int64_t largest = 64 << 20;
+  strict_driver::largest_allocation = largest;
+  const Stream stream = open_device("opencl:0").create_stream();
+  EXPECT_THAT(thrown_by([&] { empty(stream, {largest + 1}, DType::u8); }),
+              HasSubstr("largest allocation is 64 MiB"));
+  EXPECT_NO_THROW(empty(stream, {largest}, DType::u8));
+}
+
+TEST_F(OpenCl, AFailedLaunchHarmsNothingUnlessPartOfItWasQueued) {
+  const Stream stream = open_device("opencl:0").create_stream();
+  const Tensor x = full(stream, {100'000}, 1);  // long enough to be summed in two passes
+  strict_driver::kernels_until_failure = 0;
+  EXPECT_THAT(thrown_by([&] { ops::sum(stream, x, 0); }), HasSubstr("ALLOCATION_FAILURE"));
+  EXPECT_THAT(to_vector<float>(stream, ops::sum(stream, x, 0)), ElementsAre(100'000));
+  strict_driver::kernels_until_failure = 1;
+  EXPECT_THAT(thrown_by([&] { ops::sum(stream, x, 0); }), HasSubstr("middle of an operator"));
+}
+
+TEST_F(OpenCl, RefusesToAdoptWhatItCannotOrder) {
+  cl_device_id id = nullptr;
+  const Stream ours = open_device("opencl:0").create_stream();
+  ours.submit("peek", {}, {}, [&](const NativeHandles& native) {
+    id = static_cast<cl_device_id>(native.device());
+  });
+  cl_context context = clCreateContext(nullptr, 1, &id, nullptr, nullptr, nullptr);
+  cl_command_queue queue = clCreateCommandQueue(context, id, 0, nullptr);
+  cl_command_queue unordered =
+      clCreateCommandQueue(context, id, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, nullptr);
+  cl_mem memory = clCreateBuffer(context, CL_MEM_READ_WRITE, 16, nullptr, nullptr);
+
+  EXPECT_THAT(thrown_by([&] { adopt_stream(ours.device(), queue); }), HasSubstr("another context"));
+  EXPECT_THAT(thrown_by([&] { adopt_tensor(ours, memory, {4}, DType::f32); }),
+              HasSubstr("another context"));
+  const Device device = adopt_device("opencl", context, id);
+  const Stream stream = adopt_stream(device, queue);
+  EXPECT_THAT(thrown_by([&] { adopt_tensor(stream, memory, {5}, DType::f32); }),
+              HasSubstr("has 16 bytes"));
+  if (unordered != nullptr) {
+    EXPECT_THAT(thrown_by([&] { adopt_stream(device, unordered); }), HasSubstr("out of order"));
+    clReleaseCommandQueue(unordered);
+  }
+  shutdown();
+  EXPECT_EQ(clReleaseMemObject(memory), CL_SUCCESS);
+  EXPECT_EQ(clReleaseCommandQueue(queue), CL_SUCCESS);
+  EXPECT_EQ(clReleaseContext(context), CL_SUCCESS);
+}
+
+// The planner's ways that only large shapes take.
+
+Tensor random(const Stream& stream, const Shape& shape, int seed, DType dtype = DType::f32) {
+  Tensor tensor = empty(stream, shape, dtype);
+  ops::fill_uniform(stream, ops::random_state(stream, seed), tensor, 0, 1);
+  return tensor;
+}
+
+void expect_as_on_cpu(const std::string& name, const std::function<Tensor(const Stream&)>& work) {
+  const Stream cpu = open_device("cpu:0").create_stream();
+  const Stream stream = open_device(name).create_stream();
+  const std::vector<float> expected = to_vector<float>(cpu, work(cpu));
+  const std::vector<float> actual = to_vector<float>(stream, work(stream));
+  ASSERT_EQ(actual.size(), expected.size());
+  std::size_t wrong = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    wrong += std::abs(actual[i] - expected[i]) <= 1e-4 * expected[i] ? 0 : 1;
+  }
+  EXPECT_EQ(wrong, 0) << name;
+  EXPECT_EQ(stream.device().statistic(Statistic::host_fallbacks), 0);
+}
+
+TEST_F(OpenCl, MultipliesLargeMatricesWithClblastAndWithout) {
+  for (const std::string name : {"opencl:0", "opencl:0,clblast=off"}) {
+    expect_as_on_cpu(name, [](const Stream& stream) {
+      // Gaps in `a` and `out`, and 16-bit weights: each goes through the workspace.
+      const Tensor a = random(stream, {70, 180}, 1).slice(1, 0, 180, 2);
+      const Tensor out = empty(stream, {70, 130}).slice(1, 1, 130, 2);
+      ops::linear(stream, a, random(stream, {65, 90}, 2, DType::bf16), random(stream, {65}, 3),
+                  out);
+      ops::matmul_add(stream, a, random(stream, {65, 90}, 4).transpose(0, 1), out);
+      return out;
+    });
+  }
+}
+
+TEST_F(OpenCl, ConvolvesInSeveralPieces) {
+  expect_as_on_cpu("opencl:0", [](const Stream& stream) {
+    return ops::conv1d(stream, random(stream, {3, 3000, 16}, 1), random(stream, {4, 64, 8}, 2),
+                       random(stream, {4}, 3), 1, 5, 2);
+  });
+}
+
+// Whole programs.
+
+class Examples : public OpenCl {
+ protected:
+  void SetUp() override {
+    if (!fs::exists(program("tenon-relay"))) GTEST_SKIP() << "the examples are not built";
+    OpenCl::SetUp();
+  }
+};
+
+TEST_F(Examples, WithNoPlatformThePluginSaysWhyAndOthersWork) {
+  const TempDir nothing;
+  const std::string no_drivers = "OCL_ICD_VENDORS=" + nothing.path().string();
+  const Outcome outcome = run({no_drivers, program("tenon-relay"), "cpu", "opencl"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_EQ(outcome.out, "cpu:0: 2 4 6\n");
+  EXPECT_THAT(outcome.err, HasSubstr("no OpenCL platform"));
+}
+
+TEST_F(Examples, ATensorPassesThroughThreeVendors) {
+  if (!has_device("npusim:0")) GTEST_SKIP() << "npusim is not built";
+  const Outcome outcome =
+      run({"TENON_FALLBACK=error", program("tenon-relay"), "cpu", "opencl", "npusim", "opencl"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.out, "cpu:0: 2 4 6\nopencl:0: 4 8 12\nnpusim:0: 8 16 24\nopencl:0: 16 32 48\n");
+}
+
+TEST_F(Examples, APlainProgramMixesItsKernelWithOperators) {
+  const Outcome outcome = run({"TENON_FALLBACK=error", program("tenon-adopt-opencl")});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.out, "result: 3 21 91 273\n");
+}
+
+}  // namespace
+}  // namespace tenon::testing
