@@ -302,8 +302,8 @@ TEST_F(Events, elapsed_time_is_in_nanoseconds) {
 }
 
 TEST(Loss, every_wait_returns_and_every_release_succeeds) {
-  if (settings.losing_options.empty()) GTEST_SKIP() << "it needs --losing-options";
-  Device device(settings.losing_options);
+  if (!settings.losing_options) GTEST_SKIP() << "it needs --losing-options";
+  Device device(*settings.losing_options);
   const Buffer source = device.pinned(pattern(bytes, 1));
   const Buffer target = device.allocate(bytes);
   const tenon_copy copy = copy_of(target, 0, source, 0, bytes);

@@ -153,9 +153,14 @@ Device::Device(tenon_device* adopted, std::uint32_t index) : handle_(adopted) {
 
 void Device::set_up(std::uint32_t index, const char* const* options) {
   if (handle_ == nullptr) throw std::runtime_error("the device's handle is NULL");
-  require_ok(api.describe_device(index, options, &info_), "describe_device");
-  kernels_ = table<tenon_kernels_table>(TENON_KERNELS_TABLE, TENON_KERNELS_VERSION);
-  stream_ = create_stream();
+  try {
+    require_ok(api.describe_device(index, options, &info_), "describe_device");
+    kernels_ = table<tenon_kernels_table>(TENON_KERNELS_TABLE, TENON_KERNELS_VERSION);
+    stream_ = create_stream();
+  } catch (...) {
+    api.close_device(handle_);
+    throw;
+  }
 }
 
 Device::~Device() {

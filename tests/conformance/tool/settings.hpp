@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,9 @@ namespace tenon::conform {
 
 struct Settings {
   std::string plugin;
-  std::vector<std::string> options;         // "key=value"
-  std::vector<std::string> losing_options;  // added to `options`, these make the device fail
+  std::vector<std::string> options;  // "key=value"
+  // Added to `options`, these make the device fail.
+  std::optional<std::vector<std::string>> losing_options;
   std::uint32_t device = 0;
   std::uint32_t timeout_seconds = 300;
   bool small = false;
