@@ -92,13 +92,14 @@ TEST_F(KernelsTable, one_kernel_runs_on_several_streams) {
 }
 
 TEST_F(KernelsTable, offsets_and_strides_have_64_bits) {
+  if (settings.runtime_only) GTEST_SKIP() << "left out by --runtime-only";
   const Buffer buffer = huge_buffer(device);
   if (buffer.handle == nullptr) GTEST_SKIP() << "no buffer of over 4 GiB";
   const Fill far(buffer, 1, 1, four_gibibytes + 4);
   const Fill wide(buffer, 2, four_gibibytes / 4 + 2);
   for (const Fill* fill : {&far, &wide}) {
     const Kernel kernel = fill->prepare(device);
-    if (!kernel.declined.empty()) continue;
+    if (!kernel.declined.empty()) GTEST_SKIP() << kernel.declined;
     device.write(buffer, Bytes(16), four_gibibytes);
     launch(stream, kernel, *fill);
     expect_filled(device.read(buffer, four_gibibytes + (fill == &far ? 4 : 8), 4));

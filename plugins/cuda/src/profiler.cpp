@@ -1,0 +1,140 @@
+#include "profiler.hpp"
+
+#include <cmath>
+#include <ctime>
+#include <utility>
+
+#include "device.hpp"
+
+namespace tenon::cuda {
+namespace {
+
+constexpr std::size_t most_uncollected = 1 << 16;
+
+std::int64_t boot_time() {
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+tenon_status start(tenon_device* device, const char* const* /*options*/) {
+  return enter(*device, [&] { device->profiler.start(); });
+}
+
+tenon_status stop(tenon_device* device) {
+  device->profiler.stop();
+  return TENON_OK;
+}
+
+tenon_status collect(tenon_device* device, tenon_record_sink sink, void* user,
+                     std::uint64_t* dropped) {
+  return enter(*device, [&] { *dropped = device->profiler.collect(sink, user); });
+}
+
+tenon_status read_clocks(tenon_device* device, std::int64_t* device_time, std::int64_t* host_time) {
+  return enter(*device, [&] { device->profiler.read_clocks(*device_time, *host_time); });
+}
+
+}  // namespace
+
+const tenon_profiler_table profiler_table{.size = sizeof profiler_table,
+                                          .start = start,
+                                          .stop = stop,
+                                          .collect = collect,
+                                          .read_clocks = read_clocks};
+
+std::int64_t nanoseconds_between(CUevent start, CUevent end) {
+  float milliseconds = 0;
+  TENON_CUDA(cuEventElapsedTime, &milliseconds, start, end);
+  return std::llround(static_cast<double>(milliseconds) * 1e6);
+}
+
+Mark Profiler::record(CUstream stream) {
+  EventPool& pool = device_.marks;
+  Mark mark(pool.take(), [&pool](CUevent event) { pool.give_back(event); });
+  TENON_CUDA(cuEventRecord, mark.get(), stream);
+  return mark;
+}
+
+Profiler::Span Profiler::begin_span(CUstream stream, std::uint64_t correlation) {
+  Span span{.correlation = correlation, .stream = stream};
+  try {
+    std::unique_lock lock(mutex_);
+    span.anchor = anchor_;
+    const bool has_room = spans_.size() < most_uncollected;
+    lock.unlock();
+    if (has_room) span.start = record(stream);
+  } catch (const std::exception&) {
+    span = {};
+  }
+  if (!span.start) ++dropped_;
+  return span;
+}
+
+void Profiler::end_span(Span&& span) {
+  try {
+    span.end = record(span.stream);
+    const std::lock_guard lock(mutex_);
+    spans_.push_back(std::move(span));
+  } catch (const std::exception&) {
+    ++dropped_;
+  }
+}
+
+void Profiler::start() {
+  std::int64_t device_time = 0;
+  std::int64_t host_time = 0;
+  read_clocks(device_time, host_time);
+  running_ = true;
+}
+
+void Profiler::read_clocks(std::int64_t& device_time, std::int64_t& host_time) {
+  const std::int64_t before = boot_time();
+  Anchor next{record(device_.idle_stream())};
+  TENON_CUDA(cuEventSynchronize, next.mark.get());
+  host_time = before + (boot_time() - before) / 2;
+  const std::lock_guard lock(mutex_);
+  if (anchor_.mark) {
+    next.time = anchor_.time + nanoseconds_between(anchor_.mark.get(), next.mark.get());
+  }
+  device_time = next.time;
+  anchor_ = std::move(next);
+}
+
+std::uint64_t Profiler::collect(tenon_record_sink sink, void* user) {
+  std::vector<Span> spans;
+  {
+    const std::lock_guard lock(mutex_);
+    spans.swap(spans_);
+  }
+  std::vector<CUstream> busy;  // their later commands cannot have finished either
+  std::erase_if(spans, [&](const Span& span) {
+    if (std::ranges::count(busy, span.stream) > 0) return false;
+    const CUresult state = driver.cuEventQuery(span.end.get());
+    if (state == CUDA_ERROR_NOT_READY) {
+      busy.push_back(span.stream);
+      return false;
+    }
+    try {
+      check(state, "cuEventQuery");
+      tenon_profile_record record{.size = sizeof record, .correlation = span.correlation};
+      record.start =
+          span.anchor.time + nanoseconds_between(span.anchor.mark.get(), span.start.get());
+      record.end = record.start + nanoseconds_between(span.start.get(), span.end.get());
+      sink(user, &record);
+    } catch (const hal::Failure&) {
+      ++dropped_;
+    }
+    return true;
+  });
+  const std::lock_guard lock(mutex_);
+  spans_.insert(spans_.begin(), std::move_iterator(spans.begin()), std::move_iterator(spans.end()));
+  return dropped_.exchange(0);
+}
+
+void Profiler::clear() {
+  spans_.clear();
+  anchor_ = {};
+}
+
+}  // namespace tenon::cuda

@@ -1,0 +1,348 @@
+// What the conformance run cannot see of the cuda plugin. This program is linked to the stand-in
+// driver, and plays the part of an application with CUDA code of its own.
+#include <thread>
+
+#include "reference/reference.hpp"
+#include "stand_in/stand_in.hpp"
+#include "support/support.hpp"
+#include "tenon/hal/gc.h"
+#include "tenon/hal/graph.h"
+#include "tenon/hal/interop.h"
+#include "tenon/hal/operators.hpp"
+#include "tenon/hal/profiler.h"
+#include "tool/inputs.hpp"
+#include "tool/launch.hpp"
+#include "tool/settings.hpp"
+
+namespace tenon::conform {
+namespace {
+
+using ::testing::Contains;
+using ::testing::HasSubstr;
+
+const std::string plugin = tenon::testing::build_dir() / "lib/tenon/plugins/libtenon_cuda.so";
+const std::filesystem::path stand_in_folder = tenon::testing::build_dir() / "tests/stand_in";
+
+std::string why_unusable(std::vector<std::string> words) {
+  words.insert(words.end(), {tenon::testing::build_dir() / "bin/tenon-conform", plugin});
+  const auto outcome = tenon::testing::run(words);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("count_devices returned TENON_UNSUPPORTED"));
+  return outcome.err;
+}
+
+TEST(CudaDriver, AnUnusableOneIsExplained) {
+  const std::string path = "LD_LIBRARY_PATH=" + stand_in_folder.string();
+  EXPECT_THAT(why_unusable({path, "STAND_IN_VERSION=11040"}), HasSubstr("supports CUDA 11.4"));
+  EXPECT_THAT(why_unusable({path, "STAND_IN_DEVICES=0"}), HasSubstr("CUDA_ERROR_NO_DEVICE"));
+  // A file that cannot be loaded hides a real driver, if this machine has one.
+  const tenon::testing::TempDir dir;
+  tenon::testing::write_file(dir / "libcuda.so.1", "");
+  EXPECT_THAT(why_unusable({"LD_LIBRARY_PATH=" + dir.path().string()}),
+              HasSubstr("no NVIDIA driver: " + dir / "libcuda.so.1"));
+}
+
+// The application's own context, current on this thread.
+class OwnContext {
+ public:
+  explicit OwnContext(CUdevice device) : device_(device) {
+    cuDevicePrimaryCtxRetain(&handle, device);
+    cuCtxPushCurrent(handle);
+    cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+  }
+  OwnContext(const OwnContext&) = delete;
+  OwnContext& operator=(const OwnContext&) = delete;
+  ~OwnContext() {
+    cuStreamDestroy(stream);
+    cuCtxPopCurrent(nullptr);
+    cuDevicePrimaryCtxRelease(device_);
+  }
+
+  CUcontext handle = nullptr;
+  CUstream stream = nullptr;
+
+ private:
+  CUdevice device_;
+};
+
+CUcontext current_context() {
+  CUcontext context = nullptr;
+  cuCtxGetCurrent(&context);
+  return context;
+}
+
+// Large enough for the planner to ask for a GEMM.
+Call product(Inputs& in, int transpose_a, int transpose_b, int accumulate) {
+  return {"matmul",
+          {in.floats(transpose_a != 0 ? Shape{2, 65, 67} : Shape{2, 67, 65}),
+           in.floats(transpose_b != 0 ? Shape{2, 61, 65} : Shape{2, 65, 61}), Array(),
+           in.floats({2, 67, 61})},
+          {transpose_a, transpose_b, accumulate}};
+}
+
+std::string wrong_in(const Call& call, const Outcome& outcome) {
+  return mismatch(call, 3, outcome.operands[3], reference(call).outputs[3]);
+}
+
+// Launches a graph of one kernel, and gives what it computed.
+Outcome replay(Device& device, Launch& launch) {
+  const auto graphs = device.table<tenon_graph_table>(TENON_GRAPH_TABLE, TENON_GRAPH_VERSION);
+  const std::vector<std::uint32_t> values(launch.descriptor().operand_count, TENON_NO_VALUE);
+  const tenon_graph_command command{sizeof command,       0,       launch.kernel().handle,
+                                    &launch.descriptor(), nullptr, values.data()};
+  const tenon_graph_command* commands = &command;
+  const tenon_graph_description description{sizeof description, 0, 1, 0, &commands};
+  tenon_graph* built = nullptr;
+  require_ok(graphs.build(device.handle(), &description, &built), "graph.build");
+  const std::shared_ptr<tenon_graph> graph(built, [&](tenon_graph* done) {
+    drain(device.stream());
+    graphs.release(done);
+  });
+  launch.upload();
+  require_ok(graphs.launch(device.stream(), graph.get(), 0), "graph.launch");
+  return launch.download();
+}
+
+// Uses each table that makes something in the driver.
+void use_everything() {
+  Device device;
+  const auto gc = device.table<tenon_gc_table>(TENON_GC_TABLE, TENON_GC_VERSION);
+  const auto profiler =
+      device.table<tenon_profiler_table>(TENON_PROFILER_TABLE, TENON_PROFILER_VERSION);
+  require_ok(profiler.start(device.handle(), null_terminated({}).data()), "profiler.start");
+  Buffer buffer{.bytes = 100};
+  void* address = nullptr;
+  require_ok(gc.allocate(device.stream(), 100, &buffer.handle, &address), "gc.allocate");
+  device.own(buffer);
+  tenon_copy copy = copy_of(buffer, 0, device.pinned(Bytes(100)), 0, 100);
+  copy.correlation = 1;
+  queue(device.stream(), copy);
+  api.query_event(device.record(device.stream(), TENON_EVENT_TIMED));
+  Inputs in(1);
+  const Call call = product(in, 0, 0, 0);
+  Launch launch(device, call);
+  replay(device, launch);
+  launch.queue(device.stream());
+  launch.download();
+}
+
+class Cuda : public ::testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    settings.plugin = plugin;
+    load_plugin();
+  }
+
+  void TearDown() override {
+    EXPECT_EQ(stand_in::live_contexts(), 0);
+    EXPECT_EQ(current_context(), nullptr);
+    stand_in::set_cublas_works(true);
+    stand_in::set_compute_capability(9);
+    stand_in::take_launches();
+  }
+
+  Inputs in{1};
+};
+
+TEST_F(Cuda, DescribingADeviceAcquiresNone) {
+  tenon_device_info info{.size = sizeof info};
+  const int retained = stand_in::calls("cuDevicePrimaryCtxRetain");
+  require_ok(api.describe_device(1, null_terminated({}).data(), &info), "describe_device");
+  EXPECT_EQ(info.generation, 90U);
+  EXPECT_EQ(stand_in::calls("cuDevicePrimaryCtxRetain"), retained);
+}
+
+TEST_F(Cuda, LeavesTheCallersContextCurrent) {
+  const OwnContext own(1);
+  use_everything();
+  EXPECT_EQ(current_context(), own.handle);
+}
+
+TEST_F(Cuda, DoesNotDisturbTheCallersCapture) {
+  const OwnContext own(0);
+  cuStreamBeginCapture(own.stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  std::jthread([] { EXPECT_NO_THROW(use_everything()); }).join();
+  CUgraph graph = nullptr;
+  EXPECT_EQ(cuStreamEndCapture(own.stream, &graph), CUDA_SUCCESS);
+  cuGraphDestroy(graph);
+}
+
+TEST_F(Cuda, NativeWorkIsOrderedAndProfiledInThePrimaryContext) {
+  Device device;
+  const auto interop =
+      device.table<tenon_interop_table>(TENON_INTEROP_TABLE, TENON_INTEROP_VERSION);
+  const auto profiler =
+      device.table<tenon_profiler_table>(TENON_PROFILER_TABLE, TENON_PROFILER_VERSION);
+  const Buffer first = device.allocate(100);
+  const Buffer second = device.allocate(100);
+  const auto pointer = [&](const Buffer& buffer) {
+    return reinterpret_cast<CUdeviceptr>(interop.native_memory(buffer.handle));
+  };
+  require_ok(profiler.start(device.handle(), null_terminated({}).data()), "profiler.start");
+  queue_copy(device.stream(), first, device.pinned(pattern(100, 1)));
+  tenon_native_stream native{.size = sizeof native};
+  require_ok(interop.begin_native(device.stream(), 42, &native), "begin_native");
+  EXPECT_EQ(current_context(), native.context);
+  cuMemcpyAsync(pointer(second), pointer(first), 100, static_cast<CUstream>(native.queue));
+  require_ok(interop.end_native(device.stream()), "end_native");
+  EXPECT_EQ(device.read(second), pattern(100, 1));
+  EXPECT_EQ(native.context, OwnContext(0).handle);
+
+  std::uint64_t seen = 0;
+  std::uint64_t dropped = 0;
+  const auto sink = [](void* user, const tenon_profile_record* record) {
+    *static_cast<std::uint64_t*>(user) += record->correlation;
+  };
+  require_ok(profiler.collect(device.handle(), sink, &seen, &dropped), "profiler.collect");
+  EXPECT_EQ(seen, 42U);
+}
+
+TEST_F(Cuda, RefusesToAdoptWhatBelongsElsewhere) {
+  const Device device;
+  const auto interop =
+      device.table<tenon_interop_table>(TENON_INTEROP_TABLE, TENON_INTEROP_VERSION);
+  const OwnContext other(1);
+  CUdeviceptr memory = 0;
+  cuMemAlloc(&memory, 100);
+  const auto expect_refusal = [](tenon_status status, const char* reason) {
+    EXPECT_EQ(status, TENON_INVALID_ARGUMENT);
+    EXPECT_THAT(take_explanation().text, HasSubstr(reason));
+  };
+  tenon_device* adopted = nullptr;
+  tenon_stream* stream = nullptr;
+  tenon_buffer* buffer = nullptr;
+  std::uint32_t index = 0;
+  void* address = nullptr;
+  expect_refusal(interop.adopt_device(other.handle, nullptr, &index, &adopted), "another device");
+  expect_refusal(interop.adopt_device(nullptr, nullptr, &index, &adopted), "null");
+  expect_refusal(interop.adopt_stream(device.handle(), other.stream, &stream), "another context");
+  expect_refusal(interop.adopt_stream(device.handle(), CU_STREAM_PER_THREAD, &stream),
+                 "per-thread");
+  expect_refusal(interop.adopt_buffer(device.handle(), reinterpret_cast<void*>(memory), 100,
+                                      &buffer, &address),
+                 "another device");
+  expect_refusal(interop.adopt_buffer(device.handle(), &index, 4, &buffer, &address),
+                 "not allocated through CUDA");
+  cuMemFree(memory);
+}
+
+TEST_F(Cuda, ReusesEvents) {
+  Device device;
+  const int before = stand_in::calls("cuEventCreate");
+  for (int i = 0; i < 100; ++i) finish(device.stream());
+  EXPECT_EQ(stand_in::calls("cuEventCreate") - before, 1);
+}
+
+TEST_F(Cuda, AsksCublasForTheRightProduct) {
+  Device device;
+  for (int form = 0; form < 8; ++form) {
+    for (const Placement placement : {Placement::contiguous, Placement::padded}) {
+      const Call call = product(in, form & 1, form >> 1 & 1, form >> 2);
+      Launch launch(device, call, {placement});
+      launch.upload();
+      launch.queue(device.stream());
+      EXPECT_EQ(wrong_in(call, launch.download()), "") << describe(call);
+      EXPECT_EQ(wrong_in(call, replay(device, launch)), "") << "a graph of " << describe(call);
+    }
+  }
+}
+
+TEST_F(Cuda, MultipliesWithItsOwnKernelWithoutCublas) {
+  stand_in::set_cublas_works(false);
+  Device device;
+  const Call call = product(in, 0, 0, 0);
+  const Launch launch(device, call);
+  launch.queue(device.stream());
+  finish(device.stream());
+  const auto launches = stand_in::take_launches();
+  ASSERT_EQ(launches.size(), 1U);
+  EXPECT_EQ(launches[0].kernel, "tenon_matmul");
+}
+
+// The call that the schema gives as its example, with every operand present.
+Call example_of(const hal::Schema& schema) {
+  std::vector<Array> operands;
+  for (const hal::OperandSchema& operand : schema.operands) {
+    Shape shape;
+    for (const char letter : operand.dimensions) {
+      const std::size_t given = schema.example.find(letter);
+      const char digit = std::isdigit(letter) != 0 ? letter : '8';
+      shape.push_back((given == std::string_view::npos ? digit : schema.example[given + 1]) - '0');
+    }
+    tenon_dtype dtype = TENON_F32;
+    while (!hal::contains(operand.dtypes, dtype)) --dtype;
+    operands.emplace_back(dtype, shape);
+  }
+  std::vector<std::int64_t> attributes;
+  for (const hal::AttributeSchema& attribute : schema.attributes)
+    attributes.push_back(attribute.least);
+  return {schema.name, operands, attributes, std::vector<double>(schema.scalars.size())};
+}
+
+TEST_F(Cuda, EachOperatorLaunchesCompiledKernelsOnItsOperands) {
+  stand_in::set_cublas_works(false);
+  Device device;
+  const auto interop =
+      device.table<tenon_interop_table>(TENON_INTEROP_TABLE, TENON_INTEROP_VERSION);
+  for (const hal::Schema* schema : hal::standard_operators) {
+    const Call call = example_of(*schema);
+    const Launch launch(device, call);
+    ASSERT_EQ(launch.declined(), "") << schema->name;
+    launch.queue(device.stream());
+    finish(device.stream());
+    std::vector<std::uint64_t> parameters;
+    for (const stand_in::Launch& seen : stand_in::take_launches()) {
+      EXPECT_EQ(seen.threads, 128U);
+      parameters.insert(parameters.end(), seen.wide_parameters.begin(), seen.wide_parameters.end());
+    }
+    for (std::size_t i = 0; i < call.operands.size(); ++i) {
+      void* memory = interop.native_memory(launch.descriptor().operands[i]->buffer);
+      EXPECT_THAT(parameters, Contains(reinterpret_cast<std::uint64_t>(memory)))
+          << schema->name << ": " << schema->operands[i].name;
+    }
+  }
+}
+
+TEST_F(Cuda, DeclinesKernelsOnAnOlderGpu) {
+  stand_in::set_compute_capability(7);
+  Device device;
+  const Call call = product(in, 0, 0, 0);
+  EXPECT_THAT(Launch(device, call).declined(), HasSubstr("compute capability 8.0"));
+}
+
+// The stand-in ends the process if anything is left when the context is released.
+TEST_F(Cuda, LeaksNothingWhicheverCreationFails) {
+  int errors = 0;
+  for (int nth = 1; stand_in::fail_creation(nth) == 0; ++nth) {
+    const std::string error = tenon::testing::thrown_by(use_everything);
+    if (error != "nothing was thrown") {
+      EXPECT_THAT(error, HasSubstr("TENON_OUT_OF_MEMORY")) << "creation " << nth;
+      ++errors;
+    }
+    ASSERT_EQ(stand_in::live_contexts(), 0) << "creation " << nth;
+  }
+  stand_in::fail_creation(0);
+  EXPECT_GT(errors, 15);
+}
+
+// The rules that the tests above rely on are enforced.
+TEST(CudaStandInDeathTest, EndsTheProcessWhenARuleIsBroken) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  CUdeviceptr memory = 0;
+  CUevent event = nullptr;
+  cuInit(0);
+  EXPECT_DEATH(cuMemAlloc(&memory, 1), "no context is current");
+  const OwnContext own(0);
+  cuEventCreate(&event, 0);
+  cuEventDestroy(event);
+  EXPECT_DEATH(cuEventRecord(event, own.stream), "is destroyed");
+  EXPECT_DEATH((cuMemAlloc(&memory, 8), cuMemcpyAsync(memory + 4, memory, 5, own.stream)),
+               "past its allocation");
+  EXPECT_DEATH((cuMemAlloc(&memory, 8), cuDevicePrimaryCtxRelease(0)), "has leaked");
+  EXPECT_DEATH(
+      (cuStreamBeginCapture(own.stream, CU_STREAM_CAPTURE_MODE_GLOBAL), cuMemAlloc(&memory, 8)),
+      "not allowed during a capture");
+}
+
+}  // namespace
+}  // namespace tenon::conform
