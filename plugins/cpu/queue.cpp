@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "tenon/cpu/host.hpp"
 
@@ -14,6 +15,11 @@ namespace {
 constexpr std::int64_t polling_nanoseconds = 50'000;
 constexpr std::int64_t first_pause_nanoseconds = 1'000;
 constexpr std::int64_t longest_pause_nanoseconds = 4'000;
+
+// OpenMP keeps a team for each thread that has used one. While the teams have more threads than
+// there are cores, they all sleep between kernels, which slows short ones. So an idle stream gives
+// its team up.
+constexpr std::chrono::milliseconds helpers_kept{200};
 
 // How often, in bytes of the ring, a busy worker tells the producer how far it is.
 constexpr std::uint64_t report_interval = 16 << 10;
@@ -75,10 +81,15 @@ std::uint64_t Queue::await_commands(std::uint64_t position) {
     if (const std::uint64_t end = published_.load(); end != position) return end;
   }
   std::unique_lock lock(mutex_);
-  for (;;) {
+  const auto must_wake = [&] {
     worker_sleeps_.store(true);
-    if (published_.load() != position || closed_) break;
-    woken_.wait(lock);
+    return published_.load() != position || closed_;
+  };
+  if (!woken_.wait_for(lock, helpers_kept, must_wake)) {
+    lock.unlock();
+    dismiss_helpers();
+    lock.lock();
+    woken_.wait(lock, must_wake);
   }
   worker_sleeps_.store(false);
   return published_.load();

@@ -83,7 +83,14 @@ Matrix read_into(const Matrix& matrix, float* buffer, Index stride) {
   if (stride == columns && matrix.row_stride == columns && matrix.row(0).stride == 1) {
     read_into(matrix.row(0), matrix.rows * columns, buffer);
   } else {
+    // The hardware does not see short, distant rows coming.
+    constexpr Index rows_ahead = 6;
+    const Index fetched = std::min<Index>(columns * hal::element_size(matrix.dtype), 512);
     for (Index r = 0; r < matrix.rows; ++r) {
+      const std::byte* const ahead = matrix.row(std::min(r + rows_ahead, matrix.rows - 1)).data;
+      for (Index byte = 0; matrix.column_stride == 1 && byte < fetched; byte += 64) {
+        __builtin_prefetch(ahead + byte);
+      }
       read_into(matrix.row(r), columns, buffer + r * stride);
       std::fill_n(buffer + r * stride + columns, stride - columns, 0.F);
     }

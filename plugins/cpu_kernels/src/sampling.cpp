@@ -1,10 +1,8 @@
 // Random numbers, and choosing a token.
 #include <Random123/philox.h>
 
-#include <bit>
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "operators.hpp"
 
@@ -29,12 +27,6 @@ void make_normal(float& first, float& second) {
   second = radius * std::sin(angle);
 }
 
-// Grows with the logit, and puts NaN with -inf.
-std::uint32_t rank_key(float logit) {
-  const auto bits = std::bit_cast<std::uint32_t>(logit > -infinity ? logit + 0.F : -infinity);
-  return bits ^ (static_cast<std::uint32_t>(std::bit_cast<std::int32_t>(bits) >> 31) | 1U << 31);
-}
-
 // One row's tokens. A token that is not kept has weight 0.
 class Candidates {
  public:
@@ -44,13 +36,7 @@ class Candidates {
         keys_(scratch.take<std::uint32_t>(count)),
         undecided_(scratch.take<std::int32_t>(count)) {
     const float sharpness = 1 / std::clamp(temperature, 1e-37F, 1e37F);
-    float* const weights = weights_;
-    for (Index i = 0; i < count; ++i) {
-      const float exponent = (logits[i] - max) * sharpness;
-      weights[i] = exponent > -infinity ? exponent : -infinity;
-    }
-    row_math().exp_shifted(weights, 0, 1, weights, count);
-    std::transform(logits, logits + count, keys_, [](float logit) { return rank_key(logit); });
+    row_math().weigh_logits(logits, max, sharpness, weights_, keys_, count);
   }
 
   void keep_count(Index count) {
@@ -86,29 +72,37 @@ class Candidates {
     return total;
   }
 
-  // Keeps the fewest best tokens, at least one, whose mass reaches `wanted`. It is a radix
-  // selection: each pass settles some digits of the last kept key, and drops most of the tokens.
+  // Of the `count` tokens that `token_at` lists, finds the digit at `shift` of the last one to be
+  // kept. Takes the mass of better digits off `wanted`, lists the tokens with that digit as
+  // undecided, and returns their number.
+  template <typename TokenAt, typename Mass>
+  Index settle_digit(int shift, Index count, TokenAt token_at, Mass mass, double& wanted) {
+    const std::uint32_t* const keys = keys_;
+    const auto digit_of = [=](Index token) { return (keys[token] >> shift) % digits; };
+    std::array<double, digits> masses{};
+    for (Index i = 0; i < count; ++i) masses[digit_of(token_at(i))] += mass(token_at(i));
+    std::uint32_t last = digits;
+    for (std::uint32_t digit = digits; digit-- > 0;) {
+      if (masses[digit] == 0) continue;
+      if (last != digits) wanted -= masses[last];
+      last = digit;
+      if (masses[digit] >= wanted) break;
+    }
+    Index left = 0;
+    for (Index i = 0; i < count; ++i) {
+      const Index token = token_at(i);
+      undecided_[left] = static_cast<std::int32_t>(token);
+      left += digit_of(token) == last ? 1 : 0;
+    }
+    return left;
+  }
+
+  // Keeps the fewest best tokens, at least one, whose mass reaches `wanted`: a radix selection.
   template <typename Mass>
   void keep_until(double wanted, Mass mass) {
-    Index left = count_;
-    std::iota(undecided_, undecided_ + left, 0);
-    for (const int shift : {32 - digit_bits, 32 - 2 * digit_bits, 0}) {
-      const auto digit_of = [&](Index token) { return (keys_[token] >> shift) % digits; };
-      std::array<double, digits> masses{};
-      for (Index i = 0; i < left; ++i) masses[digit_of(undecided_[i])] += mass(undecided_[i]);
-      std::uint32_t last = digits;
-      for (std::uint32_t digit = digits; digit-- > 0;) {
-        if (masses[digit] == 0) continue;
-        if (last != digits) wanted -= masses[last];
-        last = digit;
-        if (masses[digit] >= wanted) break;
-      }
-      const Index before = std::exchange(left, 0);
-      for (Index i = 0; i < before; ++i) {
-        const std::int32_t token = undecided_[i];
-        undecided_[left] = token;
-        left += digit_of(token) == last ? 1 : 0;
-      }
+    Index left = settle_digit(32 - digit_bits, count_, [](Index i) { return i; }, mass, wanted);
+    for (const int shift : {32 - 2 * digit_bits, 0}) {
+      left = settle_digit(shift, left, [this](Index i) { return undecided_[i]; }, mass, wanted);
     }
     // Those left are tied, and in order of index.
     Index tie = 0;

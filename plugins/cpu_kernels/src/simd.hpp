@@ -44,6 +44,10 @@ struct RowMath {
   void (*multiply_add)(const float* a, const float* b, const float* c, float* out, Index n);
   // Writes `scale * exp(x - shift)`, and returns the sum of `exp(x - shift)`.
   float (*exp_shifted)(const float* x, float shift, float scale, float* out, Index n);
+  // For sampling: `exp((logit - max) * sharpness)`, and a key that grows with the logit. NaN counts
+  // as -inf.
+  void (*weigh_logits)(const float* logits, float max, float sharpness, float* weights,
+                       std::uint32_t* keys, Index n);
   void (*adamw)(const AdamStep& step, const float* grad, float* parameter, float* mean,
                 float* variance, Index n);
 

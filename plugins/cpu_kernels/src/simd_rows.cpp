@@ -179,6 +179,21 @@ float exp_shifted(const float* x, float shift, float scale, float* out, Index n)
   return static_cast<float>(total);
 }
 
+void weigh_logits(const float* logits, float max, float sharpness, float* weights,
+                  std::uint32_t* keys, Index n) {
+  map(
+      [=](Vector logit) HWY_ATTR {
+        return quick_exp((keep_larger(splat(-infinity), logit) - splat(max)) * splat(sharpness));
+      },
+      weights, n, logits);
+  // The compiler vectorises this. Negative floats are flipped, so that all sort as integers.
+  for (Index i = 0; i < n; ++i) {
+    const float logit = logits[i] + 0.F;  // turns -0 into 0
+    const auto bits = std::bit_cast<std::int32_t>(logit);
+    keys[i] = logit == logit ? static_cast<std::uint32_t>(bits ^ (bits >> 31 | INT32_MIN)) : 0;
+  }
+}
+
 HWY_INLINE void adamw_vector(const AdamStep& step, Vector grad, Vector& parameter, Vector& mean,
                              Vector& variance) {
   grad *= splat(step.grad_scale);
@@ -269,6 +284,7 @@ const RowMath* row_table() {
       .affine = affine,
       .multiply_add = multiply_add,
       .exp_shifted = exp_shifted,
+      .weigh_logits = weigh_logits,
       .adamw = adamw,
       .sum = sum,
       .dot = dot,

@@ -12,6 +12,9 @@ namespace tenon::cpu {
 // use.
 int thread_count();
 
+// Ends the threads that have helped the calling one with large work. They start again when needed.
+void dismiss_helpers();
+
 // CLOCK_BOOTTIME, in nanoseconds.
 std::int64_t boot_time();
 

@@ -1,0 +1,19 @@
+# What is particular to the cpu plugin. tenon-conform checks its contract and its kernels' values.
+
+tenon_add_test(cpu_test SOURCES cpu_test.cpp LIBRARIES Tenon::core LABELS sanitize)
+add_dependencies(cpu_test tenon_plugin_cpu)
+
+# The kernels' values again, as older processors and larger machines compute them.
+find_package(hwy REQUIRED)
+add_library(tenon_cpu_narrower MODULE narrower.cpp)
+target_link_libraries(tenon_cpu_narrower PRIVATE hwy::hwy)
+set_target_properties(tenon_cpu_narrower PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/lib)
+
+function(tenon_check_cpu_kernels name)
+  add_test(NAME conform_cpu_${name} COMMAND ${CMAKE_COMMAND} -E env ${ARGN}
+    $<TARGET_FILE:tenon-conform> $<TARGET_FILE:tenon_plugin_cpu> --gtest_filter=Operator.*)
+endfunction()
+
+tenon_check_cpu_kernels(narrower LD_PRELOAD=$<TARGET_FILE:tenon_cpu_narrower> OMP_NUM_THREADS=1)
+tenon_check_cpu_kernels(six_threads OMP_NUM_THREADS=6)
