@@ -72,6 +72,7 @@ struct Arguments {
 struct Implementation {
   std::string_view name;
   void (*run)(const Arguments&);
+  void (*prepare)() = nullptr;
   std::uint64_t (*workspace_bytes)(const tenon_launch&) = nullptr;
 };
 

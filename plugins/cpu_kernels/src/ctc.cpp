@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "operators.hpp"
+#include "tenon/cpu/host.hpp"
 
 namespace tenon::cpu {
 namespace {
@@ -14,16 +15,10 @@ namespace {
 constexpr Index lanes_for(Index labels) { return round_up(labels + 1, lane_unit); }
 constexpr Index frame_size(Index labels) { return 2 * lanes_for(labels) + lane_unit; }
 
-// How the batch is divided, from the shapes alone. Each thread keeps one row's forward frames.
-struct Plan {
-  int threads;
-  Index floats_per_thread;
-
-  Plan(const Index* log_probs_shape, Index labels)
-      : floats_per_thread((log_probs_shape[1] + 1) * frame_size(labels)) {
-    threads = parts_for(8 * log_probs_shape[0] * floats_per_thread, log_probs_shape[0]);
-  }
-};
+// Each thread keeps one row's forward frames in the workspace.
+constexpr Index floats_per_thread(Index frames, Index labels) {
+  return (frames + 1) * frame_size(labels);
+}
 
 // One row's lengths; or why it is bad.
 struct Example {
@@ -172,8 +167,9 @@ void solve_row(const Arguments& arguments, Index row, float* forward) {
 }  // namespace
 
 std::uint64_t ctc_workspace_bytes(const tenon_launch& launch) {
-  const Plan plan(launch.operands[0]->shape, launch.operands[1]->shape[1]);
-  return plan.threads * plan.floats_per_thread * sizeof(float);
+  const Index* shape = launch.operands[0]->shape;
+  return std::min<Index>(shape[0], thread_count()) *
+         floats_per_thread(shape[1], launch.operands[1]->shape[1]) * sizeof(float);
 }
 
 void ctc_loss(const Arguments& arguments) {
@@ -181,11 +177,11 @@ void ctc_loss(const Arguments& arguments) {
   for (Index row = 0; row < rows; ++row) {
     if (const std::int32_t fault = check_row(arguments, row).fault) arguments.note(fault, row);
   }
-  const Plan plan(arguments.operands[0].shape, arguments.operands[1].shape[1]);
+  const Index floats =
+      floats_per_thread(arguments.operands[0].shape[1], arguments.operands[1].shape[1]);
   std::atomic<Index> next{0};
-  run_parts(plan.threads, [&](int part, int) {
-    float* const forward =
-        reinterpret_cast<float*>(arguments.workspace) + part * plan.floats_per_thread;
+  run_parts(parts_for(8 * rows * floats, rows), [&](int part, int) {
+    float* const forward = reinterpret_cast<float*>(arguments.workspace) + part * floats;
     for (Index row = 0; (row = next++) < rows;) solve_row(arguments, row, forward);
   });
 }

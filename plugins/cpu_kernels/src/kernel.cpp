@@ -1,4 +1,5 @@
 #include "operators.hpp"
+#include "sgemm.hpp"
 #include "tenon/cpu/kernels.hpp"
 #include "tenon/hal/operators.hpp"
 #include "tenon/hal/prepare.hpp"
@@ -18,8 +19,8 @@ constexpr Implementation implementations[]{
     {"unary", unary},
     {"reduce", reduce},
     {"argmax", argmax},
-    {"matmul", matmul},
-    {"conv1d", conv1d},
+    {"matmul", matmul, prepare_sgemm},
+    {"conv1d", conv1d, prepare_sgemm},
     {"layer_norm", layer_norm},
     {"rms_norm", rms_norm},
     {"group_norm", group_norm},
@@ -31,7 +32,7 @@ constexpr Implementation implementations[]{
     {"attention_backward", attention_backward},
     {"cross_entropy_rows", cross_entropy_rows},
     {"cross_entropy_grad", cross_entropy_grad},
-    {"ctc_loss", ctc_loss, ctc_workspace_bytes},
+    {"ctc_loss", ctc_loss, nullptr, ctc_workspace_bytes},
     {"adamw", adamw},
     {"unscale", unscale},
     {"update_loss_scale", update_loss_scale},
@@ -79,6 +80,7 @@ Kernel::Kernel(const tenon_signature& signature)
       hal::decline(std::string(attribute.name) + " cannot be " + std::to_string(attributes_[i]));
     }
   }
+  if (implementation_->prepare != nullptr) implementation_->prepare();
   if (plain && implementation_->run == binary) flat_ = row_math().binary.at(attributes_[0]);
 }
 

@@ -1,10 +1,6 @@
 // Matrix products, and the convolution that is made of them.
-#include <dnnl.h>
-#include <omp.h>
-
-#include <new>
-
 #include "operators.hpp"
+#include "sgemm.hpp"
 
 namespace tenon::cpu {
 namespace {
@@ -33,31 +29,16 @@ struct Multiplication {
   bool suits_dots() const { return a.rows <= few_rows && b.row_stride == 1; }
 };
 
-bool suits_sgemm(const Matrix& matrix) { return matrix.plain() || matrix.transposed().plain(); }
+Matrix copy_by_columns(const Matrix& matrix, Scratch& scratch) {
+  float* const buffer = scratch.take(matrix.rows * matrix.columns);
+  return read_into(matrix.transposed(), buffer, matrix.rows).transposed();
+}
 
 // The matrix itself if oneDNN can read it, else an f32 copy.
 Matrix for_sgemm(const Matrix& matrix, Scratch& scratch) {
   if (suits_sgemm(matrix)) return matrix;
-  float* const buffer = scratch.take(matrix.rows * matrix.columns);
-  if (matrix.row_stride == 1)
-    return read_into(matrix.transposed(), buffer, matrix.rows).transposed();
-  return read_into(matrix, buffer, matrix.columns);
-}
-
-// On this thread alone: the callers divide the work, so that each part converts its own panels.
-void sgemm(const Matrix& a, const Matrix& b, const Matrix& out, bool accumulate) {
-  const auto order = [](const Matrix& matrix) { return matrix.plain() ? 'N' : 'T'; };
-  const auto stride = [](const Matrix& matrix) {
-    const Matrix stored = matrix.plain() ? matrix : matrix.transposed();
-    return std::max(stored.row_stride, stored.columns);
-  };
-  const int threads = omp_get_max_threads();
-  omp_set_num_threads(1);
-  const dnnl_status_t status =
-      dnnl_sgemm(order(a), order(b), out.rows, out.columns, a.columns, 1, a.floats(), stride(a),
-                 b.floats(), stride(b), accumulate ? 1 : 0, out.floats(), stride(out));
-  omp_set_num_threads(threads);
-  if (status != dnnl_success) throw std::bad_alloc();  // the arguments are valid
+  if (matrix.row_stride == 1) return copy_by_columns(matrix, scratch);
+  return read_into(matrix, scratch.take(matrix.rows * matrix.columns), matrix.columns);
 }
 
 void add_bias(const Matrix& out, const float* bias) {
@@ -102,8 +83,11 @@ void multiply_panel(const Multiplication& m, Index depth_step) {
   }
   for (Index k = 0; k < m.a.columns; k += depth_step) {
     Scratch panels;
-    sgemm(for_sgemm(m.a.column_range(k, depth_step), panels),
-          for_sgemm(m.b.row_range(k, depth_step), panels), out, m.accumulate || k > 0);
+    const Matrix a = for_sgemm(m.a.column_range(k, depth_step), panels);
+    const Matrix b = for_sgemm(m.b.row_range(k, depth_step), panels);
+    const bool adds = m.accumulate || k > 0;
+    if (!sgemm(a, b, out, adds))
+      multiply_by_dots({a, copy_by_columns(b, panels), out, nullptr, adds});
   }
   add_bias(out, m.bias);
   if (!m.out.plain()) write(out, m.out);
@@ -114,7 +98,7 @@ Index even_step(Index count, Index limit) {
   return count <= limit ? count : round_up(divide_up(count, divide_up(count, limit)), lane_unit);
 }
 
-// On the calling thread.
+// On the calling thread. The callers divide the work, so that each part converts its own panels.
 void multiply(const Multiplication& m) {
   if (m.out.rows == 0 || m.out.columns == 0) return;
   if (m.suits_dots()) return multiply_by_dots(m);

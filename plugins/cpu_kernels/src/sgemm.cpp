@@ -1,0 +1,79 @@
+#include "sgemm.hpp"
+
+#include <dnnl.h>
+#include <omp.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <mutex>
+#include <new>
+#include <thread>
+#include <vector>
+
+namespace tenon::cpu {
+namespace {
+
+std::atomic<bool> exiting{false};
+std::atomic<int> threads_inside{0};
+
+void leave_onednn() {
+  exiting = true;
+  while (threads_inside != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+}
+
+dnnl_status_t call_onednn(const Matrix& a, const Matrix& b, const Matrix& out, bool accumulate) {
+  const auto order = [](const Matrix& matrix) { return matrix.plain() ? 'N' : 'T'; };
+  const auto stride = [](const Matrix& matrix) {
+    const Matrix stored = matrix.plain() ? matrix : matrix.transposed();
+    return std::max(stored.row_stride, stored.columns);
+  };
+  const int threads = omp_get_max_threads();
+  omp_set_num_threads(1);
+  const dnnl_status_t status =
+      dnnl_sgemm(order(a), order(b), out.rows, out.columns, a.columns, 1, a.floats(), stride(a),
+                 b.floats(), stride(b), accumulate ? 1 : 0, out.floats(), stride(out));
+  omp_set_num_threads(threads);
+  return status;
+}
+
+// oneDNN generates each family of kernels on first use, and registers its destructor then.
+void use_each_kernel_family() {
+  constexpr Index side = 128;
+  std::vector<float> zeros(side * side), results(side * side);
+  const Matrix plain = plain_matrix(zeros.data(), side, side, side);
+  for (const Index rows : {Index{1}, Index{4}, side}) {
+    for (const Index columns : {Index{1}, Index{4}, side}) {
+      for (const Matrix& a : {plain, plain.transposed()}) {
+        for (const Matrix& b : {plain, plain.transposed()}) {
+          call_onednn(a.row_range(0, rows), b.column_range(0, columns),
+                      plain_matrix(results.data(), rows, columns, side), false);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void prepare_sgemm() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    use_each_kernel_family();
+    // Registered after those destructors, so it runs before them.
+    std::atexit(leave_onednn);
+    pthread_atfork(nullptr, nullptr, [] { threads_inside = 0; });
+  });
+}
+
+bool sgemm(const Matrix& a, const Matrix& b, const Matrix& out, bool accumulate) {
+  ++threads_inside;
+  const bool usable = !exiting;
+  const bool failed = usable && call_onednn(a, b, out, accumulate) != dnnl_success;
+  --threads_inside;
+  if (failed) throw std::bad_alloc();  // the arguments are valid
+  return usable;
+}
+
+}  // namespace tenon::cpu
