@@ -1,5 +1,8 @@
-add_executable(tenon-train main.cpp model.cpp ranks.cpp trainer.cpp)
-target_link_libraries(tenon-train PRIVATE tenon_examples_common)
+add_library(tenon_train_model STATIC model.cpp)
+target_link_libraries(tenon_train_model PUBLIC tenon_examples_common)
+
+add_executable(tenon-train main.cpp ranks.cpp trainer.cpp)
+target_link_libraries(tenon-train PRIVATE tenon_train_model)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 if(TARGET Tenon::mpi)
   target_link_libraries(tenon-train PRIVATE Tenon::mpi)

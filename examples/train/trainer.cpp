@@ -199,6 +199,7 @@ class Trainer {
       trace::counter("loss", loss);
       const std::int64_t step = first_step_ + std::ssize(losses_);
       if (!std::isfinite(loss)) {
+        wait_for_saves();
         throw Error(ErrorCode::bad_data, "the loss is not finite at step " + std::to_string(step) +
                                              ". Try a lower --learning-rate");
       }

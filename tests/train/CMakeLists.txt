@@ -5,7 +5,7 @@ endif()
 find_package(nlohmann_json REQUIRED)
 tenon_add_test(layers_test
   SOURCES layers_test.cpp
-  LIBRARIES tenon_examples_common npusim_control
+  LIBRARIES tenon_train_model npusim_control
   LABELS sanitize)
 tenon_add_test(train_test
   SOURCES program_test.cpp

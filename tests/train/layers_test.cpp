@@ -8,6 +8,7 @@
 #include "support/devices.hpp"
 #include "support/ranks.hpp"
 #include "tenon/graph.hpp"
+#include "train/model.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -202,6 +203,26 @@ TEST(MixedPrecision, SkipsOnAllRanksWhenOneOverflows) {
     step.run(0.5);
     EXPECT_NE(step.read("weight"), before);
   });
+}
+
+TEST(TrainingStep, NeedsAnArenaWithinATenthOfItsLiveBytes) {
+  const Stream stream = open_device("cpu").create_stream();
+  const TrainSettings settings;
+  const Tensor contexts = empty(stream, {settings.batch, settings.context}, DType::i32);
+  const Tensor next = empty(stream, {settings.batch}, DType::i32);
+  for (const DType dtype : {DType::f32, DType::f16}) {
+    Parameters parameters(stream, dtype);
+    const ByteModel model(parameters, settings, {});
+    const AdamW optimizer(parameters, {});
+    const Graph graph = capture(stream, [&] {
+      Tape tape(stream, true);
+      model.loss(tape, contexts, next, optimizer.loss_scale());
+      tape.backward();
+      optimizer.step();
+    });
+    EXPECT_GT(graph.live_scratch_bytes(), 1U << 20);
+    EXPECT_LE(graph.scratch_bytes(), graph.live_scratch_bytes() * 11 / 10);
+  }
 }
 
 std::string read_back(const std::string& bytes) {

@@ -66,7 +66,7 @@ TEST_F(Train, LearnsEnglishWithNoDeviceSyncAndNoLateDriverAllocation) {
 TEST_F(Train, ResumesBitForBit) {
   for (const std::string dtype : {"f32", "f16"}) {
     // In f16 the first steps overflow, so the loss scale's state must be restored too.
-    const Words flags{"--dtype", dtype, "--loss-scale", "4e6"};
+    const Words flags{"--dtype", dtype, "--loss-scale", "3e7"};
     const nlohmann::json unbroken = report_of(small("cpu") + flags);
     std::vector<double> joined;
     nlohmann::json last;
@@ -78,6 +78,7 @@ TEST_F(Train, ResumesBitForBit) {
     EXPECT_EQ(unbroken["loss"], joined);
     EXPECT_EQ(unbroken["sample"], last["sample"]);
     EXPECT_EQ(unbroken["loss_scale"], last["loss_scale"]);
+    EXPECT_EQ(unbroken["skipped_steps"] > 0, dtype == "f16");
   }
 }
 
@@ -128,9 +129,9 @@ TEST_F(Train, FollowsF32InSixteenBits) {
 
 TEST_F(Train, LowersALossScaleThatOverflowsUntilItLearns) {
   const nlohmann::json report =
-      report_of(small("npusim", 60) + Words{"--dtype", "f16", "--loss-scale", "4e6"});
+      report_of(small("npusim", 60) + Words{"--dtype", "f16", "--loss-scale", "3e7"});
   EXPECT_GE(report["skipped_steps"], 2);
-  EXPECT_LT(report["loss_scale"], 4e6);
+  EXPECT_LT(report["loss_scale"], 3e7);
   EXPECT_LT(report["loss"].back(), 5);
   EXPECT_EQ(report["host_steps"], 0);
 }
