@@ -111,8 +111,8 @@ std::string outcome(const Recorder& recorder, const RecordRequest& request, bool
   std::string text = "recorded " + counted(totals.kept, "event") + " (" +
                      bytes_text(static_cast<double>(recorder.bytes())) + ") in " + path;
   if (totals.dropped != 0)
-    text += ", and dropped " + count_text(totals.dropped) +
-            (totals.capped ? " at the --max-size" : " (try a larger --buffer)");
+    text +=
+        ", and dropped " + count_text(totals.dropped) + (totals.capped ? " at the --max-size" : "");
   return text + "; `tenon-prof report` reads it";
 }
 

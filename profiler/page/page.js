@@ -174,8 +174,11 @@ function chart(title, curves, { x, y, top, fromZero = true }) {
   const points = curves.flatMap((curve) => curve.points);
   if (points.length === 0) return null;
   const values = points.map((point) => point[1]);
-  const low = fromZero ? 0 : Math.min(...values);
-  const high = top ?? (Math.max(...values) > low ? Math.max(...values) : low + 1);
+  const [least, most] = [Math.min(...values), Math.max(...values)];
+  // A curve too flat for the labels' digits is drawn as flat.
+  const zoomed = !fromZero && most - least > Math.abs(most) / 100;
+  const low = zoomed ? least : Math.min(least, 0);
+  const high = top ?? (zoomed ? most : Math.max(most, 0) || Number(low === 0));
   const holder = div("");
   function draw(width) {
     const [height, left, right, bottom] = [150, 62, 16, 20];

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sys/file.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <chrono>
@@ -114,11 +115,15 @@ class Session {
     if (!inherited_.empty() && !attach(std::exchange(inherited_, {})).empty()) detach();
   }
 
-  // Settles for a smaller ring if shared memory is short.
+  // Shared memory may be small, as in a container, and the names and the program need it too. So a
+  // ring takes at most a quarter of what is left.
   std::shared_ptr<Ring> make_ring(bool of_device) {
     const std::string stem = stem_ + "." + std::to_string(++ring_count_);
-    for (auto capacity = control_->ring_capacity; capacity >= least_ring_capacity; capacity /= 4) {
+    struct statvfs space{};
+    const bool limited = statvfs(folder_.c_str(), &space) == 0 && space.f_blocks != 0;
+    for (auto capacity = control_->ring_capacity; capacity >= least_ring_capacity; capacity /= 2) {
       const std::size_t bytes = sizeof(rings::RingHeader) + capacity * sizeof(rings::Record);
+      if (limited && bytes > space.f_bavail * space.f_frsize / 4) continue;
       auto header =
           std::static_pointer_cast<rings::RingHeader>(rings::map_file(stem + ".new", bytes).data);
       if (!header) continue;

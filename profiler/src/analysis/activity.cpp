@@ -20,7 +20,7 @@ constexpr auto causes = std::to_array<Cause>({
     {"checkpoint", "saving and loading", {Kind::save, Kind::load}},
     {"allocator", "driver allocations", {Kind::driver_allocation, Kind::driver_free}},
     {"staging", "staging pageable memory", {Kind::staging, Kind::staging}},
-    {"host_wait", "waking up in host waits", {Kind::host_wait, Kind::device_sync}},
+    {"host_wait", "latency while the host waits", {Kind::host_wait, Kind::device_sync}},
 });
 
 // The threads that launch a device's kernels; failing those, its copies. What other threads do

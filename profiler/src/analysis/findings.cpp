@@ -227,8 +227,7 @@ class Rules {
     finding.operand = text(worst.variation.operand);
     finding.dimension = worst.variation.dimension;
     finding.buckets = buckets_for(worst.extents);
-    finding.fix = "Pad dimension " + std::to_string(finding.dimension) + " up to the buckets " +
-                  list_text(finding.buckets) +
+    finding.fix = "Pad the size that varies up to the buckets " + list_text(finding.buckets) +
                   " (tenon::Buckets), and run each once before Device::end_warmup.";
   }
 

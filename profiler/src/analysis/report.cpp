@@ -36,17 +36,20 @@ class Bins {
 
 void tabulate(const Trace& trace, const Activity& activity, Report& report) {
   std::map<std::tuple<Kind, TrackId, TextId>, std::vector<std::int64_t>> groups;
-  double all_work = 0;
+  std::map<Kind, double> work_time;
   for (const Slice& slice : trace.slices) {
     if (slice.kind == Kind::step) continue;
     const bool work = is_work(slice.kind);
-    if (work && slice.kind != Kind::graph_node) all_work += real(slice.length());
+    if (work) work_time[slice.kind] += real(slice.length());
     // One row each for what would otherwise repeat the operators, or list every file.
     const bool pooled = slice.kind == Kind::launch || slice.kind == Kind::compile ||
                         slice.kind == Kind::save || slice.kind == Kind::load;
     groups[{slice.kind, work ? trace.device_of(slice) : 0, pooled ? 0 : slice.name}].push_back(
         slice.length());
   }
+  // A plugin may time a graph as a whole, node by node, or both.
+  double all_work = -std::min(work_time[Kind::graph], work_time[Kind::graph_node]);
+  for (const auto& [kind, time] : work_time) all_work += time;
   for (auto& [key, durations] : groups) {
     const auto [kind, device, name] = key;
     Row row{name == 0 ? std::string(name_of(kind)) : trace.texts[name], kind,
@@ -198,7 +201,7 @@ void add_warnings(const Trace& trace, Report& report) {
         " dropped, so counts and busy times are too low. " +
         (trace.capped
              ? "The file reached its cap: raise --max-size, or record less with --duration."
-             : "They came faster than they could be collected: try a larger --buffer."));
+             : "A buffer was full (try a larger --buffer), or a device could not time them."));
   }
   for (const DeviceSummary& device : report.devices) {
     if (device.timing != "host") continue;

@@ -50,6 +50,8 @@ struct TraceWriter::State {
   }
 
   void flush() {
+    // A pipe cannot be emptied, and need not be.
+    if (flushed == 0 && ftruncate(file, 0) != 0 && errno != EINVAL) fail();
     for (std::size_t done = 0; done < buffered;) {
       const ssize_t written = write(file, buffer.data() + done, buffered - done);
       if (written < 0 && errno != EINTR) fail();
@@ -115,7 +117,7 @@ TraceWriter::TraceWriter(const std::string& path, std::int64_t start_time)
     : state_(std::make_unique<State>()) {
   state_->path = path;
   state_->start_time = start_time;
-  state_->file = open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  state_->file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   if (state_->file < 0) state_->fail();
 
   wire::TracePacket clocks;
@@ -142,7 +144,6 @@ TraceWriter::TraceWriter(const std::string& path, std::int64_t start_time)
   state_->own_track = state_->add_track(0, "Tenon recording");
   instant(state_->own_track, start_time, Kind::recording, intern("start"),
           {{Key::version, trace_version}});
-  flush();
 }
 
 TraceWriter::~TraceWriter() = default;

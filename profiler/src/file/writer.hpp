@@ -35,6 +35,7 @@ class TraceWriter {
     int exit_status = 0;
   };
 
+  // A file that is already there keeps its contents until the first flush.
   TraceWriter(const std::string& path, std::int64_t start_time);
   ~TraceWriter();
 

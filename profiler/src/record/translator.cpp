@@ -277,12 +277,12 @@ void Translator::memory(const Thread& thread, const Record& record, std::int64_t
   device.last_reserved = reserved;
 }
 
-const Translator::Launch* Translator::find_launch(std::uint64_t correlation) const {
+Translator::Launch* Translator::find_launch(std::uint64_t correlation) {
   if (correlation == 0) return nullptr;
   const auto thread = threads_.find(correlation >> rings::correlation_count_bits);
   const std::uint64_t slot = launch_slot(correlation);
   if (thread == threads_.end() || slot >= thread->second.launches.size()) return nullptr;
-  const Launch& launch = thread->second.launches[slot];
+  Launch& launch = thread->second.launches[slot];
   return launch.correlation == correlation ? &launch : nullptr;
 }
 
@@ -296,13 +296,15 @@ Translator::Name Translator::node_name(const Launch& launch, std::uint64_t node)
 
 void Translator::take_work(const Record& record) {
   if (!output_.admit()) return;
-  const Launch* found = find_launch(record.a);
+  Launch* found = find_launch(record.a);
   Launch work =
       found ? *found : Launch{.stream = record.place, .name = name(record.flag ? 0 : record.c)};
+  if (found) found->flow = 0;  // of several records for one launch, the first gets the arrow
   Place& device = place(record.place);
   Lanes* lanes = &place(work.stream).work;
   if (record.flag && found) {
-    work = {.time = work.time,
+    work = {.flow = work.flow,
+            .time = work.time,
             .name = node_name(work, record.c),
             .kind = Kind::graph_node,
             .replayed = true};

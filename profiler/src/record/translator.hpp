@@ -113,7 +113,7 @@ class Translator {
   void instant(const Thread& thread, const rings::Record& record, std::int64_t time);
   void memory(const Thread& thread, const rings::Record& record, std::int64_t time);
 
-  const Launch* find_launch(std::uint64_t correlation) const;
+  Launch* find_launch(std::uint64_t correlation);
   Name node_name(const Launch& launch, std::uint64_t node);
   void write_work(Place& device, Lanes& lanes, const Launch& launch, std::int64_t start,
                   std::int64_t end);

@@ -1,0 +1,5 @@
+if(TARGET tenon_prof_record)
+  set(libraries tenon_prof_record)
+else()
+  set(leave_out ON)
+endif()
