@@ -4,17 +4,32 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <functional>
+#include <sstream>
 
 #include "common/flags.hpp"
 #include "tenon/runtime.hpp"
 
 namespace tenon::examples {
 
+// Accepts the numbers from `least` to `most`, and never NaN.
+inline CLI::Validator between(double least, double most) {
+  const auto check = [=](const std::string& text) {
+    double value = 0;
+    if (std::istringstream(text) >> value && value >= least && value <= most) return std::string();
+    std::ostringstream problem;
+    problem.precision(10);
+    problem << text << " is not a number from " << least << " to " << most;
+    return problem.str();
+  };
+  return {check, ""};
+}
+
 // `command` is the program or one of its subcommands.
 inline void add_common_flags(CLI::App& command, CommonFlags& flags) {
-  command.add_option("--device", flags.device,
-                     "One of `tenon devices` (default: TENON_DEVICE, else the first accelerator, "
-                     "else cpu:0)");
+  command
+      .add_option("--device", flags.device,
+                  "One of `tenon devices` (default: TENON_DEVICE, else auto)")
+      ->type_name("D");
   command.add_flag("--no-graphs", flags.no_graphs, "Launch operators one by one");
   command.add_flag("--json", flags.json, "Print the results and statistics as one JSON object");
 }

@@ -1,8 +1,24 @@
 #include "common/resume.hpp"
 
+#include <unistd.h>
+
+#include <cerrno>
 #include <cstdio>
+#include <filesystem>
 
 namespace tenon::examples {
+namespace {
+
+// The first save would find this out too, but only after the steps that it was to keep.
+void require_writable(const std::filesystem::path& folder) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (!error && access(folder.c_str(), W_OK) != 0) error.assign(errno, std::generic_category());
+  if (error)
+    throw Error(ErrorCode::io, "cannot save in " + folder.string() + ": " + error.message());
+}
+
+}  // namespace
 
 std::string fingerprint(std::string_view data) {
   std::uint32_t hash = 2166136261;  // FNV-1a
@@ -13,7 +29,10 @@ std::string fingerprint(std::string_view data) {
 std::int64_t resume(const CheckpointFolder& folder, const Metadata& identity,
                     std::string_view folder_flag, const AdamW& optimizer, bool quiet) {
   const std::optional<std::int64_t> step = folder.newest();
-  if (!step) return 0;
+  if (!step) {
+    require_writable(std::filesystem::path(folder.path(0)).parent_path());
+    return 0;
+  }
   const std::string path = folder.path(*step);
   const Checkpoint checkpoint(path);
   for (const auto& [name, value] : identity) {

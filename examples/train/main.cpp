@@ -10,19 +10,6 @@ constexpr const char* examples = R"(Examples:
   tenon-train --text book.txt --checkpoint run --steps 1000    (goes on from step 300)
   mpirun -n 2 tenon-train --text book.txt --dtype bf16 --parallel vocab)";
 
-// Accepts the numbers from `least` to `most`, and never NaN.
-CLI::Validator between(double least, double most) {
-  const auto check = [=](const std::string& text) {
-    double value = 0;
-    if (std::istringstream(text) >> value && value >= least && value <= most) return std::string();
-    std::ostringstream problem;
-    problem.precision(10);
-    problem << text << " is not a number from " << least << " to " << most;
-    return problem.str();
-  };
-  return {check, ""};
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -30,7 +17,7 @@ int main(int argc, char** argv) {
   TrainSettings settings;
   CLI::App app("Trains a small language model to predict the next byte of a text.", "tenon-train");
   app.footer(examples);
-  app.get_formatter()->column_width(34);
+  app.get_formatter()->column_width(36);
   const auto option = [&](const char* name, auto& value, const char* type, const char* help) {
     return app.add_option(name, value, help)->type_name(type)->capture_default_str();
   };
@@ -39,7 +26,8 @@ int main(int argc, char** argv) {
   option("--text", settings.text, "FILE", "The text to learn")->required();
   option("--steps", settings.steps, "N", "The step to stop at")->check(between(0, billion));
   option("--seed", settings.seed, "S", "Of the weights, the order of examples and the sample");
-  option("--checkpoint", settings.checkpoint, "DIR", "Save here, and resume from here");
+  option("--checkpoint", settings.checkpoint, "DIR", "Save here, and resume from here")
+      ->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
   option("--checkpoint-every", settings.checkpoint_every, "N", "Steps between saves")
       ->check(between(1, billion));
   option("--batch", settings.batch, "N", "Examples in a step, over all ranks")
@@ -49,11 +37,11 @@ int main(int argc, char** argv) {
   option("--hidden", settings.hidden, "N", "Hidden units")->check(between(1, billion));
   option("--learning-rate", settings.learning_rate, "X", "After a warm-up of 20 steps")
       ->check(between(0, 10));
-  option("--dtype", settings.dtype, "", "What to compute in; master weights are f32")
+  option("--dtype", settings.dtype, "TYPE", "What to compute in; master weights are f32")
       ->check(CLI::IsMember({"f32", "bf16", "f16"}));
   option("--loss-scale", settings.loss_scale, "X", "The first loss scale, with bf16 and f16")
       ->check(between(1, 1e38));
-  option("--parallel", settings.parallel, "", "What ranks divide: the batch or the output layer")
+  option("--parallel", settings.parallel, "BY", "What ranks divide: the batch or the output layer")
       ->check(CLI::IsMember({"data", "vocab"}));
   option("--sample", settings.sample, "N", "Bytes of text to generate at the end")
       ->check(between(0, 1e6));

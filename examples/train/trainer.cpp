@@ -10,6 +10,7 @@
 
 #include "common/progress.hpp"
 #include "common/report.hpp"
+#include "common/resume.hpp"
 #include "common/text.hpp"
 #include "model.hpp"
 #include "tenon/graph.hpp"
@@ -39,14 +40,11 @@ std::string read_training_text(const TrainSettings& settings) {
 
 // The flags that a run must keep from its start to its end.
 Metadata identity_of(const TrainSettings& settings, std::string_view text) {
-  std::uint32_t hash = 2166136261;  // FNV-1a
-  for (const char byte : text) hash = (hash ^ static_cast<unsigned char>(byte)) * 16777619;
-  return {
-      {"text", "of " + std::to_string(text.size()) + " bytes with hash " + std::to_string(hash)},
-      {"seed", std::to_string(settings.seed)},
-      {"batch", std::to_string(settings.batch)},
-      {"context", std::to_string(settings.context)},
-      {"hidden", std::to_string(settings.hidden)}};
+  return {{"text", "of " + std::to_string(text.size()) + " bytes " + fingerprint(text)},
+          {"seed", std::to_string(settings.seed)},
+          {"batch", std::to_string(settings.batch)},
+          {"context", std::to_string(settings.context)},
+          {"hidden", std::to_string(settings.hidden)}};
 }
 
 // Ranks that differ would wait for each other in different collectives.
@@ -79,7 +77,11 @@ class Trainer {
   }
 
   void run() {
-    resume();
+    const bool quiet = ranks_.rank() != 0;
+    if (folder_) first_step_ = resume(*folder_, identity_, "--checkpoint", optimizer_, quiet);
+    if (!quiet && first_step_ >= settings_.steps) {
+      std::fprintf(stderr, "The run is at step %ld; raise --steps to train\n", first_step_);
+    }
     check_ranks();
     if (prints_ && first_step_ < settings_.steps) {
       std::printf("Training on %s, %d %s: %zu bytes of text, steps %ld to %ld\n",
@@ -96,31 +98,6 @@ class Trainer {
 
  private:
   bool splits_batch() const { return settings_.parallel == "data"; }
-
-  void resume() {
-    const std::optional<std::int64_t> step = folder_ ? folder_->newest() : std::nullopt;
-    if (!step) return;
-    const std::string path = folder_->path(*step);
-    const Checkpoint checkpoint(path);
-    const auto saved = [&](const std::string& name) {
-      const auto found = checkpoint.metadata().find(name);
-      if (found != checkpoint.metadata().end()) return found->second;
-      throw Error(ErrorCode::bad_data, path + " is not a checkpoint of tenon-train");
-    };
-    for (const auto& [name, value] : identity_) {
-      if (saved(name) == value) continue;
-      throw Error(ErrorCode::invalid_argument,
-                  path + " is from a run with --" + name + " " + saved(name) + ", not " + value +
-                      ". Resume with the same, or start anew with another --checkpoint");
-    }
-    optimizer_.restore(checkpoint);
-    // Each step takes one batch, so this is the loader's position too.
-    first_step_ = *step;
-    if (ranks_.rank() == 0) {
-      std::fprintf(stderr, "Resuming from %s%s\n", path.c_str(),
-                   first_step_ < settings_.steps ? "" : "; raise --steps to train further");
-    }
-  }
 
   void check_ranks() const {
     require_agreement(ranks_, identity_);

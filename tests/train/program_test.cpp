@@ -166,6 +166,8 @@ TEST_F(Train, NamesTheCauseOfBadInput) {
   expect_failure(tenon_train() + Words{"--text", dir / "short"}, 1, "has 8 bytes");
   expect_failure(small("tpu:0"), 1, "tpu");
   expect_failure(small("cpu") + Words{"--checkpoint", dir / "text"}, 1, dir / "text");
+  expect_failure(small("cpu") + Words{"--checkpoint", ""}, 2, "--checkpoint");
+  expect_failure(small("cpu") + Words{"--checkpoint", "/proc/run"}, 1, "cannot save in /proc/run");
 }
 
 TEST_F(Train, LeavesAnotherRunsCheckpointsAlone) {
