@@ -1,4 +1,5 @@
 // Copying a row from any dtype to any other.
+#include <cmath>
 #include <type_traits>
 
 #include "rows.hpp"
@@ -41,7 +42,7 @@ To convert(From value) {
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
                 !std::is_same_v<To, bool>) {
     using Limits = std::numeric_limits<To>;
-    if (value != value) return 0;
+    if (std::isnan(value)) return 0;
     if (value <= static_cast<From>(Limits::min())) return Limits::min();
     if (value >= static_cast<From>(Limits::max())) return Limits::max();
   }
