@@ -40,8 +40,11 @@ add_custom_command(OUTPUT ${fatbin}
 set_source_files_properties(src/fatbin.c PROPERTIES
   OBJECT_DEPENDS ${fatbin} COMPILE_DEFINITIONS TENON_FATBIN="${fatbin}")
 
-tenon_add_plugin(cuda SOURCES
-  src/blas.cpp src/commands.cpp src/device.cpp src/driver.cpp src/fatbin.c src/interop.cpp
-  src/plugin.cpp src/profiler.cpp)
-target_link_libraries(tenon_plugin_cuda PRIVATE
-  tenon_cuda_headers tenon_gpu_planner Threads::Threads ${CMAKE_DL_LIBS})
+# The benchmarks' peers call the driver through this too.
+add_library(tenon_cuda_driver STATIC src/driver.cpp)
+target_include_directories(tenon_cuda_driver INTERFACE src)
+target_link_libraries(tenon_cuda_driver PUBLIC tenon_cuda_headers Tenon::hal ${CMAKE_DL_LIBS})
+
+tenon_add_plugin(cuda SOURCES src/blas.cpp src/commands.cpp src/device.cpp src/fatbin.c
+  src/interop.cpp src/plugin.cpp src/profiler.cpp)
+target_link_libraries(tenon_plugin_cuda PRIVATE tenon_cuda_driver tenon_gpu_planner Threads::Threads)

@@ -56,8 +56,10 @@ class Reporter : public testing::EmptyTestEventListener {
   }
 
   void OnTestPartResult(const testing::TestPartResult& part) override {
-    if (part.failed()) show_failure(check_, part.message());
-    if (part.skipped()) reason_ = part.message();
+    std::string text = part.message();
+    if (text.starts_with("Failed\n")) text.erase(0, text.find('\n') + 1);
+    if (part.failed()) show_failure(check_, text);
+    if (part.skipped()) reason_ = text;
   }
 
   void OnTestEnd(const testing::TestInfo& test) override {

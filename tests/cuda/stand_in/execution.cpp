@@ -42,6 +42,24 @@ std::shared_ptr<Stream> find_uncaptured(CUstream handle) {
   return stream;
 }
 
+// A fatbin's header gives its size, and PTX ends with a NUL.
+std::string_view whole_image(const void* image) {
+  struct {
+    std::uint32_t magic;
+    std::uint16_t version;
+    std::uint16_t header_bytes;
+    std::uint64_t bytes;
+  } header{};
+  std::memcpy(&header, image, sizeof header);
+  const auto* text = static_cast<const char*>(image);
+  if (header.magic != 0xBA55ED50) {
+    demand(std::strstr(text, ".version") != nullptr, "the image is neither a fatbin nor PTX");
+    return text;
+  }
+  demand(reinterpret_cast<std::uintptr_t>(image) % 8 == 0, "the fatbin is not aligned");
+  return {text, header.header_bytes + header.bytes};
+}
+
 // Reads a kernel's declaration from the PTX in the image.
 Function declaration_of(const Module& module, const std::string& name) {
   const std::size_t start = module.image.find(".entry " + name + "(");
@@ -154,17 +172,8 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start_handle, CUevent e
 
 CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
   return enter(__func__, Needs::no_capture, [&] {
-    struct {
-      std::uint32_t magic;
-      std::uint16_t version;
-      std::uint16_t header_bytes;
-      std::uint64_t bytes;
-    } header{};
-    std::memcpy(&header, image, sizeof header);
-    demand(header.magic == 0xBA55ED50 && reinterpret_cast<std::uintptr_t>(image) % 8 == 0,
-           "the image is no aligned fatbin");
     const auto module = std::make_shared<Module>();
-    module->image = {static_cast<const char*>(image), header.header_bytes + header.bytes};
+    module->image = whole_image(image);
     *handle = static_cast<CUmodule>(add(module));
   });
 }

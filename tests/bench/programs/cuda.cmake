@@ -1,0 +1,5 @@
+if(TARGET tenon_plugin_cuda)
+  set(libraries tenon_cuda_driver)
+else()
+  set(leave_out ON)
+endif()
