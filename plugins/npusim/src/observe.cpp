@@ -70,7 +70,8 @@ void await_count(const char* label, npusim_counter counter, std::uint64_t value)
 
 void hold(const char* label, std::uint64_t stream, std::int32_t held) {
   const Locked panel(label);
-  if ((panel->holds[stream] += held != 0 ? 1 : -1) <= 0) panel->holds.erase(stream);
+  panel->holds[stream] += held != 0 ? 1 : -1;
+  if (panel->holds[stream] <= 0) panel->holds.erase(stream);
   for (const auto& device : panel->devices) device->wake();
   panel->changed.notify_all();
 }
