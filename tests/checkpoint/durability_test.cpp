@@ -277,14 +277,18 @@ TEST_P(LongDurability, TwoHundredKillsLeaveTheOldOrTheNew) {
     save_until_killed(path, first, nth, delay_ns);
   }
   const auto* test = ::testing::UnitTest::GetInstance()->current_test_info();
-  save(stream, path, numbered_model(stream, 0), options.metadata({{"number", "0"}}));
+  unsigned calls_in_a_save = 0;
+  {
+    const FileWatch watch(folder, [&](const FileCall&) { return ++calls_in_a_save, 0; });
+    save(stream, path, numbered_model(stream, 0), options.metadata({{"number", "0"}}));
+  }
   std::mt19937 random(1);
   int number = 0;
   int mid_save = 0;
   for (int kill = 0; kill < 200; ++kill) {
     const Outcome outcome =
         run({"CHECKPOINT_TEST_WRITER=" + std::to_string(number + 1) + " " +
-                 std::to_string(random() % (sharded ? 100 : 30)) + " " +
+                 std::to_string(random() % (2 * calls_in_a_save)) + " " +
                  std::to_string(1 + random() % 300'000) + " " + path,
              std::filesystem::canonical("/proc/self/exe"),
              std::string("--gtest_filter=") + test->test_suite_name() + "." + test->name()});
