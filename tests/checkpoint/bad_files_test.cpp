@@ -116,6 +116,7 @@ TEST_F(BadFiles, OtherKindsOfFileAreCalledWhatTheyAre) {
       {"<!DOCTYPE html><title>404</title>", "HTML page"},
       {"\xff\xfe{\0\"\0a\0\"\0"s, "UTF-16"},
       {R"({"model_type": "llama"})", "not a shard index"},
+      {"```json\n{}\n```", "is not a safetensors file"},
       {"Entry not found\x1b[2J", "begins with \"Entry not found\\x1b\""},
   };
   for (const auto& [bytes, what] : cases) EXPECT_THAT(problem_with(bytes), HasSubstr(what));

@@ -59,8 +59,9 @@ Format identify(const Input& input) {
   }
   if (start.starts_with("\xef\xbb\xbf")) start.remove_prefix(3);
   if (opens_object(start) && start.find('\0') == std::string_view::npos) return Format::index;
-  // The parser says what is wrong with the length.
-  if (bytes.size() > 8 && bytes[8] == '{') return Format::safetensors;
+  // JSON after eight bytes that are not text: the parser says what is wrong with that length.
+  const bool text = (bytes[7] >= ' ' && bytes[7] <= '~') || (bytes[7] >= '\t' && bytes[7] <= '\r');
+  if (!text && bytes.size() > 8 && bytes[8] == '{') return Format::safetensors;
   refuse("is not a safetensors file, a shard index or an .npy file; it begins with " +
          in_quotes(start.substr(0, 16)));
 }
