@@ -108,6 +108,7 @@ void Operator::TearDown() {
 }
 
 void Operator::sweep(const Case& make) {
+  if (settings.one_form) return trial(make, Placement::mixed, Precision::mixed);
   for (const Placement placement : {Placement::offset, Placement::padded, Placement::strided,
                                     Placement::transposed, Placement::broadcast}) {
     trial(make, placement, Precision::f32);
@@ -122,8 +123,10 @@ void Operator::sweep(const Case& make) {
 }
 
 void Operator::probe(const Case& make) {
-  trial(make, Placement::contiguous, Precision::f32);
-  trial(make, Placement::contiguous, Precision::bf16);
+  if (!settings.one_form) {
+    trial(make, Placement::contiguous, Precision::f32);
+    trial(make, Placement::contiguous, Precision::bf16);
+  }
   trial(make, Placement::mixed, Precision::mixed);
 }
 

@@ -19,6 +19,7 @@ Usage: tenon-conform PLUGIN.so [OPTION...]
   --options K=V,...         open the device with these options
   --device N                check device N of the plugin (default 0)
   --small                   leave out large sizes, for slow simulators
+  --one-form                try each case in one mix of layouts and dtypes, not in all
   --runtime-only            leave out all that depends on a kernel's results
   --losing-options K=V,...  options that make the device fail within 1,000 copies;
                             with them, the loss of a device is checked too
@@ -79,6 +80,8 @@ void parse(int count, char** words) {
       settings.timeout_seconds = parse_number(flag, value(), 1);
     } else if (word == "--small") {
       settings.small = true;
+    } else if (word == "--one-form") {
+      settings.one_form = true;
     } else if (word == "--runtime-only") {
       settings.runtime_only = true;
     } else if (word == "--verbose") {

@@ -16,6 +16,7 @@ struct Settings {
   std::uint32_t device = 0;
   std::uint32_t timeout_seconds = 300;
   bool small = false;
+  bool one_form = false;
   bool runtime_only = false;
   bool verbose = false;
 };
