@@ -37,7 +37,7 @@ Engine::Engine(const Stream& stream, const Llama& model, std::span<const Request
   }
 
   const Device device = stream.device();
-  const std::uint64_t memory = device.memory_bytes();
+  const std::uint64_t memory = device.memory_bytes() != 0 ? device.memory_bytes() : UINT64_MAX;
   const std::uint64_t free = memory - std::min(memory, device.statistic(Statistic::live_bytes));
   const auto room = static_cast<std::int64_t>(free / 2 / model.cache_bytes_per_token() / length_);
   const std::int64_t slots = std::max<std::int64_t>(
