@@ -9,6 +9,7 @@
 
 #include "checkpoint/blocks.hpp"
 #include "checkpoint/save.hpp"
+#include "stream/host_wait.hpp"
 #include "support/log.hpp"
 #include "tenon/transfer.hpp"
 
@@ -83,6 +84,15 @@ Stream own_stream_beside(const Stream& stream) {
   }
 }
 
+// Writing the first tensors while the rest are copied would take cores and memory bandwidth from
+// the copies, which hold up the program's stream.
+void wait_for_snapshot(const NamedTensors& snapshot) {
+  for (auto tensor = snapshot.rbegin(); tensor != snapshot.rend(); ++tensor) {
+    detail::wait_for_access(detail::state_of(tensor->second), false,
+                            detail::hooks::WaitCause::host_step);
+  }
+}
+
 PendingSave launch(Save save) {
   // Registered after the drivers' own handlers, so that it runs before them.
   static const int at_exit = std::atexit(finish_saves);
@@ -95,7 +105,9 @@ PendingSave launch(Save save) {
   state->thread = std::thread([&result = *state, job = std::move(save)]() mutable {
     try {
       // Moved here, so that the snapshot is free again when the save is seen to be done.
-      Save(std::move(job)).run_behind();
+      const Save own = std::move(job);
+      wait_for_snapshot(own.tensors);
+      own.run_behind();
     } catch (...) {
       result.error = std::current_exception();
     }
