@@ -162,7 +162,7 @@ DEVICE float combine(bool maximum, float a, float b) { return maximum ? larger(a
 
 // Gives each thread the result over the threads with its `THREAD % lanes`, where `lanes` is a power
 // of two up to MAX_LANES. `scratch` has SCRATCH elements, and the next call may use it at once: the
-// second half of this one and the first half of that one touch different parts.
+// last step of this one and the first step of that one touch different parts.
 DEVICE float lane_reduce(bool maximum, float value, int lanes, LOCAL float* scratch) {
   scratch[THREAD] = value;
   BARRIER();
@@ -174,12 +174,15 @@ DEVICE float lane_reduce(bool maximum, float value, int lanes, LOCAL float* scra
     scratch[GROUP + THREAD] = partial;
   }
   BARRIER();
-  const int lane = THREAD & (lanes - 1);
-  float result = scratch[GROUP + lane];
-  for (int i = lanes; i < MAX_LANES; i += lanes) {
-    result = combine(maximum, result, scratch[GROUP + lane + i]);
+  if (THREAD < lanes) {
+    float result = scratch[GROUP + THREAD];
+    for (int i = THREAD + lanes; i < MAX_LANES; i += lanes) {
+      result = combine(maximum, result, scratch[GROUP + i]);
+    }
+    scratch[GROUP + THREAD] = result;
   }
-  return result;
+  BARRIER();
+  return scratch[GROUP + (THREAD & (lanes - 1))];
 }
 
 DEVICE float lane_sum(float value, int lanes, LOCAL float* scratch) {
