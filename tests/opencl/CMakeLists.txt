@@ -13,10 +13,12 @@ if(NOT OCLGRIND)
   message(STATUS "Oclgrind was not found: leaving out the kernels' race check")
   return()
 endif()
-# Oclgrind prints what it finds, and leaves the exit status alone.
+# Oclgrind prints what it finds, and leaves the exit status alone. Version 21.10 cannot run an LLVM
+# intrinsic that inlining leaves behind, so inlining is turned off.
 add_test(NAME conform_oclgrind
   COMMAND ${OCLGRIND} --data-races --uniform-writes --check-api
+    --build-options -Dalways_inline=noinline
     $<TARGET_FILE:tenon-conform> $<TARGET_FILE:tenon_plugin_opencl>
-    --small --options clblast=off,cache=off --timeout 1200 --gtest_filter=Operator.*)
+    --small --one-form --options clblast=off,cache=off --timeout 1200 --gtest_filter=Operator.*)
 set_tests_properties(conform_oclgrind PROPERTIES LABELS long TIMEOUT 3600
   FAIL_REGULAR_EXPRESSION "Kernel: +tenon_;Oclgrind - OpenCL runtime error;OCLGRIND FATAL")

@@ -43,6 +43,15 @@ KERNEL(binary)(Memory a, Memory b, Memory out, Walk walk, i64 kind) {
   }
 }
 
+// The commonest case, contiguous f32 arithmetic, with the least to pass and to decide.
+KERNEL(binary_dense)(Memory a, Memory b, Memory out, DenseBinary task) {
+  const i64 i = GROUP_INDEX * GROUP + THREAD;
+  if (i >= task.count_and_kind / DENSE_KINDS) return;
+  ((GLOBAL float*)out)[task.offset[2] + i] =
+      apply_to_floats(task.count_and_kind % DENSE_KINDS, ((GLOBAL float*)a)[task.offset[0] + i],
+                      ((GLOBAL float*)b)[task.offset[1] + i]);
+}
+
 KERNEL(select)(Memory condition, Memory a, Memory b, Memory out, Walk walk) {
   const int dtype = walk.dtype[3];
   FOR_EACH_ELEMENT(i, walk.count) {

@@ -27,3 +27,11 @@ typedef struct {
   i64 offset[WALK_OPERANDS];
   int dtype[WALK_OPERANDS];
 } Walk;
+
+// All that binary_dense needs, in 16 bytes: on PoCL a Walk among the arguments doubles the cost of
+// a launch.
+enum { DENSE_KINDS = 8 };
+typedef struct {
+  unsigned int offset[3];
+  unsigned int count_and_kind;  // count * DENSE_KINDS + kind
+} DenseBinary;

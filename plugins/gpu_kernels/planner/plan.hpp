@@ -74,8 +74,8 @@ class Plan {
   void rewind(std::uint64_t mark) { used_ = mark; }
   std::uint64_t workspace_size() const { return peak_; }
 
-  // Each value is a Tensor, a tenon_buffer*, a Walk, an i64 or a float, as the kernel declares.
-  // Does nothing for 0 groups.
+  // Each value is a Tensor, a tenon_buffer*, a struct of layout.h, an i64 or a float, as the kernel
+  // declares. Does nothing for 0 groups.
   template <typename... Values>
   void run(Kernel kernel, i64 groups, const Values&... values) {
     constexpr std::size_t count = ((std::is_same_v<Values, Tensor> ? 2 : 1) + ...);
@@ -98,8 +98,8 @@ class Plan {
     } else if constexpr (std::is_same_v<Value, tenon_buffer*>) {
       *next++ = {nullptr, 0, value};
     } else {
-      static_assert(std::is_same_v<Value, Walk> || std::is_same_v<Value, i64> ||
-                    std::is_same_v<Value, float>);
+      static_assert(std::is_same_v<Value, Walk> || std::is_same_v<Value, DenseBinary> ||
+                    std::is_same_v<Value, i64> || std::is_same_v<Value, float>);
       *next++ = {&value, sizeof value, nullptr};
     }
   }

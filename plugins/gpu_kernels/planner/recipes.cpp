@@ -1,6 +1,7 @@
 // For each operator: its grid, and its kernels' arguments in the order that kernels/ declares them.
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "plan.hpp"
 #include "tenon/hal/operators/arithmetic.hpp"
@@ -54,7 +55,24 @@ void sample(Plan& plan) {
            width, index_bits);
 }
 
-void binary(Plan& plan) { elementwise<0, 1, 2>(plan, Kernel::binary, plan.attribute(0)); }
+void binary(Plan& plan) {
+  constexpr i64 most = std::numeric_limits<unsigned>::max();
+  const i64 kind = plan.attribute(0);
+  const Walk walk = walk_over({plan.operand(0), plan.operand(1), plan.operand(2)});
+  DenseBinary task{.count_and_kind = static_cast<unsigned>(walk.count * DENSE_KINDS + kind)};
+  bool dense = walk.rank == 1 && walk.count <= most / DENSE_KINDS;
+  for (std::size_t o = 0; o < 3; ++o) {
+    dense = dense && walk.dtype[o] == TENON_F32 && walk.stride[0][o] == 1 && walk.offset[o] <= most;
+    task.offset[o] = static_cast<unsigned>(walk.offset[o]);
+  }
+  if (dense) {
+    plan.run(Kernel::binary_dense, ceil_div(walk.count, GROUP), plan.buffer(0), plan.buffer(1),
+             plan.buffer(2), task);
+  } else {
+    plan.run(Kernel::binary, element_groups(walk.count), plan.buffer(0), plan.buffer(1),
+             plan.buffer(2), walk, kind);
+  }
+}
 
 void select(Plan& plan) { elementwise<0, 1, 2, 3>(plan, Kernel::select); }
 
@@ -225,7 +243,7 @@ constexpr Recipe recipes[]{
     {"scatter", scatter, uses<Kernel::scatter>},
     {"random", random, uses<Kernel::random>},
     {"sample", sample, uses<Kernel::sample>},
-    {"binary", binary, uses<Kernel::binary>},
+    {"binary", binary, uses<Kernel::binary, Kernel::binary_dense>},
     {"select", select, uses<Kernel::select>},
     {"unary", unary, uses<Kernel::unary>},
     {"reduce", reduce, uses<Kernel::reduce>, with_workspace},

@@ -26,6 +26,7 @@ inline constexpr std::size_t max_arguments = 32;
   X(argmax, sample)                           \
   X(sample, sample)                           \
   X(binary, arithmetic)                       \
+  X(binary_dense, arithmetic)                 \
   X(select, arithmetic)                       \
   X(unary, activation)                        \
   X(gelu_backward, activation)                \
