@@ -6,7 +6,7 @@
 namespace tenon::cpu {
 namespace {
 
-constexpr Index tile_queries = 192;
+constexpr Index tile_queries = 96;
 constexpr Index tile_keys = 96;
 
 // With fewer queries than this, most of a tile's lanes would be empty.
