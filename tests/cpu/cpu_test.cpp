@@ -1,6 +1,5 @@
 #include <sched.h>
 
-#include <atomic>
 #include <functional>
 #include <numeric>
 #include <random>
@@ -98,12 +97,15 @@ struct LastToGo {
   ~LastToGo() { action(); }
 };
 
+// During exit nothing can wait for a stream, so the test watches the memory that it will write.
+[[gnu::no_sanitize_thread, gnu::noinline]] float peek(const volatile float& value) { return value; }
+
 TEST_F(CpuProcess, KernelsOutliveTheStaticsOfTheirLibraries) {
   const auto leave_work_queued = [] {
-    static std::atomic<float> result{0};
+    static float result = 0;
     static const LastToGo last{[] {
-      while (result == 0) std::this_thread::yield();
-      std::_Exit(result == 512 ? 7 : 1);
+      while (peek(result) == 0) std::this_thread::yield();
+      std::_Exit(peek(result) == 512 ? 7 : 1);
     }};
     const Stream stream = cpu_stream();
     const Tensor x = full(stream, {512, 512}, 1), y = ops::matmul(stream, x, x);

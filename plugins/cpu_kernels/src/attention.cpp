@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "operators.hpp"
+#include "tenon/cpu/host.hpp"
 
 namespace tenon::cpu {
 namespace {
@@ -145,31 +146,44 @@ void finish_query(const Arguments& arguments, Index b, Index q, Index head, floa
   if (logsumexp) logsumexp.at<float>(b, head, q) = max + std::log(sum);
 }
 
-void attend_tile(const Arguments& arguments, const Problem& p, Index b, Index head, Index first) {
-  const View view = p.view(b);
+// One group's keys and values in f32, as far as any query sees them.
+struct Group {
+  Matrix keys, values;
+
+  Group(const Problem& p, Index b, Index group, Scratch& scratch) {
+    const View view = p.view(b);
+    const Index seen = view.keys_seen_by(p.queries - 1);
+    const auto copy_of = [&](const Operand& x) {
+      return p.padded(head_of(x, view.slot, group).row_range(0, seen),
+                      scratch.take(seen * p.padded_depth));
+    };
+    keys = copy_of(p.key);
+    values = copy_of(p.value);
+  }
+};
+
+void attend_tile(const Arguments& arguments, const Problem& p, const Group& group, Index b,
+                 Index head, Index first) {
   Scratch scratch;
   const Matrix queries = head_of(p.query, b, head).row_range(first, tile_queries);
-  const Tile tile(view, first, queries.rows);
+  const Tile tile(p.view(b), first, queries.rows);
   const Matrix query_lanes = tile.in_lanes(queries, scratch);
   scale_rows(query_lanes, p.scale);
   const Matrix out = p.zeros(queries.rows, scratch);
   float* const max = tile.per_query(-infinity, scratch);
   float* const sum = tile.per_query(0, scratch);
   float* const shrinkage = tile.per_query(1, scratch);
-  float* const block = scratch.take(tile_keys * p.padded_depth);
   float* const weights = scratch.take(tile_keys * tile.lanes());
   for (Index k = 0; k < tile.keys_seen(); k += tile_keys) {
     const Index count = std::min(tile_keys, tile.keys_seen() - k);
-    const auto block_of = [&](const Operand& x) {
-      return p.padded(head_of(x, view.slot, head / p.group_size).row_range(k, count), block);
-    };
-    const Matrix scores = tile.scores(block_of(p.key), query_lanes, weights);
+    const Matrix scores = tile.scores(group.keys.row_range(k, count), query_lanes, weights);
     tile.mask(scores, k, -infinity);
     tile_math().soften({weights, count, tile.lanes()}, max, sum, shrinkage);
     for (Index q = 0; k > 0 && q < out.rows; ++q) {
       if (shrinkage[q] != 1) scale_rows(out.row_range(q, 1), shrinkage[q]);
     }
-    add_weighted(scores.transposed(), block_of(p.value), out, tile.hides_some(k + count));
+    add_weighted(scores.transposed(), group.values.row_range(k, count), out,
+                 tile.hides_some(k + count));
   }
   for (Index q = 0; q < out.rows; ++q) {
     finish_query(arguments, b, first + q, head, out.row(q).as(), max[q], sum[q]);
@@ -215,13 +229,13 @@ void attend_one(const Arguments& arguments, const Problem& p, Index b, Index gro
   }
 }
 
-// One group's keys and values in f32, and their gradients so far.
-struct Group {
-  Matrix keys, values, grad_keys, grad_values;
+// The gradients of a group's keys and values, so far.
+struct GroupGradients {
+  Matrix keys, values;
 };
 
-void backward_tile(const Arguments& arguments, const Problem& p, const Group& group, Index b,
-                   Index head, Index first) {
+void backward_tile(const Arguments& arguments, const Problem& p, const Group& group,
+                   const GroupGradients& sums, Index b, Index head, Index first) {
   const Operand* operands = arguments.operands;
   const auto rows_of = [&](const Operand& x) {
     return head_of(x, b, head).row_range(first, tile_queries);
@@ -254,8 +268,8 @@ void backward_tile(const Arguments& arguments, const Problem& p, const Group& gr
     tile.mask(weights, k, 0);
     tile.mask(grads, k, 0);
     const bool masked = tile.hides_some(k + n);
-    add_weighted(weights, grad_out, group.grad_values.row_range(k, n), masked);
-    add_weighted(grads, queries, group.grad_keys.row_range(k, n), masked);
+    add_weighted(weights, grad_out, sums.values.row_range(k, n), masked);
+    add_weighted(grads, queries, sums.keys.row_range(k, n), masked);
     add_weighted(grads.transposed(), keys, grad_queries, masked);
   }
   scale_rows(grad_queries, p.scale);
@@ -273,10 +287,19 @@ void attention(const Arguments& arguments) {
     });
     return;
   }
-  const Index tiles = divide_up(p.queries, tile_queries);
-  for_items(p.batch * p.heads * tiles, p.queries / tiles * p.query_cost(), [&](Index item) {
-    const Index plane = item / tiles;
-    attend_tile(arguments, p, plane / p.heads, plane % p.heads, item % tiles * tile_queries);
+  // A group's tiles are dealt out to as few hands as keep the threads busy: each copies its keys.
+  const Index planes = p.batch * p.groups, per_head = divide_up(p.queries, tile_queries);
+  const Index tiles = p.group_size * per_head;
+  if (planes * tiles == 0) return;
+  const Index hands = std::min(tiles, divide_up(4 * thread_count(), planes));
+  for_items(planes * hands, p.group_size * p.queries / hands * p.query_cost(), [&](Index item) {
+    const Index b = item / hands / p.groups, g = item / hands % p.groups;
+    Scratch scratch;
+    const Group group(p, b, g, scratch);
+    for (Index tile = item % hands; tile < tiles; tile += hands) {
+      attend_tile(arguments, p, group, b, g * p.group_size + tile / per_head,
+                  tile % per_head * tile_queries);
+    }
   });
 }
 
@@ -285,20 +308,17 @@ void attention_backward(const Arguments& arguments) {
   const Index all_keys = p.key.shape[1];
   // A thread takes all that adds to one group's keys, so the sums have a fixed order.
   for_items(p.batch * p.groups, 3 * p.group_size * p.queries * p.query_cost(), [&](Index item) {
-    const Index b = item / p.groups, g = item % p.groups, length = p.view(b).length;
+    const Index b = item / p.groups, g = item % p.groups;
     Scratch scratch;
-    const auto seen_part = [&](const Operand& x) {
-      return p.padded(head_of(x, b, g).row_range(0, length), scratch.take(length * p.padded_depth));
-    };
-    const Group group{seen_part(p.key), seen_part(p.value), p.zeros(all_keys, scratch),
-                      p.zeros(all_keys, scratch)};
+    const Group group(p, b, g, scratch);
+    const GroupGradients sums{p.zeros(all_keys, scratch), p.zeros(all_keys, scratch)};
     for (Index head = g * p.group_size; head < (g + 1) * p.group_size; ++head) {
       for (Index first = 0; first < p.queries; first += tile_queries) {
-        backward_tile(arguments, p, group, b, head, first);
+        backward_tile(arguments, p, group, sums, b, head, first);
       }
     }
-    write(group.grad_keys, head_of(arguments.operands[9], b, g));
-    write(group.grad_values, head_of(arguments.operands[10], b, g));
+    write(sums.keys, head_of(arguments.operands[9], b, g));
+    write(sums.values, head_of(arguments.operands[10], b, g));
   });
 }
 
