@@ -7,10 +7,14 @@ target_link_libraries(prof_subject PRIVATE Tenon::core Threads::Threads)
 set_target_properties(prof_subject PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 tenon_compile_quickly(prof_subject)
 
+tenon_add_test(record_test SOURCES record_test.cpp
+  LIBRARIES Tenon::profiler tenon_prof_report npusim_control LABELS sanitize)
+add_dependencies(record_test tenon_plugin_minimal)
+
 tenon_add_test(profiler_test
-  SOURCES analysis_test.cpp file_test.cpp fuzz_reader.cpp record_test.cpp tool_test.cpp
-  LIBRARIES Tenon::profiler tenon_prof_report npusim_control)
-add_dependencies(profiler_test tenon-prof prof_subject tenon_plugin_minimal)
+  SOURCES analysis_test.cpp file_test.cpp fuzz_reader.cpp tool_test.cpp
+  LIBRARIES tenon_prof_report)
+add_dependencies(profiler_test tenon-prof prof_subject tenon_plugin_npusim)
 if(TARGET tenon-slow)
   add_dependencies(profiler_test tenon-slow)
 endif()
