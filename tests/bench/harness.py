@@ -166,6 +166,17 @@ def peer_python() -> Path:
     return interpreter
 
 
+def model_folder(name: str) -> str:
+    """A Hugging Face model, downloaded on first use. Skips the row if it cannot be had."""
+    code = "import sys, huggingface_hub as hub; print(hub.snapshot_download(sys.argv[1], "
+    code += "allow_patterns=['*.json', 'model.safetensors']))"
+    interpreter = peer_python()
+    try:
+        return run(interpreter, "-c", code, name).strip()
+    except Failure as failure:
+        raise Skip(f"{name} cannot be downloaded") from failure
+
+
 def python(script: str, *arguments: object) -> Measure:
     """peers/`script`.py, whose last line of output is the measure's value as JSON."""
     command = [peer_python(), HERE / "peers" / f"{script}.py", *arguments]

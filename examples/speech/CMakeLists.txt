@@ -1,0 +1,17 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(audio QUIET IMPORTED_TARGET GLOBAL sndfile soxr kissfft-float)
+if(NOT audio_FOUND OR NOT TARGET tenon_hub)
+  message(STATUS "Leaving out tenon-speech: it needs libsndfile, soxr, KissFFT and PCRE2")
+  return()
+endif()
+
+add_library(tenon_speech STATIC audio.cpp collator.cpp finetune.cpp log_mel.cpp manifest.cpp
+            model.cpp transcribe.cpp wav2vec2.cpp whisper.cpp word_errors.cpp)
+target_link_libraries(tenon_speech PUBLIC tenon_examples_common tenon_hub PRIVATE PkgConfig::audio)
+tenon_compile_quickly(tenon_speech)
+# These touch every sample.
+set_source_files_properties(audio.cpp log_mel.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+add_executable(tenon-speech main.cpp)
+target_link_libraries(tenon-speech PRIVATE tenon_speech)
+tenon_compile_quickly(tenon-speech)

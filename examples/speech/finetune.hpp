@@ -1,0 +1,30 @@
+// Fine-tuning a speech model on a manifest.
+#pragma once
+
+#include <string>
+
+#include "model.hpp"
+
+namespace tenon::speech {
+
+struct FinetuneSettings : ModelSettings {
+  std::string data;
+  std::string eval;
+  std::string out;
+  std::int64_t steps = 0;
+  std::int64_t checkpoint_every = 100;
+  std::uint64_t seed = 1;
+  double learning_rate = 1e-5;
+  double min_seconds = 0;
+  double max_seconds = 0;  // 0: the model's window
+  bool truncate = false;
+};
+
+// One whole step, from a collator's batch to its loss.
+GraphCache make_train_step(const Stream& stream, const examples::CommonFlags& flags,
+                           const Model& model, const examples::AdamW& optimizer);
+
+// `tenon-speech finetune`
+void finetune(const FinetuneSettings& settings);
+
+}  // namespace tenon::speech

@@ -1,0 +1,5 @@
+if(TARGET tenon_speech)
+  set(libraries tenon_speech)
+else()
+  set(leave_out ON)
+endif()

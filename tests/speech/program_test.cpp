@@ -1,0 +1,186 @@
+// tenon-speech, as a user runs it.
+#include <numeric>
+
+#include "clips.hpp"
+#include "hub/json.hpp"
+#include "speech/audio.hpp"
+#include "tenon/checkpoint.hpp"
+
+namespace tenon::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::DoubleNear;
+using ::testing::HasSubstr;
+using ::testing::Pointwise;
+using Words = std::vector<std::string>;
+
+class SpeechProgram : public SpeechTest {
+ protected:
+  Outcome speech(const std::string& command, const Words& arguments) const {
+    Words words{"TENON_PLUGIN_PATH=" + (build_dir() / "tests/plugins").string(),
+                "TENON_DEVICE=cpu:0",
+                build_dir() / "bin/tenon-speech",
+                command,
+                "--model",
+                model,
+                "--json"};
+    words.insert(words.end(), arguments.begin(), arguments.end());
+    return run(words);
+  }
+
+  static hub::Json report_of(const Outcome& outcome) {
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return hub::Json::parse(outcome.out, "the report");
+  }
+
+  // Some transcripts start with the start token, and some do not.
+  std::string manifest() const {
+    const Words starts =
+        is_whisper() ? Words{"", "<|en|><|transcribe|><|notimestamps|>"} : Words{"", "<s> "};
+    std::string text = "audio,text\n";
+    for (std::size_t i = 0; i < clips.size(); ++i)
+      text += clips[i].audio + "," + starts[i % 2] + clips[i].text + "\n";
+    write_file(dir / "clips.csv", text);
+    return dir / "clips.csv";
+  }
+
+  hub::Json finetune(const std::string& out, int steps, Words arguments) const {
+    arguments.insert(arguments.end(),
+                     {"--data", manifest(), "--out", dir / out, "--steps", std::to_string(steps)});
+    return report_of(speech("finetune", arguments));
+  }
+
+  static std::vector<double> losses(const hub::Json& report) {
+    std::vector<double> values;
+    for (const hub::Json& loss : report["loss"].list()) values.push_back(loss.number());
+    return values;
+  }
+
+  std::string reference_text(std::size_t clip) const {
+    return Checkpoint(reference_path()).metadata().at("text." + std::to_string(clip));
+  }
+
+  const TempDir dir;
+};
+
+TEST_P(SpeechProgram, TranscriptsEqualTheReference) {
+  for (Words arguments :
+       {Words{"--batch", "1"}, {"--batch", "3", "--no-graphs", "--bucket-seconds", "2"}}) {
+    for (const SpokenClip& clip : clips) arguments.push_back(clip.audio);
+    const hub::Json report = report_of(speech("transcribe", arguments));
+    ASSERT_EQ(report["texts"].list().size(), clips.size());
+    for (std::size_t i = 0; i < clips.size(); ++i)
+      EXPECT_EQ(report["texts"].list()[i].text(), reference_text(i));
+    EXPECT_EQ(report["compiles_after_warmup"].integer(), 0);
+  }
+}
+
+TEST_P(SpeechProgram, TranscribesOnMinimal) {
+  const hub::Json report =
+      report_of(speech("transcribe", {"--device", "minimal:0", clips[1].audio}));
+  EXPECT_EQ(report["texts"].list().at(0).text(), reference_text(1));
+}
+
+TEST_P(SpeechProgram, TranscribesOnOpenClWithNoFallback) {
+  if (run({build_dir() / "bin/tenon", "ops", "opencl:0"}).status != 0)
+    GTEST_SKIP() << "needs OpenCL";
+  const hub::Json report =
+      report_of(speech("transcribe", {"--device", "opencl:0", clips[1].audio}));
+  EXPECT_EQ(report["texts"].list().at(0).text(), reference_text(1));
+  EXPECT_EQ(report["host_fallbacks"].integer(), 0);
+}
+
+class TinySpeechProgram : public SpeechProgram {};
+class RealSpeechProgram : public SpeechProgram {};
+
+TEST_P(RealSpeechProgram, FineTuningHalvesTheLoss) {
+  const std::vector<double> loss =
+      losses(finetune("out", 6, {"--batch", "5", "--learning-rate", "2e-5"}));
+  EXPECT_LT(loss.back(), loss.front() / 2) << ::testing::PrintToString(loss);
+}
+
+TEST_P(TinySpeechProgram, LongAudioAndABadFileLoseNothing) {
+  const std::vector<float> once = speech::AudioReader(clips[0].audio, 16000).next_window(1 << 20);
+  std::vector<float> samples;
+  for (int i = 0; i < 5; ++i) samples.insert(samples.end(), once.begin(), once.end());
+  write_audio(dir / "long.flac", SF_FORMAT_FLAC | SF_FORMAT_PCM_16, 16000, 1, samples);
+  write_audio(dir / "blip.wav", SF_FORMAT_WAV | SF_FORMAT_PCM_16, 16000, 1, {0.5F});
+  const Outcome outcome =
+      speech("transcribe", {"--device", "npusim:0", dir / "absent.wav", dir / "long.flac",
+                            dir / "blip.wav", clips[0].audio});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("absent.wav"));
+  const hub::Json report = hub::Json::parse(outcome.out, "the report");
+  EXPECT_GT(report["texts"].list().at(1).text().size(), 4 * reference_text(0).size());
+  EXPECT_EQ(report["texts"].list().at(3).text(), reference_text(0));
+  EXPECT_EQ(report["compiles_after_warmup"].integer(), 0);
+}
+
+TEST_P(TinySpeechProgram, EpochsOfMixedLengthsCompileNothingAndAgreeOnEveryGeneration) {
+  const Words arguments{"--batch", "2",        "--learning-rate", "1e-3",
+                        "--eval",  manifest(), "--device"};
+  const auto train_on = [&](const std::string& device) {
+    Words words = arguments;
+    words.push_back(device);
+    return finetune(device, 6, words);
+  };
+  const std::vector<double> on_cpu = losses(train_on("cpu:0"));
+  for (const std::string options : {"generation=1", "sdk=1.14", "sdk=1.15"}) {
+    const hub::Json report = train_on("npusim:0," + options);
+    EXPECT_THAT(losses(report), Pointwise(DoubleNear(1e-4), on_cpu)) << options;
+    EXPECT_EQ(report["compiles_after_warmup"].integer(), 0) << options;
+    EXPECT_EQ(report["eager_runs"].integer(), 0) << options;
+    EXPECT_EQ(report["word_error_rates"].list().size(), 2U);
+    if (is_whisper()) continue;
+    EXPECT_EQ(report["host_fallbacks"].integer() == 0, options == "sdk=1.15") << options;
+  }
+}
+
+TEST_P(TinySpeechProgram, AResumedRunRepeatsAnUnbrokenOneAndItsModelLoads) {
+  const Words arguments{"--batch", "2", "--learning-rate", "1e-2"};
+  const std::vector<double> whole = losses(finetune("whole", 9, arguments));
+  std::vector<double> parts = losses(finetune("parts", 4, arguments));
+  for (const double loss : losses(finetune("parts", 9, arguments))) parts.push_back(loss);
+  EXPECT_EQ(parts, whole);
+  EXPECT_LT(std::accumulate(whole.begin() + 6, whole.end(), 0.0),
+            std::accumulate(whole.begin(), whole.begin() + 3, 0.0));
+  EXPECT_EQ(Checkpoint(dir / "parts").names(), Checkpoint(model).names());
+  const Outcome tuned = run(
+      {build_dir() / "bin/tenon-speech", "transcribe", "--model", dir / "parts", clips[0].audio});
+  EXPECT_EQ(tuned.status, 0) << tuned.err;
+  EXPECT_NE(tuned.out, reference_text(0) + "\n");
+}
+
+TEST_P(TinySpeechProgram, BadRowsAreNamedBeforeTrainingStarts) {
+  const auto attempt = [&](const std::string& row, const Words& more = {}) {
+    write_file(dir / "bad.csv", "audio,text\n" + clips[0].audio + ",fine\n" + row + "\n");
+    Words words{"--data", dir / "bad.csv", "--steps", "1", "--out", dir / "out"};
+    words.insert(words.end(), more.begin(), more.end());
+    return speech("finetune", words);
+  };
+  const std::string too_long = clips[1].audio + "," + std::string(200, 'a');
+  EXPECT_THAT(attempt("absent.wav,hello").err,
+              AllOf(HasSubstr("bad.csv, row 3"), HasSubstr("absent.wav")));
+  EXPECT_THAT(attempt(too_long).err, AllOf(HasSubstr("bad.csv, row 3"), HasSubstr("too long")));
+  if (!is_whisper()) {
+    EXPECT_THAT(attempt(clips[1].audio + ",caf\u00e9").err, HasSubstr("row 3: '\u00e9' is not in"));
+  }
+  EXPECT_THAT(attempt(too_long, {"--max-seconds", "1"}).err, HasSubstr("no clip to train on"));
+  EXPECT_FALSE(std::filesystem::exists(dir / "out"));
+  EXPECT_THAT(attempt(too_long, {"--min-seconds", "4"}).err, HasSubstr("Leaving out 1 of 2 clips"));
+  std::filesystem::remove_all(dir / "out");
+  EXPECT_EQ(attempt(too_long, {"--truncate"}).status, 0);
+  std::filesystem::remove_all(dir / "out/checkpoints");
+  EXPECT_THAT(attempt(too_long, {"--truncate"}).err, HasSubstr("would be overwritten"));
+}
+
+const auto tiny_models = ::testing::Values("tiny-wav2vec2", "tiny-whisper");
+const auto real_models = ::testing::Values("facebook/wav2vec2-base-960h", "openai/whisper-tiny");
+INSTANTIATE_TEST_SUITE_P(Tiny, SpeechProgram, tiny_models);
+INSTANTIATE_TEST_SUITE_P(Tiny, TinySpeechProgram, tiny_models);
+INSTANTIATE_TEST_SUITE_P(LongReal, SpeechProgram, real_models);
+INSTANTIATE_TEST_SUITE_P(LongReal, RealSpeechProgram, real_models);
+
+}  // namespace
+}  // namespace tenon::testing
