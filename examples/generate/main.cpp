@@ -1,7 +1,6 @@
 // tenon-generate: continues text with a Llama-architecture model.
 #include <unistd.h>
 
-#include <cmath>
 #include <cstdio>
 
 #include "common/cli.hpp"
@@ -154,17 +153,6 @@ int generate(Flags flags) {
   return std::ranges::count(transcript.endings, "error") == 0 ? 0 : 1;
 }
 
-// Unlike CLI11's own Range, it refuses NaN, and its message leaves out a bound that is no limit.
-CLI::Validator within(int least, double most = INFINITY) {
-  return {[=](const std::string& text) {
-            const double value = std::strtod(text.c_str(), nullptr);
-            if (value >= least && value <= most) return std::string();
-            return text + " must be at least " + std::to_string(least) +
-                   (std::isinf(most) ? "" : " and at most " + std::to_string(std::lround(most)));
-          },
-          ""};
-}
-
 void add_flags(CLI::App& app, Flags& flags) {
   app.add_option("--model", flags.model, "A Hugging Face model's folder, or its name in the cache")
       ->required();
@@ -177,20 +165,20 @@ void add_flags(CLI::App& app, Flags& flags) {
   app.add_flag("--chat", flags.chat,
                "Put each prompt to the model as a question, in its chat format");
   app.add_option("--max-tokens", flags.prompt.max_tokens, "The most tokens to add to a prompt")
-      ->check(within(1))
+      ->check(examples::between(1, INT32_MAX))
       ->capture_default_str();
   app.add_option("--temperature", flags.prompt.temperature, "0 always takes the likeliest token")
-      ->check(within(0))
+      ->check(examples::between(0, INT32_MAX))
       ->capture_default_str();
   app.add_option("--top-k", flags.prompt.top_k, "Draw from this many tokens; 0 means all")
-      ->check(within(0))
+      ->check(examples::between(0, INT32_MAX))
       ->capture_default_str();
   app.add_option("--top-p", flags.prompt.top_p, "Draw from the tokens that hold this probability")
-      ->check(within(0, 1))
+      ->check(examples::between(0, 1))
       ->capture_default_str();
   app.add_option("--seed", flags.prompt.seed, "Makes the draws repeatable");
   app.add_option("--batch", flags.engine.batch, "The most requests that run at once")
-      ->check(within(1))
+      ->check(examples::between(1, INT32_MAX))
       ->capture_default_str();
   app.add_option_function<std::string>(
       "--buckets",
