@@ -109,9 +109,9 @@ tenon_device_info describe(cl_device_id device) {
   return info;
 }
 
-Queue create_queue(cl_context context, cl_device_id device) {
-  return Queue(create(clCreateCommandQueue, "clCreateCommandQueue", context, device,
-                      cl_command_queue_properties{CL_QUEUE_PROFILING_ENABLE}));
+Queue create_queue(cl_context context, cl_device_id device,
+                   cl_command_queue_properties properties) {
+  return Queue(create(clCreateCommandQueue, "clCreateCommandQueue", context, device, properties));
 }
 
 Event enqueue_marker(cl_command_queue queue) {
@@ -119,6 +119,11 @@ Event enqueue_marker(cl_command_queue queue) {
   check(clEnqueueMarkerWithWaitList(queue, 0, nullptr, event.receive()),
         "clEnqueueMarkerWithWaitList");
   return event;
+}
+
+void enqueue_wait(cl_command_queue queue, const Event& event) {
+  cl_event handle = event.get();
+  check(clEnqueueBarrierWithWaitList(queue, 1, &handle, nullptr), "clEnqueueBarrierWithWaitList");
 }
 
 cl_int state_of(const Event& event) {

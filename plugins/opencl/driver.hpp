@@ -84,11 +84,15 @@ const std::vector<cl_device_id>& all_devices();
 
 tenon_device_info describe(cl_device_id device);
 
-// An in-order queue whose commands can be timed.
-Queue create_queue(cl_context context, cl_device_id device);
+// An in-order queue.
+Queue create_queue(cl_context context, cl_device_id device,
+                   cl_command_queue_properties properties = 0);
 
 // An event that follows all that is on the queue. It is not flushed.
 Event enqueue_marker(cl_command_queue queue);
+
+// Holds the queue back until an event, whose own queue has been flushed.
+void enqueue_wait(cl_command_queue queue, const Event& event);
 
 // CL_COMPLETE, a positive state before that, or a negative error code.
 cl_int state_of(const Event& event);

@@ -53,6 +53,10 @@ struct Recording {
   std::uint64_t dropped = 0;
 };
 
+// Keeping times slows every command, and is fixed when a queue is made. So a stream starts without,
+// and this moves it, for good, to a queue that keeps them. An adopted stream stays where it is.
+void keep_times(tenon_stream& stream);
+
 // One command of a stream, which may be several of its queue. It is timed if the profiler is on.
 class Command {
  public:
@@ -118,6 +122,7 @@ struct tenon_stream {
   tenon_device* device;
   tenon::opencl::Queue queue;
   bool adopted = false;
+  tenon::opencl::Queue untimed_queue{};  // the one before `keep_times`
   // A kernel object holds its arguments, so streams, which are on different threads, share none.
   std::array<tenon::opencl::Kernel, tenon::gpu::kernel_names.size()> kernels{};
   tenon::opencl::Command native{};  // between begin_native and end_native

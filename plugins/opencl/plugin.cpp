@@ -7,7 +7,7 @@ tenon_device::tenon_device(tenon::opencl::Context owned, cl_device_id device,
       info(tenon::opencl::describe(device)),
       context(std::move(owned)),
       mapping_queue(tenon::opencl::create_queue(context.get(), device)),
-      clock_queue(tenon::opencl::create_queue(context.get(), device)),
+      clock_queue(tenon::opencl::create_queue(context.get(), device, CL_QUEUE_PROFILING_ENABLE)),
       programs(context.get(), device, settings.cache_folder),
       clblast(settings.clblast) {}
 
@@ -109,8 +109,9 @@ tenon_status copy(tenon_stream* stream, const tenon_copy* copy) {
 }
 
 // The flush makes the event complete with no further call, and lets other queues wait for it.
-tenon_status record_event(tenon_stream* stream, std::uint32_t /*flags*/, tenon_event** event) {
+tenon_status record_event(tenon_stream* stream, std::uint32_t flags, tenon_event** event) {
   return guard([&] {
+    if ((flags & TENON_EVENT_TIMED) != 0) keep_times(*stream);
     Event marker = enqueue_marker(stream->queue.get());
     check(clFlush(stream->queue.get()), "clFlush");
     stream->unflushed = 0;
@@ -129,11 +130,7 @@ tenon_status query_event(tenon_event* event) {
 }
 
 tenon_status stream_wait_event(tenon_stream* stream, tenon_event* event) {
-  return guard([&] {
-    cl_event marker = event->marker.get();
-    check(clEnqueueBarrierWithWaitList(stream->queue.get(), 1, &marker, nullptr),
-          "clEnqueueBarrierWithWaitList");
-  });
+  return guard([&] { enqueue_wait(stream->queue.get(), event->marker); });
 }
 
 void release_event(tenon_event* event) { delete event; }

@@ -95,8 +95,21 @@ tenon_status read_clocks(tenon_device* device, std::int64_t* device_time, std::i
 
 }  // namespace
 
+void keep_times(tenon_stream& stream) {
+  if (stream.adopted || stream.untimed_queue) return;
+  const tenon_device& device = *stream.device;
+  Queue timed = create_queue(device.context.get(), device.id, CL_QUEUE_PROFILING_ENABLE);
+  const Event earlier = enqueue_marker(stream.queue.get());
+  check(clFlush(stream.queue.get()), "clFlush");
+  enqueue_wait(timed.get(), earlier);
+  // Releasing the old queue here would make some drivers wait for it.
+  stream.untimed_queue = std::exchange(stream.queue, std::move(timed));
+}
+
 Command::Command(tenon_stream& stream, std::uint64_t correlation) : stream_(&stream) {
-  if (correlation != 0 && stream.device->recording.on) timing_.correlation = correlation;
+  if (correlation == 0 || !stream.device->recording.on) return;
+  keep_times(stream);
+  timing_.correlation = correlation;
 }
 
 cl_event* Command::next_event() {
