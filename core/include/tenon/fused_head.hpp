@@ -27,7 +27,7 @@ class TENON_API HeadOptions {
   HeadOptions& ignore_index(std::int32_t label);
   // Default: the mean over the counted tokens, which is 0 if there are none.
   HeadOptions& reduction(ops::LossReduction reduction);
-  // The most memory for logits, which sets how many tokens are taken at once. Default 128 MiB.
+  // The most memory for logits, which sets how many tokens are taken at once. Default 96 MiB.
   HeadOptions& workspace_bytes(std::uint64_t bytes);
 
   // This rank's weight and bias are the classes from `first_class` on, of `class_count`; all ranks

@@ -15,7 +15,7 @@ struct HeadSettings {
   Tensor token_weights;
   std::int32_t ignore_index = -100;
   ops::LossReduction reduction = ops::LossReduction::mean;
-  std::uint64_t workspace_bytes = std::uint64_t{128} << 20;
+  std::uint64_t workspace_bytes = std::uint64_t{96} << 20;
   Communicator vocabulary_ranks;
   std::int64_t first_class = 0;
   std::int64_t class_count = 0;  // 0 until the vocabulary is split
