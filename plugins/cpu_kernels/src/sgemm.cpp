@@ -23,12 +23,26 @@ void leave_onednn() {
   while (threads_inside != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
+// oneDNN takes an aligned buffer of megabytes for each call. Before 2.38, glibc puts the offcuts at
+// both ends into the thread's cache of small blocks, where they fence the freed buffer in, too
+// short for the next request: the heap grows by a buffer a call. A full cache takes no offcuts.
+void fill_small_block_cache() {
+  constexpr std::size_t blocks_per_size = 7, size_step = 16, largest_size = 1032;
+  for (std::size_t size = largest_size; size > size_step; size -= size_step) {
+    void* volatile blocks[blocks_per_size];  // or the compiler leaves the calls out
+    for (auto& block : blocks) block = std::malloc(size);
+    for (auto& block : blocks) std::free(block);
+  }
+}
+
 dnnl_status_t call_onednn(const Matrix& a, const Matrix& b, const Matrix& out, bool accumulate) {
   const auto order = [](const Matrix& matrix) { return matrix.plain() ? 'N' : 'T'; };
   const auto stride = [](const Matrix& matrix) {
     const Matrix stored = matrix.plain() ? matrix : matrix.transposed();
     return std::max(stored.row_stride, stored.columns);
   };
+  thread_local bool heap_is_ready = false;
+  if (!std::exchange(heap_is_ready, true)) fill_small_block_cache();
   const int threads = omp_get_max_threads();
   omp_set_num_threads(1);
   const dnnl_status_t status =
