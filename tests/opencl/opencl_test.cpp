@@ -18,6 +18,7 @@ namespace tenon::testing {
 namespace {
 
 namespace fs = std::filesystem;
+using ::testing::ContainsRegex;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -271,6 +272,20 @@ TEST_F(Examples, APlainProgramMixesItsKernelWithOperators) {
   const Outcome outcome = run({"TENON_FALLBACK=error", program("tenon-adopt-opencl")});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_EQ(outcome.out, "result: 3 21 91 273\n");
+}
+
+TEST_F(Examples, ThePlainProgramsKernelIsTimedLikeAnOperator) {
+  if (!fs::exists(program("tenon-prof"))) GTEST_SKIP() << "the profiler is not built";
+  const TempDir dir;
+  const Outcome recorded = run(
+      {program("tenon-prof"), "record", "-o", dir / "trace", "--", program("tenon-adopt-opencl")});
+  ASSERT_EQ(recorded.status, 0) << recorded.err;
+  std::string report = run({program("tenon-prof"), "report", dir / "trace", "--json"}).out;
+  std::erase_if(report, [](char c) { return c == ' ' || c == '\n' || c == '"'; });
+  EXPECT_THAT(report, HasSubstr("timing:plugin"));
+  EXPECT_THAT(report, ContainsRegex("name:square,kind:kernel,[^}]*count:2,"));
+  EXPECT_THAT(report, ContainsRegex("name:subtract,kind:kernel,[^}]*count:1,"));
+  EXPECT_THAT(report, HasSubstr("dropped:0,"));
 }
 
 }  // namespace
