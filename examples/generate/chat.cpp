@@ -8,12 +8,25 @@
 namespace tenon::generate {
 namespace {
 
-std::string read_template(const std::filesystem::path& folder) {
+hub::Json read_settings(const std::filesystem::path& folder) {
+  const auto path = folder / "tokenizer_config.json";
+  return std::filesystem::exists(path) ? hub::Json::read(path) : hub::Json::parse("{}", path);
+}
+
+std::string read_template(const std::filesystem::path& folder, const hub::Json& settings) {
   if (const auto path = folder / "chat_template.jinja"; std::filesystem::exists(path)) {
     return examples::read_text_file(path);
   }
-  const auto path = folder / "tokenizer_config.json";
-  return std::filesystem::exists(path) ? hub::Json::read(path)["chat_template"].text_or("") : "";
+  return settings["chat_template"].text_or("");
+}
+
+// The beginning-of-sequence token, if the template names it or spells it before the first turn.
+std::string opening_token(const std::string& source, const hub::Json& settings) {
+  const hub::Json field = settings["bos_token"];
+  const std::string token = field.is_text() ? field.text() : field["content"].text_or("");
+  const bool used = source.find("bos_token") != std::string::npos ||
+                    source.find(token) < source.find("<|im_start|>");
+  return used ? token : "";
 }
 
 // The first system turn that the template spells out whole, rather than builds from a message.
@@ -33,7 +46,8 @@ std::string default_system_turn(const std::string& source) {
 }  // namespace
 
 ChatFormat read_chat_format(const std::filesystem::path& folder) {
-  std::string source = read_template(folder);
+  const hub::Json settings = read_settings(folder);
+  std::string source = read_template(folder, settings);
   if (source.empty()) {
     throw std::runtime_error(folder.string() + " has no chat template; leave out --chat");
   }
@@ -45,7 +59,7 @@ ChatFormat read_chat_format(const std::filesystem::path& folder) {
                              " is not ChatML, the only format that --chat knows; write the format "
                              "out in the prompt");
   }
-  return {default_system_turn(source) + "<|im_start|>user\n",
+  return {opening_token(source, settings) + default_system_turn(source) + "<|im_start|>user\n",
           "<|im_end|>\n<|im_start|>assistant\n"};
 }
 

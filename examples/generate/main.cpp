@@ -82,9 +82,8 @@ class Transcript {
 Llama load_model(const Stream& stream, const std::filesystem::path& folder,
                  const LlamaConfig& config) {
   examples::ProgressBar bar("loading");
-  return {stream, folder, config, [&](std::uint64_t done, std::uint64_t total) {
-            bar.update(done >> 20, total >> 20, "MiB");
-          }};
+  return {stream, folder, config,
+          [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); }};
 }
 
 int generate(Flags flags) {

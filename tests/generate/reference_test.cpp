@@ -108,6 +108,19 @@ TEST_P(Reference, GreedyTextIsTheSameAndTheArenaIsTight) {
   }
 }
 
+TEST(Chat, AnOpeningTokenIsKeptWhereTheTemplateHasOne) {
+  const std::string cases[][3]{{"{{ bos_token }}", R"("<s>")", "<s>"},
+                               {"{{ '<s>' }}", R"({"content": "<s>"})", "<s>"},
+                               {"", R"("<s>")", ""},
+                               {"", R"("<|im_start|>")", ""}};
+  for (const auto& [head, token, expected] : cases) {
+    const TempDir dir;
+    write_file(dir / "chat_template.jinja", head + "{{ '<|im_start|>assistant\\n' }}");
+    write_file(dir / "tokenizer_config.json", R"({"bos_token": )" + token + "}");
+    EXPECT_EQ(read_chat_format(dir.path()).before, expected + "<|im_start|>user\n");
+  }
+}
+
 TEST(Utf8, ACharacterSplitOverTokensIsHeldBackUntilItIsWhole) {
   std::string bytes = "a\xF0\x9F";
   EXPECT_EQ(hub::take_whole_characters(bytes), "a");

@@ -114,6 +114,20 @@ TEST(CacheLimits, AFullDeviceEvicts) {
   EXPECT_GT(sim.device().statistic(Statistic::graph_evictions), 0U);
 }
 
+TEST(CacheLimits, AGraphThatNeverFitsDoesNotKeepEmptyingTheCache) {
+  Simulator sim("memory=18MiB");
+  const Stream stream = sim.create_stream();
+  const GraphCache cache = sixfold(stream);
+  // Eagerly the argument and four tensors like it are live at once; with a graph, five.
+  const Tensor small = full(stream, {4}, 1), large = full(stream, {13 << 16}, 1);
+  for (int round = 0; round < 3; ++round) {
+    cache({small});
+    EXPECT_THAT(to_vector<float>(stream, cache({large})[0].slice(0, 0, 4)), Each(6));
+    EXPECT_EQ(cache.graphs().size(), round == 0 ? 0U : 1U);
+  }
+  EXPECT_EQ(sim.device().statistic(Statistic::eager_runs), 3U);
+}
+
 TEST(CacheLimits, SixteenBucketsInEitherOrderNeedAboutTheLargestOnesScratch) {
   for (const bool ascending : {true, false}) {
     Simulator sim;

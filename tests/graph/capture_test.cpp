@@ -125,12 +125,12 @@ TEST_P(Capture, WaitsAndPageableCopiesAreErrorsThatLeaveTheStreamWorking) {
       {"download", [&] { values(x); }},
       {"capture", [&] { capture(stream, [] {}); }},
       {"my own", [] { throw std::runtime_error("my own error"); }}};
-  for (const auto& [name, call] : calls) {
-    const auto body = [&, &call = call] {
+  for (const auto& named : calls) {
+    const auto body = [&] {
       ops::affine(stream, x, 100, 0, x);
-      call();
+      named.second();
     };
-    EXPECT_THAT(thrown_by([&] { capture(stream, body); }), HasSubstr(name));
+    EXPECT_THAT(thrown_by([&] { capture(stream, body); }), HasSubstr(named.first));
   }
   capture(stream, [&] { ops::affine(stream, x, 2, 0, x); }).replay();
   EXPECT_THAT(values(x), Each(2));

@@ -97,6 +97,7 @@ class GraphCacheState {
     device_.driver.require_usable();
     const Lock lock(mutex_);
     if (sealed_) sealed_->insert(key);
+    oversized_.erase(key);
     Tensors results;
     if (const Entry* entry = obtain(key, arguments, bound, results)) {
       copy_each(stream_, arguments, entry->inputs);  // a strided argument's copy is a kernel
@@ -160,6 +161,7 @@ class GraphCacheState {
         if (found != entries_.end()) {
           entries_.splice(entries_.begin(), entries_, found);
         } else if (!add(key, arguments, bound)) {
+          note_oversized(key);
           break;
         }
         const Entry& entry = entries_.front();
@@ -171,16 +173,15 @@ class GraphCacheState {
       } catch (const Error& error) {
         if (error.code() != ErrorCode::out_of_memory) throw;
         results.clear();
-        if (entries_.empty()) break;
-        const bool was_this_one = entries_.back().key == key;
-        evict();
-        if (was_this_one) break;
+        // With every other graph gone, trying again would only empty the cache at each call.
+        if (entries_.empty() || entries_.back().key == key) note_oversized(key);
+        if (!entries_.empty()) evict();
       }
     }
     return nullptr;
   }
 
-  // Returns false if the graph alone would pass the byte limit.
+  // Returns false if the graph alone would pass the byte limit, or the device's largest allocation.
   bool add(const Key& key, const Tensors& arguments, const Tensors& bound) {
     Entry entry{.key = key, .inputs = inputs_for(stream_, arguments, bound)};
     auto recording = std::make_unique<Recording>(stream_, [&] {
@@ -192,17 +193,23 @@ class GraphCacheState {
     entry.own_bytes = recording->output_bytes();
     for (const Tensor& tensor : arguments) entry.own_bytes += tensor ? tensor.byte_count() : 0;
     const std::uint64_t scratch = recording->plan().bytes;
-    if (entry.own_bytes + scratch > byte_limit_) {
-      if (oversized_.size() == most_oversized_keys) oversized_.clear();
-      oversized_.insert(key);
-      return false;
-    }
+    if (entry.own_bytes + scratch > byte_limit_ || !device_can_allocate(scratch)) return false;
     while (entries_.size() >= graph_limit_ || bytes_with(entry.own_bytes, scratch) > byte_limit_) {
       evict();
     }
     entry.graph = Access::make<Graph>(std::make_shared<GraphState>(std::move(recording)));
     entries_.push_front(std::move(entry));
     return true;
+  }
+
+  bool device_can_allocate(std::uint64_t bytes) const {
+    const tenon_device_info& info = device_.driver.info;
+    return info.max_allocation_bytes == 0 || bytes + info.tail_padding <= info.max_allocation_bytes;
+  }
+
+  void note_oversized(const Key& key) {
+    if (oversized_.size() == most_oversized_keys) oversized_.clear();
+    oversized_.insert(key);
   }
 
   // What the cache would hold with one more graph.

@@ -1,12 +1,6 @@
 """Replaying graphs, and a language model that does."""
 
-from harness import Failure, Skip, libtorch, peer_python, program, python, row, run
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-DOWNLOAD = f"""
-from huggingface_hub import snapshot_download
-print(snapshot_download("{MODEL}", allow_patterns=["*.json", "model.safetensors"]))
-"""
+from harness import libtorch, model_folder, program, python, row
 
 
 @row(unit="ns", better="lower", target=15)
@@ -16,9 +10,5 @@ def replay():
 
 @row(unit="tokens/s", better="higher", target=2, rounds=3)
 def decode():
-    interpreter = peer_python()
-    try:
-        folder = run(interpreter, "-c", DOWNLOAD).strip()
-    except Failure as failure:
-        raise Skip(f"{MODEL} cannot be downloaded") from failure
+    folder = model_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
     return program("graph", "decode"), python("decode", folder)
