@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sched.h>
 
 #include <functional>
@@ -173,6 +174,22 @@ TEST(CpuKernels, ProductsOfConvertedPanelsEqualThoseOfWholeMatrices) {
     ops::matmul_add(stream, cast(stream, a, DType::f16), cast(stream, b, DType::bf16), turned);
     EXPECT_TRUE(to_vector<float>(stream, turned) == to_vector<float>(stream, whole)) << size[0];
   }
+}
+
+TEST(CpuKernels, RepeatedProductsDoNotGrowTheHeap) {
+  const Stream stream = cpu_stream();
+  const Tensor x = full(stream, {512, 576}, 1), weight = full(stream, {2048, 576}, 1);
+  const Tensor out = empty(stream, {512, 2048}), grad_x = empty(stream, x.shape());
+  const auto heap_after = [&](int rounds) {
+    for (int i = 0; i < rounds; ++i) {
+      ops::linear(stream, x, weight, {}, out);
+      ops::matmul(stream, out, weight, {}, grad_x);
+    }
+    stream.synchronize();
+    return mallinfo2().arena;
+  };
+  const std::size_t settled = heap_after(3);
+  EXPECT_LT(heap_after(10), settled + weight.byte_count() / 2);
 }
 
 TEST(CpuKernels, TransposesInStripsWhicheverSideIsStrided) {

@@ -23,7 +23,7 @@ void leave_onednn() {
   while (threads_inside != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
-// oneDNN takes an aligned buffer of megabytes for each call. Before 2.38, glibc puts the offcuts at
+// oneDNN takes an large aligned buffer for each call. Before 2.38, glibc puts the offcuts at
 // both ends into the thread's cache of small blocks, where they fence the freed buffer in, too
 // short for the next request: the heap grows by a buffer a call. A full cache takes no offcuts.
 void fill_small_block_cache() {
