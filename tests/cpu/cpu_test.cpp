@@ -131,6 +131,27 @@ TEST_F(CpuProcess, UsesOnlyTheCoresThatItIsAllowed) {
   EXPECT_EXIT(name_on_one_core(), ExitedWithCode(0), ", 1 thread\\.");
 }
 
+// The growth depends on the heap's history, so this takes a new process with one thread.
+TEST_F(CpuProcess, RepeatedProductsDoNotGrowTheHeap) {
+  const auto exit_with_growth_in_mib = [] {
+    setenv("OMP_NUM_THREADS", "1", 1);
+    const Stream stream = cpu_stream();
+    const Tensor x = full(stream, {512, 576}, 1), weight = full(stream, {1024, 576}, 1);
+    const Tensor out = empty(stream, {512, 1024}), grad_x = empty(stream, x.shape());
+    const auto heap_after = [&](int rounds) {
+      for (int i = 0; i < rounds; ++i) {
+        ops::linear(stream, x, weight, {}, out);
+        ops::matmul(stream, out, weight, {}, grad_x);
+      }
+      stream.synchronize();
+      return mallinfo2().arena;
+    };
+    const std::size_t settled = heap_after(3);
+    std::exit(static_cast<int>((std::max(heap_after(15), settled) - settled) >> 20));
+  };
+  EXPECT_EXIT(exit_with_growth_in_mib(), ExitedWithCode(0), "");
+}
+
 TEST(CpuKernels, AlignmentChangesNoBit) {
   const Stream stream = cpu_stream();
   const Tensor rows = noise(stream, {70, 132}, 1), weight = noise(stream, {45, 132}, 2);
@@ -174,22 +195,6 @@ TEST(CpuKernels, ProductsOfConvertedPanelsEqualThoseOfWholeMatrices) {
     ops::matmul_add(stream, cast(stream, a, DType::f16), cast(stream, b, DType::bf16), turned);
     EXPECT_TRUE(to_vector<float>(stream, turned) == to_vector<float>(stream, whole)) << size[0];
   }
-}
-
-TEST(CpuKernels, RepeatedProductsDoNotGrowTheHeap) {
-  const Stream stream = cpu_stream();
-  const Tensor x = full(stream, {512, 576}, 1), weight = full(stream, {2048, 576}, 1);
-  const Tensor out = empty(stream, {512, 2048}), grad_x = empty(stream, x.shape());
-  const auto heap_after = [&](int rounds) {
-    for (int i = 0; i < rounds; ++i) {
-      ops::linear(stream, x, weight, {}, out);
-      ops::matmul(stream, out, weight, {}, grad_x);
-    }
-    stream.synchronize();
-    return mallinfo2().arena;
-  };
-  const std::size_t settled = heap_after(3);
-  EXPECT_LT(heap_after(10), settled + weight.byte_count() / 2);
 }
 
 TEST(CpuKernels, TransposesInStripsWhicheverSideIsStrided) {
