@@ -145,8 +145,13 @@ Step pageable_copy(const Stream& stream, bool mended) {
 // One worker reads batches from a source that is slow to answer, such as a network disk.
 Step loader_starved(const Stream& stream, bool mended) {
   const Layer layer(stream);
-  const auto source = [](BatchBuilder& batch) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(12));
+  // So that it is the slower side on any device, it takes as long as twelve layers do.
+  stream.synchronize();
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < 12; ++i) layer();
+  stream.synchronize();
+  const auto source = [delay = std::chrono::steady_clock::now() - start](BatchBuilder& batch) {
+    std::this_thread::sleep_for(delay);
     std::ranges::fill(batch.add<float>("x", {rows, width}), 1.0F);
   };
   const int workers = mended ? 16 : 1;

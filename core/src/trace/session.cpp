@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <new>
 #include <thread>
 #include <vector>
 
@@ -232,7 +233,7 @@ Ring* lease_ring(std::uint32_t& number) noexcept {
   const std::lock_guard lock(session()->mutex);
   delete static_cast<Lease*>(pthread_getspecific(lease_key()));
   Lease ring = session()->ring_for_thread();
-  pthread_setspecific(lease_key(), ring ? new Lease(ring) : nullptr);
+  pthread_setspecific(lease_key(), ring ? new (std::nothrow) Lease(ring) : nullptr);
   number = ring ? session_number.load() : 0;
   if (!ring) return nullptr;
   std::array<char, 16> name{};

@@ -67,7 +67,8 @@ Timeline typical_step(const Trace& trace, const Activity& activity) {
   }
   // The stepping process first; in it the stepping thread, then the devices, then other threads.
   const TrackId main_process = trace.tracks[activity.stepping_thread].process;
-  std::map<std::tuple<TrackId, int, TrackId, int>, std::vector<const Slice*>> lines;
+  std::map<std::tuple<TrackId, int, std::string_view, TrackId, int>, std::vector<const Slice*>>
+      lines;
   std::size_t count = 0;
   for (const Slice& slice : trace.slices) {
     if (slice.end < timeline.start || slice.start > timeline.end) continue;
@@ -76,8 +77,9 @@ Timeline typical_step(const Trace& trace, const Activity& activity) {
     const int group = is_work(slice.kind)                                            ? 1
                       : slice.track == activity.stepping_thread || timeline.step < 0 ? 0
                                                                                      : 2;
-    lines[{process == main_process ? 0 : process, group, slice.track, slice.depth}].push_back(
-        &slice);
+    lines[{process == main_process ? 0 : process, group, trace.tracks[slice.track].name,
+           slice.track, slice.depth}]
+        .push_back(&slice);
     ++count;
   }
 
