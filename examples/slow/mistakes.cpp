@@ -41,6 +41,18 @@ class Layer {
     return ops::gelu(stream_, ops::linear(stream_, x, weight_));
   }
 
+  std::chrono::nanoseconds typical_time() const {
+    std::array<std::chrono::nanoseconds, 15> times{};
+    for (auto& time : times) {
+      const auto start = std::chrono::steady_clock::now();
+      (*this)();
+      stream_.synchronize();
+      time = std::chrono::steady_clock::now() - start;
+    }
+    std::ranges::sort(times);
+    return times[times.size() / 2];
+  }
+
  private:
   Stream stream_;
   Tensor weight_, input_;
@@ -146,11 +158,7 @@ Step pageable_copy(const Stream& stream, bool mended) {
 Step loader_starved(const Stream& stream, bool mended) {
   const Layer layer(stream);
   // So that it is the slower side on any device, it takes as long as twelve layers do.
-  stream.synchronize();
-  const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < 12; ++i) layer();
-  stream.synchronize();
-  const auto source = [delay = std::chrono::steady_clock::now() - start](BatchBuilder& batch) {
+  const auto source = [delay = 12 * layer.typical_time()](BatchBuilder& batch) {
     std::this_thread::sleep_for(delay);
     std::ranges::fill(batch.add<float>("x", {rows, width}), 1.0F);
   };

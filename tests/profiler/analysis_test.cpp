@@ -174,6 +174,16 @@ TEST(Findings, HostReadMustDrainTheStreamInMostSteps) {
   EXPECT_THAT(reads(5, true), IsEmpty());
 }
 
+TEST(Findings, AWaitIsNotBlamedForTheStallThatFollowsIt) {
+  const Report report = report_on_steps(20, [](Synthetic& run, int) {
+    run.host(Kind::loader_stall, "stall", 5 * ms);
+    run.kernel("matmul", ms);
+    run.host(Kind::host_wait, host_read_name, ms + us, {run.on_compute, {Key::drains, 1}});
+  });
+  ASSERT_THAT(kinds_found(report), ElementsAre("loader_starved", "host_read"));
+  EXPECT_EQ(report.findings[1].cost, 19 * us);
+}
+
 TEST(Findings, PageableCopySparesSmallCopiesSetUpAndCheckpoints) {
   const auto staged = [](std::int64_t bytes, int steps, Kind around) {
     return kinds_found(report_on_steps(20, [=](Synthetic& run, int step) {

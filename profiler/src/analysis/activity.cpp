@@ -64,7 +64,12 @@ void explain_idle_time(const Trace& trace, TrackId id, DeviceActivity& device) {
     if (cause < causes.size() && threads.contains(slice.track))
       sets[cause].push_back({slice.start, slice.end});
   }
-  for (Intervals& set : sets) merge(set);
+  for (std::size_t i = 0; i < causes.size(); ++i) {
+    merge(sets[i]);
+    if (causes[i].kinds[0] == Kind::host_wait) continue;
+    device.held_up.insert(device.held_up.end(), sets[i].begin(), sets[i].end());
+  }
+  merge(device.held_up);
   for_each_gap(device.busy, device.window, [&](Interval gap) { blame(gap, 0, sets, device.idle); });
   std::erase_if(device.idle, [](const auto& entry) { return entry.time == 0; });
   std::ranges::stable_sort(device.idle, std::greater{}, &DeviceSummary::Idle::time);

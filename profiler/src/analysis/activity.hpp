@@ -18,6 +18,7 @@ struct DeviceActivity {
   std::string label;
   Interval window{INT64_MAX, 0};
   Intervals busy;
+  Intervals held_up;  // when its threads compiled, loaded and so on; host waits are not in it
   std::vector<DeviceSummary::Idle> idle;
 
   std::int64_t idle_within(Interval range) const;

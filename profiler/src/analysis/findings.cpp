@@ -132,7 +132,8 @@ class Rules {
     return activity_.step_count() < 2 || slice.start >= activity_.marks[1];
   }
 
-  // A host wait loses only the time for which the device then has nothing to do.
+  // A host wait loses only the time for which the device then has nothing to do, less what a
+  // cause of its own explains, such as a slow loader.
   double idle_after(const Group& waits) const {
     const auto device = activity_.devices.find(trace_.device_of(*waits.front()));
     if (device == activity_.devices.end()) return 0;
@@ -142,13 +143,16 @@ class Rules {
       if (gap.length() > 0) gaps.push_back({std::max(gap.start, wait->start), gap.end});
     }
     merge(gaps);
-    return real(overlap(gaps, device->second.window));
+    double idle = 0;
+    for (const Interval gap : gaps)
+      idle += real(gap.length() - overlap(device->second.held_up, gap));
+    return idle;
   }
 
   std::string wait_evidence(const Group& waits, double idle) const {
     return "The host waited " + duration_text(total_length(waits)) +
            " in all; the device then stood idle for " + duration_text(idle) +
-           " until its next command.";
+           " with no other cause.";
   }
 
   // The compiles of one operator in which one dimension of one operand changed.
