@@ -6,13 +6,13 @@
 {
   core_packages=(g++ cmake ninja-build ccache pkg-config libboost-dev libspdlog-dev libcli11-dev
     nlohmann-json3-dev libxxhash-dev libdnnl-dev libhwy-dev librandom123-dev libprotobuf-dev
-    protobuf-compiler)
+    protobuf-compiler libpcre2-dev)
   opencl_packages=(ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd)
-  model_packages=(libpcre2-dev python3-venv)
+  model_packages=(python3-venv)
   speech_packages=(libsndfile1-dev libsoxr-dev libkissfft-dev pocketsphinx-testdata)
   test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libopenmpi-dev openmpi-bin oclgrind
     abigail-tools fortunes)
-  lint_packages=(clang-format-19 clang-tidy-19 libomp-19-dev shellcheck git)
+  lint_packages=(clang-format-19 shellcheck git)
 }
 
 say() { printf '\n== %s\n' "$*" >&2; }
@@ -49,7 +49,7 @@ download_model() {
   .cache/venv/bin/python - "$1" >&2 <<'PYTHON'
 import sys
 from huggingface_hub import snapshot_download
-snapshot_download(sys.argv[1], allow_patterns=["*.json", "*.jinja", "model*.safetensors"])
+snapshot_download(sys.argv[1], allow_patterns=["*.json", "*.txt", "*.jinja", "model*.safetensors"])
 PYTHON
 }
 

@@ -168,7 +168,13 @@ void verify_one(const std::string& path) {
 }
 
 void verify(const Arguments& arguments) {
-  const std::vector<std::string> paths = checkpoints_at(arguments.path);
+  std::vector<std::string> paths = checkpoints_at(arguments.path);
+  // A run's folder may hold a finished model beside its steps.
+  for (const char* name : {"/model.safetensors", "/model.safetensors.index.json"}) {
+    if (paths.front() != arguments.path && std::filesystem::exists(arguments.path + name)) {
+      paths.push_back(arguments.path + name);
+    }
+  }
   if (paths.size() == 1) return verify_one(paths.front());
   std::size_t damaged = 0;
   for (const std::string& path : paths) {
@@ -181,7 +187,7 @@ void verify(const Arguments& arguments) {
   }
   if (damaged == 0) return;
   throw Error(ErrorCode::bad_data, std::to_string(damaged) + " of " + std::to_string(paths.size()) +
-                                       " steps did not verify");
+                                       " checkpoints did not verify");
 }
 
 void convert_file(const Arguments& arguments) {

@@ -1,6 +1,7 @@
 #include "finetune.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdio>
 
@@ -55,7 +56,7 @@ std::vector<Clip> read_clips(const Model& model, const FinetuneSettings& setting
                              const std::vector<Utterance>& rows) {
   const double window = static_cast<double>(model.window()) / model.sample_rate();
   const double longest = settings.max_seconds > 0 ? std::min(settings.max_seconds, window) : window;
-  const Collator collator = model.collator(1);
+  const Collator collator = model.collator({1});
   std::vector<Clip> clips;
   for_each_row(model, rows, [&](const Utterance& row, std::int64_t samples) {
     const double seconds = static_cast<double>(samples) / model.sample_rate();
@@ -80,16 +81,25 @@ std::vector<Clip> read_clips(const Model& model, const FinetuneSettings& setting
   return clips;
 }
 
-// A Hugging Face folder: the weights, and the original's configuration and tokenizer.
-void export_model(const Stream& stream, const Model& model, const fs::path& original,
-                  const fs::path& out) {
-  for (const fs::directory_entry& file : fs::directory_iterator(original)) {
+// A model's configuration and tokenizer.
+std::vector<fs::path> companion_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder)) {
     const std::string name = file.path().filename();
     if (file.is_regular_file() && (name.ends_with(".json") || name.ends_with(".txt")) &&
         !name.ends_with(".index.json")) {
-      fs::copy_file(file, out / name, fs::copy_options::overwrite_existing);
-      fs::permissions(out / name, fs::perms::owner_write, fs::perm_options::add);
+      files.push_back(file);
     }
+  }
+  return files;
+}
+
+// A Hugging Face folder: the weights, and the original's configuration and tokenizer.
+void export_model(const Stream& stream, const Model& model, const fs::path& original,
+                  const fs::path& out) {
+  for (const fs::path& file : companion_files(original)) {
+    fs::copy_file(file, out / file.filename(), fs::copy_options::overwrite_existing);
+    fs::permissions(out / file.filename(), fs::perms::owner_write, fs::perm_options::add);
   }
   save(stream, out / "model.safetensors", model.weights().tensors(),
        SaveOptions().metadata({{"format", "pt"}}));
@@ -113,7 +123,12 @@ class Finetuner {
   void run() {
     prepare_evaluation();
     claim_output();
-    first_step_ = examples::resume(checkpoints_, identity(), "--out", optimizer_);
+    identity_ = identity();
+    first_step_ = examples::resume(checkpoints_, identity_, "--out", optimizer_);
+    if (first_step_ >= settings_.steps) {
+      std::fprintf(stderr, "It is at step %ld already; raise --steps to train further\n",
+                   first_step_);
+    }
     optimizer_.set_learning_rate(settings_.learning_rate);
     prepare_steps();
     device_.end_warmup();
@@ -132,13 +147,23 @@ class Finetuner {
   }
 
  private:
+  // Call it before the weights change.
   Metadata identity() const {
+    std::string weights;
+    for (const auto& [name, tensor] : model_->weights().tensors()) {
+      std::array<std::byte, 64> start{};
+      const std::int64_t size = std::min<std::int64_t>(tensor.element_count() * 4, start.size());
+      download_bytes(stream_, tensor.view({-1}).view_as(DType::u8).slice(0, 0, size),
+                     std::span(start).first(size));
+      weights.append(reinterpret_cast<const char*>(start.data()), start.size());
+    }
     std::string data;
     for (const Clip& clip : clips_) {
       data += std::to_string(clip.samples);
       for (const std::int32_t label : clip.labels) data += " " + std::to_string(label);
     }
-    return {{"data", examples::fingerprint(data)},
+    return {{"model", examples::fingerprint(weights)},
+            {"data", examples::fingerprint(data)},
             {"seed", std::to_string(settings_.seed)},
             {"batch", std::to_string(settings_.batch)},
             {"freeze-encoder", settings_.freeze_encoder ? "on" : "off"}};
@@ -146,12 +171,14 @@ class Finetuner {
 
   void claim_output() const {
     const fs::path out = settings_.out;
-    if (exists(out / "config.json") &&
-        (equivalent(out, original_) || checkpoints_.steps().empty())) {
+    std::vector<fs::path> files = companion_files(original_);
+    files.insert(files.end(), {"model.safetensors", "model.safetensors.index.json"});
+    const bool resumes = !checkpoints_.steps().empty() && !equivalent(out, original_);
+    for (const fs::path& file : files) {
+      if (resumes || !exists(out / file.filename())) continue;
       throw Error(ErrorCode::invalid_argument,
-                  settings_.out + " holds a model that would be overwritten; choose another --out");
+                  (out / file.filename()).string() + " would be overwritten; choose another --out");
     }
-    fs::create_directories(out);
   }
 
   void prepare_evaluation() {
@@ -178,24 +205,24 @@ class Finetuner {
                 100 * error_rates_.back());
   }
 
-  // Every pair of an input and a label bucket that a batch can have.
+  // Either the inputs have several buckets or the labels do, so that the graphs stay few.
   void prepare_steps() {
-    const auto [shortest, longest] = std::ranges::minmax_element(clips_, {}, &Clip::samples);
-    collator_ = model_->collator(longest->samples);
+    std::vector<std::int64_t> lengths;
+    for (const Clip& clip : clips_) lengths.push_back(clip.samples);
+    collator_ = model_->collator(lengths);
     std::vector<std::int64_t> widths;
     for (const Clip& clip : clips_) {
       const std::int64_t count =
           std::max<std::int64_t>(1, std::ssize(collator_.stripped(clip.labels)));
       widths.push_back((count + label_bucket_step - 1) / label_bucket_step * label_bucket_step);
     }
-    collator_.label_buckets = Buckets(widths);
-    const std::int64_t least = model_->collator(shortest->samples).input_buckets.sizes().back();
-    warm_up("warming up", collator_.input_buckets, [&](std::int64_t length) {
-      const std::vector<std::int64_t>& sizes = collator_.label_buckets.sizes();
-      for (auto width = sizes.rbegin(); length >= least && width != sizes.rend(); ++width) {
-        step_.prepare(collator_.blank(device_, settings_.batch, length, *width));
-      }
-    });
+    const bool inputs_vary = collator_.input_buckets.sizes().size() > 1;
+    collator_.label_buckets = Buckets(inputs_vary ? std::vector{std::ranges::max(widths)} : widths);
+    warm_up("warming up", inputs_vary ? collator_.input_buckets : collator_.label_buckets,
+            [&](std::int64_t size) {
+              step_.prepare(collator_.blank(device_, settings_.batch, inputs_vary ? size : 1,
+                                            inputs_vary ? 1 : size));
+            });
   }
 
   void load_batch(BatchBuilder& batch) const {
@@ -227,7 +254,7 @@ class Finetuner {
       if (step != settings_.steps && step % settings_.checkpoint_every != 0) continue;
       read_loss(std::exchange(unread, {}), progress);
       checkpoints_.save_in_background(stream_, step, optimizer_.state(),
-                                      SaveOptions().metadata(identity()));
+                                      SaveOptions().metadata(identity_));
     }
   }
 
@@ -258,6 +285,7 @@ class Finetuner {
   const examples::AdamW optimizer_;
   const GraphCache step_;
   const CheckpointFolder checkpoints_;
+  Metadata identity_;
   Collator collator_;
   std::optional<Transcriber> evaluator_;
   std::vector<std::string> references_;

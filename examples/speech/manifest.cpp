@@ -103,6 +103,20 @@ class TableReader {
   std::size_t line_ = 1;
 };
 
+// Whether a later line of a quoted text has a field that names a file, as a row of its own would.
+bool swallows_rows(const std::string& path, const std::string& text, char separator) {
+  const std::size_t line_end = text.find('\n');
+  if (line_end == std::string::npos) return false;
+  std::string rest = text.substr(line_end);
+  std::ranges::replace(rest, separator, '\n');
+  std::istringstream fields(rest);
+  std::error_code ignored;
+  for (std::string field; std::getline(fields, field);) {
+    if (fs::is_regular_file(fs::path(path).parent_path() / trimmed(field), ignored)) return true;
+  }
+  return false;
+}
+
 std::vector<Utterance> read_table(const std::string& path, const std::string& text) {
   for (const char separator : {',', '\t', ';'}) {
     TableReader table(text, separator);
@@ -126,6 +140,11 @@ std::vector<Utterance> read_table(const std::string& path, const std::string& te
                           separator + "'");
       }
       row->fields.resize(names.size());
+      if (swallows_rows(path, row->fields[words], separator)) {
+        refuse(place,
+               "its text opens a quote that takes in the rows after it; close it, or write it "
+               "twice inside quotes");
+      }
       utterances.push_back({row->fields[audio], row->fields[words], place});
     }
     return utterances;

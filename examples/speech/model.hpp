@@ -60,8 +60,8 @@ class Model {
   virtual int sample_rate() const = 0;
   // The most samples that are taken at once.
   virtual std::int64_t window() const = 0;
-  // With buckets for inputs of up to `longest` samples, and none for labels.
-  virtual Collator collator(std::int64_t longest) const = 0;
+  // With buckets for inputs of these many samples, and none for labels.
+  virtual Collator collator(std::vector<std::int64_t> lengths) const = 0;
   // An example without labels.
   virtual Example listen(std::vector<float> samples) const = 0;
   // Throws for what the vocabulary cannot spell.

@@ -26,7 +26,7 @@ Transcriber::Transcriber(const Device& device, Model& model, std::int64_t most_r
     // A window may be cut a tenth short.
     windows += length <= model.window() ? 1 : length / (model.window() / 10 * 9) + 1;
   }
-  collator_ = model.collator(std::ranges::max(lengths_));
+  collator_ = model.collator(lengths_);
   row_buckets_ = Buckets::linear(1, 8, std::clamp<std::int64_t>(windows, 1, most_rows));
   if (windows == 0) return;
   warm_up("warming up", row_buckets_, [&](std::int64_t rows) {

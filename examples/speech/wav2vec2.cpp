@@ -123,12 +123,17 @@ class Wav2Vec2 : public Model {
   std::int64_t window() const override { return window_seconds * sample_rate_; }
   const Weights& weights() const override { return weights_; }
 
-  Collator collator(std::int64_t longest) const override {
-    const std::int64_t steps =
-        (std::clamp<std::int64_t>(longest, 1, window()) - 1) / bucket_step_ + 1;
-    return {.input_buckets = Buckets::linear(bucket_step_, bucket_step_,
-                                             std::min(steps * bucket_step_, window())),
-            .start_token = alphabet_.start_token()};
+  // Each bucket costs a graph, so there are only those that the lengths need, a tenth or more
+  // apart.
+  Collator collator(std::vector<std::int64_t> lengths) const override {
+    std::ranges::sort(lengths, std::greater{});
+    std::vector<std::int64_t> sizes;
+    for (const std::int64_t length : lengths) {
+      const std::int64_t steps = (std::max<std::int64_t>(length, 1) - 1) / bucket_step_ + 1;
+      const std::int64_t size = std::min(steps * bucket_step_, window());
+      if (sizes.empty() || size * 10 <= sizes.back() * 9) sizes.push_back(size);
+    }
+    return {.input_buckets = Buckets(sizes), .start_token = alphabet_.start_token()};
   }
 
   Example listen(std::vector<float> samples) const override {

@@ -116,7 +116,7 @@ class Whisper : public Model {
   std::int64_t window() const override { return input_frames() * hop_; }
   const Weights& weights() const override { return weights_; }
 
-  Collator collator(std::int64_t /*longest*/) const override {
+  Collator collator(std::vector<std::int64_t> /*lengths*/) const override {
     return {.input_width = bands_,
             .input_buckets = Buckets({input_frames()}),
             .start_token = generation_.prompt[0]};

@@ -13,7 +13,15 @@ std::vector<std::string> words_of(const std::string& text) {
   for (std::size_t at = 0; at < text.size(); ++at) {
     const auto c = static_cast<unsigned char>(text[at]);
     if (c == '<' && text.find('>', at) < text.find(' ', at)) at = text.find('>', at);
-    if (c >= 0x80 || std::isalnum(c) != 0 || c == '\'') {
+    // U+2000 to U+203F are spaces, dashes and quotes; U+2019 serves as an apostrophe.
+    if (text.compare(at, 2, "\xe2\x80") == 0) {
+      if (text.compare(at, 3, "\u2019") == 0) {
+        words.back() += '\'';
+      } else {
+        words.emplace_back();
+      }
+      at += 2;
+    } else if (c >= 0x80 || std::isalnum(c) != 0 || c == '\'') {
       words.back() += static_cast<char>(std::tolower(c));
     } else {
       words.emplace_back();

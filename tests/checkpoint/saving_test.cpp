@@ -67,6 +67,17 @@ TEST_F(Saving, ShardsHoldTensorsAndMetadataAndLoadByIndexOrFolder) {
   EXPECT_FALSE(checkpoint.contains("absent"));
 }
 
+TEST_F(Saving, AnIndexKeptUnderAnotherNameKeepsItsShards) {
+  const std::string index = dir / "model.safetensors.index.json";
+  for (const char* kept : {"best.index.json", "model.safetensors.index.json.old"}) {
+    save(stream, index, small_model(stream, 1));
+    std::filesystem::rename(index, dir / kept);
+    save(stream, index, small_model(stream, 2));
+    std::filesystem::rename(dir / kept, index);
+    EXPECT_EQ(contents_at(stream, index), contents_of(stream, small_model(stream, 1)));
+  }
+}
+
 TEST_F(Saving, NoTensorsMakeAValidFile) {
   save(stream, path, {}, SaveOptions().metadata({{"a", "b"}}));
   EXPECT_THAT(load(stream, path), IsEmpty());

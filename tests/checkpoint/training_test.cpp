@@ -178,6 +178,15 @@ TEST_F(Folder, PassesOverDamagedStepsWithAWarningForEach) {
   EXPECT_THAT(thrown_by([&] { folder.newest(); }), HasSubstr("is whole"));
 }
 
+TEST_F(Folder, AStepOfANewerFormatIsNotTakenForDamage) {
+  const CheckpointFolder folder(root, 0);
+  for (const int step : {10, 20}) folder.save(stream, step, small_model(stream, step));
+  std::string bytes = read_file(folder.path(20));
+  bytes.at(bytes.find('1', bytes.find("tenon.version"))) = '2';
+  write_file(folder.path(20), bytes);
+  EXPECT_THAT(thrown_by([&] { folder.newest(); }), HasSubstr("version"));
+}
+
 TEST_F(Folder, FailingEachFileCallLeavesAStepToResumeFrom) {
   const CheckpointFolder folder(root, 1);
   const LogLines quiet;

@@ -125,6 +125,17 @@ TEST(BadData, IsNotLostAmongManyUnreadChecks) {
   EXPECT_THAT(thrown_by([&] { stream.synchronize(); }), HasSubstr("out of range"));
 }
 
+TEST(BadData, FindsRoomWhenTheCacheHasAllTheMemory) {
+  Simulator sim("memory=16MiB");
+  const Stream stream = sim.create_stream();
+  const Tensor table = full(stream, {2, 1}, 4);
+  const Tensor ids = upload(stream, std::vector{1}, {1});
+  const Tensor rows = empty(stream, {1, 1});
+  empty(stream, {(15 << 20) - 32}, DType::u8);
+  ASSERT_EQ(sim.count(NPUSIM_DEVICE_BYTES), 16U << 20);
+  EXPECT_THAT(to_vector<float>(stream, ops::gather(stream, table, ids, rows)), ElementsAre(4));
+}
+
 TEST(Compiles, AfterWarmUpAreCountedWithTheirCause) {
   Simulator sim;
   const Stream stream = sim.create_stream();

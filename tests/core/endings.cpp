@@ -8,6 +8,7 @@
 #include <string>
 #include <thread>
 
+#include "tenon/loader.hpp"
 #include "tenon/ops.hpp"
 #include "tenon/runtime.hpp"
 #include "tenon/transfer.hpp"
@@ -60,6 +61,10 @@ int fork_while_allocating(const tenon::Stream& stream) {
 int use_after_shutdown(const tenon::Stream& stream, const std::string& device) {
   bool called = false;
   stream.on_completion([&](const std::exception_ptr&) { called = true; });
+  const tenon::Loader loader(stream.device(), 100, [](tenon::BatchBuilder& batch) {
+    for (float& value : batch.add<float>("x", {1 << 20})) value = 1;
+  });
+  loader.next();
   tenon::shutdown();
   if (!called || !is_refused(stream, "shutdown")) return 1;
   const tenon::Stream fresh = tenon::open_device(device).create_stream();
@@ -71,8 +76,14 @@ int use_after_shutdown(const tenon::Stream& stream, const std::string& device) {
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
   const std::string ending = argv[1];
-  const tenon::Stream stream = tenon::open_device(argv[2]).create_stream();
+  if (ending == "shutdown at exit") std::atexit(tenon::shutdown);
+  static tenon::Stream kept = tenon::open_device(argv[2]).create_stream();
+  const tenon::Stream stream = kept;
   queue_work(stream);
+  if (ending == "print" || ending == "shutdown at exit") {
+    tenon::print(stream, "", global, [](const std::string&) { std::puts("queued"); });
+    return 0;
+  }
   std::puts("queued");
   std::fflush(stdout);
   if (ending == "exit") {

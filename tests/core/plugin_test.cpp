@@ -166,7 +166,7 @@ TEST(Tool, OpsSaysWhatIsNativeAndWhyTheRestIsNot) {
 
 TEST(Endings, AreClean) {
   for (const char* device : {"cpu:0", "npusim:0"}) {
-    for (const char* ending : {"global", "exit", "fork", "shutdown"}) {
+    for (const char* ending : {"global", "exit", "fork", "shutdown", "print", "shutdown at exit"}) {
       const Outcome outcome = run({build_dir() / "tests/bin/core_endings", ending, device});
       EXPECT_EQ(outcome.status, 0) << ending << " on " << device << ": " << outcome.err;
       EXPECT_EQ(outcome.out, "queued\n");
@@ -177,7 +177,7 @@ TEST(Endings, AreClean) {
 TEST(Endings, TheCheckerReportsTensorsHeldAtShutdown) {
   const Outcome outcome =
       run({"TENON_CHECK=1", build_dir() / "tests/bin/core_endings", "shutdown", "cpu:0"});
-  EXPECT_THAT(outcome.err, HasSubstr("check: leak on cpu:0: 1 tensors (256 KiB)"));
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("check: leak on cpu:0"), HasSubstr("still held")));
 }
 
 }  // namespace

@@ -187,6 +187,38 @@ TEST(AdoptedMemory, IsUsedInPlaceAndHandedBack) {
   stream.device().synchronize();
 }
 
+TEST(AdoptedMemory, OfALostDeviceIsHandedBackWhenItCloses) {
+  Simulator sim;
+  std::vector<float> memory(1024);
+  bool released = false;
+  {
+    const Stream stream = sim.create_stream();
+    const Tensor x = adopt_tensor(stream, memory.data(), {4}, DType::f32, [&] { released = true; });
+    sim.lose_device();
+    EXPECT_THAT(thrown_by([&] { stream.synchronize(); }), HasSubstr("is lost"));
+  }
+  EXPECT_FALSE(released);
+  sim.close();
+  EXPECT_TRUE(released);
+}
+
+TEST(MemoryLimit, CountsWhatIsOnItsWayBack) {
+  configure("TENON_GC", "plugin");
+  for (const char* options : {"generation=1", "generation=2"}) {
+    Simulator sim(options);
+    sim.device().set_memory_limit(1 << 20);
+    const Stream stream = sim.create_stream();
+    auto gate = sim.hold(stream);
+    const std::jthread worker([&] {
+      for (int i = 0; i < 20; ++i) full(stream, {1 << 16}, 0);
+    });
+    sim.await_count(NPUSIM_BLOCKED_WAITS, 1);
+    EXPECT_LE(sim.count(NPUSIM_DEVICE_BYTES), 1U << 20);
+    gate.open();
+  }
+  configure("TENON_GC", "");
+}
+
 TEST(Check, NamesBothCommandsAndTheMissingWait) {
   configure("TENON_CHECK", "1");
   Simulator sim;

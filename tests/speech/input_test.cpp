@@ -100,6 +100,7 @@ TEST(Manifest, MistakesNameTheRow) {
         {"path,sentence\na,b\n", "columns audio and text"},
         {"audio,text\n\na,\"x\ny\"\nb,one, two\n", "row 5: it has 3 fields"},
         {"audio,text\na\n", "row 2: it has no text"},
+        {"audio\ttext\na\t\"Hello\nm\tand left\"\n", "row 2: its text opens a quote"},
         {"{\"text\": \"a\"}\n", "row 1: it has no audio"},
         {"{\"audio\": \"a\", \"text\": \"b\"}\n{oops\n", "row 2"}}) {
     write_file(dir / "m", text);
@@ -126,6 +127,7 @@ TEST(Collator, StripsTheStartTokenOfEachExampleAndPadsByLength) {
 
 TEST(WordErrorRate, IsAllEditsOverAllWords) {
   EXPECT_DOUBLE_EQ(word_error_rate({"<s> It's so, Tom. </s>"}, {"IT'S SO TOM"}), 0);
+  EXPECT_DOUBLE_EQ(word_error_rate({"\u201cdon\u2019t\u201d\u2014no"}, {"DON'T NO"}), 0);
   EXPECT_DOUBLE_EQ(word_error_rate({"a b c d", "e", "f g h"}, {"a x c", "e e", ""}), 6.0 / 8);
 }
 

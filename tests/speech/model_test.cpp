@@ -3,7 +3,7 @@
 
 #include "clips.hpp"
 #include "speech/audio.hpp"
-#include "speech/model.hpp"
+#include "speech/finetune.hpp"
 #include "tenon/transfer.hpp"
 
 namespace tenon::testing {
@@ -41,7 +41,7 @@ class SpeechModel : public SpeechTest {
 
 TEST_P(SpeechModel, LogitsDoNotDependOnTheBucketOrTheNeighbours) {
   const auto loaded = load_model(stream, {.model = model});
-  Collator collator = loaded->collator(8 * 16000);
+  Collator collator = loaded->collator({3 * 16000, 4 * 16000, 6 * 16000, 8 * 16000});
   collator.label_buckets = Buckets::linear(16, 16, 128);
   // Each clip alone, then all in one batch that has a padding row.
   for (const std::vector<std::size_t>& group :
@@ -65,7 +65,7 @@ TEST_P(SpeechModel, LogitsDoNotDependOnTheBucketOrTheNeighbours) {
 TEST_P(SpeechModel, TheFirstLossAndGradientsMatch) {
   examples::Parameters parameters(stream, DType::f32);
   const auto loaded = load_model(stream, {.model = model}, &parameters);
-  Collator collator = loaded->collator(4 * 16000);
+  Collator collator = loaded->collator({4 * 16000});
   collator.label_buckets = Buckets({64});
   const std::vector<Example> examples{example(*loaded, 1), example(*loaded, 4)};
   Tensors batch = collator.collate(stream.device(), examples, 3);
@@ -83,6 +83,16 @@ TEST_P(SpeechModel, TheFirstLossAndGradientsMatch) {
               1e-3 * reference.back())
         << name;
   }
+}
+
+TEST_P(SpeechModel, TheTrainingStepsArenaIsNearItsLiveBytes) {
+  examples::Parameters parameters(stream, DType::f32);
+  const auto loaded = load_model(stream, {.model = model}, &parameters);
+  const examples::AdamW optimizer(parameters, {});
+  const GraphCache step = make_train_step(stream, {}, *loaded, optimizer);
+  step.prepare(loaded->collator({8 * 16000}).blank(stream.device(), 4, 1, 32));
+  const Graph graph = step.graphs().at(0);
+  EXPECT_LE(graph.scratch_bytes(), graph.live_scratch_bytes() / 10 * 11);
 }
 
 INSTANTIATE_TEST_SUITE_P(Tiny, SpeechModel, ::testing::Values("tiny-wav2vec2", "tiny-whisper"));

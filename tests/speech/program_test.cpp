@@ -150,6 +150,11 @@ TEST_P(TinySpeechProgram, AResumedRunRepeatsAnUnbrokenOneAndItsModelLoads) {
       {build_dir() / "bin/tenon-speech", "transcribe", "--model", dir / "parts", clips[0].audio});
   EXPECT_EQ(tuned.status, 0) << tuned.err;
   EXPECT_NE(tuned.out, reference_text(0) + "\n");
+
+  const Outcome mixed =
+      run({build_dir() / "bin/tenon-speech", "finetune", "--model", dir / "whole", "--batch", "2",
+           "--data", manifest(), "--steps", "10", "--out", dir / "parts"});
+  EXPECT_THAT(mixed.err, HasSubstr("is from a run with --model"));
 }
 
 TEST_P(TinySpeechProgram, BadRowsAreNamedBeforeTrainingStarts) {

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <fstream>
 #include <thread>
 
 #include "checkpoint/blocks.hpp"
@@ -52,6 +53,16 @@ Unfinished& unfinished() {
   return *list;
 }
 
+// What the kernel could give this process without swapping, where it says.
+std::uint64_t available_host_bytes() {
+  std::ifstream info("/proc/meminfo");
+  std::uint64_t kibibytes = 0;
+  for (std::string word; info >> word;) {
+    if (word == "MemAvailable:" && info >> kibibytes) return kibibytes << 10;
+  }
+  return UINT64_MAX;
+}
+
 // Empty if there is no room for it.
 std::optional<NamedTensors> take_snapshot(const Save& save) {
   const Device device = save.stream.device();
@@ -60,7 +71,12 @@ std::optional<NamedTensors> take_snapshot(const Save& save) {
     needed += packed_bytes({name, cast_dtype(tensor.dtype(), save.settings.cast), tensor.shape()});
   }
   // Where memory is the host's, asking for too much succeeds, and the process is killed later.
-  if (needed > device.memory_bytes()) return std::nullopt;
+  const std::uint64_t growth =
+      needed - std::min(needed, device.statistic(Statistic::reserved_bytes));
+  if (needed > device.memory_bytes() ||
+      (growth > 0 && device.kind() == DeviceKind::cpu && growth > available_host_bytes())) {
+    return std::nullopt;
+  }
   try {
     NamedTensors snapshot;
     for (const auto& [name, tensor] : save.tensors) {

@@ -4,6 +4,7 @@
 #include "checkpoint/blocks.hpp"
 #include "checkpoint/checksum.hpp"
 #include "checkpoint/state.hpp"
+#include "support/log.hpp"
 #include "trace/hooks.hpp"
 
 namespace tenon {
@@ -20,9 +21,15 @@ Result parse(Result (*parser)(const Input&), const File& file) {
 // The file that stands for a Hugging Face model folder, chosen as transformers chooses it.
 Path model_file_in(const Path& folder) {
   std::vector<std::string> names = list_folder(folder);
-  for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
-    if (std::ranges::count(names, name) != 0) return folder / name;
+  const bool single = std::ranges::count(names, "model.safetensors") != 0;
+  const bool sharded = std::ranges::count(names, "model.safetensors.index.json") != 0;
+  if (single && sharded) {
+    detail::log(LogLevel::warning,
+                in_quotes(folder.native()) +
+                    " has model.safetensors, which is used, and model.safetensors.index.json too");
   }
+  if (single || sharded)
+    return folder / (single ? "model.safetensors" : "model.safetensors.index.json");
   std::string hint;
   std::ranges::sort(names);
   for (const std::string& name : names) {

@@ -62,9 +62,15 @@ void remove_unused_shards(const Path& index, const std::vector<std::string>& nam
       unused.insert(name);
     }
   }
-  // The index is read after the drafts were seen to be gone, so it shows any that was committed.
-  if (!unused.empty() && !is_absent(index)) {
-    const File file = File::for_reading(index);
+  // The user may have kept an earlier save by copying or renaming its index.
+  std::set<Path> indexes{index};
+  for (const std::string& name : names) {
+    if (name.find(".index.json") != std::string::npos) indexes.insert(folder / name);
+  }
+  // They are read after the drafts were seen to be gone, so they show any that was committed.
+  for (const Path& each : indexes) {
+    if (unused.empty() || is_absent(each)) continue;
+    const File file = File::for_reading(each);
     for (const auto& [tensor, shard] : parse_index(file.input())) unused.erase(shard);
   }
   if (unused.empty()) return;

@@ -111,6 +111,9 @@ std::optional<std::int64_t> CheckpointFolder::newest() const {
       if (error.code() == ErrorCode::not_found && !std::ranges::binary_search(steps(), step)) {
         return newest();
       }
+      // A newer Tenon's file, or another user's, may be whole, and the run would overwrite it.
+      const bool forbidden = ::access(path(step).c_str(), R_OK) != 0 && errno == EACCES;
+      if (forbidden || error.code() == ErrorCode::unsupported) throw;
       detail::log(LogLevel::warning, "passing over the checkpoint of step " + std::to_string(step) +
                                          ": " + error.what());
       if (first_problem.empty()) first_problem = error.what();

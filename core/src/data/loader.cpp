@@ -9,6 +9,7 @@
 
 #include "data/batch.hpp"
 #include "data/permutation.hpp"
+#include "device/device_state.hpp"
 #include "support/fail.hpp"
 #include "support/process.hpp"
 #include "support/unshared.hpp"
@@ -147,6 +148,7 @@ class LoaderState {
   }
 
   Batch make(std::int64_t position) const {
+    const BackgroundTask task(*owner_of(stream_).device);
     const trace::Span span("load batch");
     const auto state = std::make_shared<BatchState>();
     state->device = stream_.device();

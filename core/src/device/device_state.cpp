@@ -10,7 +10,7 @@ void destroy(DeviceState* device) noexcept {
   if (device->driver.abandoned()) return;
   if (is_callback_thread()) {
     // Closing waits for the callback threads, and this may be one of them.
-    std::thread(destroy, device).detach();
+    start_detached([device] { destroy(device); });
     return;
   }
   device->close();
@@ -44,7 +44,7 @@ void DeviceState::wait_for_claim(Lock& held, StreamState& stream) {
 void DeviceState::close() noexcept {
   Lock held(mutex);
   if (driver.closed()) return;
-  changed.wait(held, [&] { return callback_threads == 0; });
+  changed.wait(held, [&] { return background_tasks == 0; });
   if (settings.check && storage_count != 0) {
     log(LogLevel::error,
         concat("check: leak on ", driver.name, ": ", storage_count, " tensors (",
@@ -57,6 +57,23 @@ void DeviceState::close() noexcept {
   memory.close();
   pinned.close();
   driver.close();
+  const auto releases = std::move(late_releases);
+  held.unlock();
+  for (const auto& release : releases) call_logging_errors(release);
+}
+
+BackgroundTask::BackgroundTask(DeviceState& device) : device_(device) {
+  const Lock held = device.lock();
+  if (device.shutting_down) {
+    fail(ErrorCode::invalid_state, device.driver.name, " is being closed by tenon::shutdown");
+  }
+  ++device.background_tasks;
+}
+
+BackgroundTask::~BackgroundTask() {
+  const Lock held(device_.mutex);
+  --device_.background_tasks;
+  device_.changed.notify_all();
 }
 
 StreamOwner::~StreamOwner() {

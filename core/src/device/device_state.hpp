@@ -41,8 +41,12 @@ class DeviceState : public std::enable_shared_from_this<DeviceState> {
 
   // Throws if the device cannot be used.
   Lock lock() {
+    if (driver.inherited()) [[unlikely]] {
+      driver.require_usable();  // the mutex may have been held at the fork
+    }
+    Lock held(mutex);
     driver.require_usable();
-    return Lock(mutex);
+    return held;
   }
   // For queuing on `stream`: also waits until no user's kernel has it.
   Lock lock(StreamState& stream) {
@@ -73,7 +77,10 @@ class DeviceState : public std::enable_shared_from_this<DeviceState> {
   DeviceAllocator memory;
   PinnedAllocator pinned;
   KernelCache kernels;
-  std::size_t callback_threads = 0;
+  std::size_t background_tasks = 0;  // callback threads and BackgroundTasks; closing waits for them
+  bool shutting_down = false;
+  std::vector<std::function<void()>>
+      late_releases;      // users' code, called once the device is closed
   std::mutex file_mutex;  // takes turns at the storage table, where buffers are not divisible
 
   // Tensors keep the device open through `self`, which spares each one an atomic count.
@@ -89,6 +96,19 @@ class DeviceState : public std::enable_shared_from_this<DeviceState> {
  private:
   DeviceState(const Plugin& plugin, std::string name, const tenon_device_info& info,
               tenon_device* opened, const DeviceSettings& chosen);
+};
+
+// While it exists, a thread of the core's own is using the device, and tenon::shutdown waits.
+class BackgroundTask {
+ public:
+  // Throws once shutdown has begun.
+  explicit BackgroundTask(DeviceState& device);
+  BackgroundTask(const BackgroundTask&) = delete;
+  BackgroundTask& operator=(const BackgroundTask&) = delete;
+  ~BackgroundTask();
+
+ private:
+  DeviceState& device_;
 };
 
 // What a Stream handle points to.

@@ -188,7 +188,8 @@ void shutdown() {
   // One device's callbacks may use another device.
   for (const auto& device : devices) {
     Lock lock(device->mutex);
-    device->changed.wait(lock, [&] { return device->callback_threads == 0; });
+    device->shutting_down = true;
+    device->changed.wait(lock, [&] { return device->background_tasks == 0; });
   }
   for (const auto& device : devices) device->close();
 }

@@ -55,7 +55,7 @@ Block* DeviceAllocator::reuse_any(std::size_t tier, std::uint64_t size) {
 
 Block* DeviceAllocator::grow(StreamState& stream, std::uint64_t slab_bytes, std::uint64_t size,
                              std::string& refusal) {
-  if (limit != 0 && reserved() + slab_bytes > limit) return nullptr;
+  if (limit != 0 && reserved() + pool_.releasing() + slab_bytes > limit) return nullptr;
   try {
     // A stream that is lent to a user's kernel takes no calls.
     const bool in_stream_order =

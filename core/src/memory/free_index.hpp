@@ -21,7 +21,7 @@ struct Slab {
 };
 
 // A piece of a slab. Its stamps outlast its owners.
-struct Block {
+struct alignas(64) Block {
   Slab* slab;
   std::uint64_t offset;
   std::uint64_t bytes;
@@ -57,9 +57,10 @@ class FreeIndex {
     }
     const unsigned list = list_of(block->bytes);
     heads_[list] = block->next;
-    if (block->next == nullptr && (lists_in_use_[list / splits] &= ~(1U << (list % splits))) == 0) {
-      levels_in_use_ &= ~(std::uint64_t{1} << (list / splits));
-    }
+    if (block->next != nullptr) return;
+    const unsigned level = list / splits;
+    lists_in_use_[level] &= ~(1U << (list % splits));
+    if (lists_in_use_[level] == 0) levels_in_use_ &= ~(std::uint64_t{1} << level);
   }
 
   // In constant time, a block of at least `bytes` and nearly the smallest. It may miss one that is

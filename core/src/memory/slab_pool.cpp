@@ -60,6 +60,7 @@ void SlabPool::release_through_plugin(const Slab& slab, const Stamps& stamps) {
       last_user != pending.end() ? timeline_.stream(last_user->slot) : timeline_.housekeeping();
   timeline_.follow(stream, pending);
   driver_.release(stream.handle, slab.memory.buffer, slab.bytes);
+  awaiting_plugin_ += slab.bytes;
   plugin_releases_.of(stream.slot).used = timeline_.advance(stream);
 }
 
@@ -76,8 +77,10 @@ void SlabPool::release(Block* block) noexcept {
       log(LogLevel::debug, error.what());  // the buffer is still ours, and goes the default way
     }
   }
-  timeline_.release_after(std::move(stamps), [&driver = driver_, slab] {
-    driver.deallocate(slab.memory.buffer, slab.pinned, slab.bytes);
+  awaiting_event_ += slab.bytes;
+  timeline_.release_after(std::move(stamps), [this, slab] {
+    driver_.deallocate(slab.memory.buffer, slab.pinned, slab.bytes);
+    awaiting_event_ -= slab.bytes;
   });
 }
 
@@ -102,8 +105,10 @@ void SlabPool::release_free_slabs() {
 void SlabPool::finish_releases(Lock& lock) {
   timeline_.finish_releases(lock);
   if (pinned_ || !driver_.gc) return;
+  const std::uint64_t covered = awaiting_plugin_;
   timeline_.wait_on_host(lock, plugin_releases_, true, hooks::WaitCause::memory);
   driver_.check(driver_.gc->trim(driver_.device), "trimming memory");
+  awaiting_plugin_ -= std::min(covered, awaiting_plugin_);
 }
 
 std::uint64_t SlabPool::largest_free_block() const {

@@ -88,6 +88,8 @@ class SlabPool {
   void finish_releases(Lock& lock);
 
   std::uint64_t reserved() const noexcept { return reserved_; }
+  // Released, but perhaps still with the device.
+  std::uint64_t releasing() const noexcept { return awaiting_event_ + awaiting_plugin_; }
   std::uint64_t largest_free_block() const;
 
   // After the timeline has closed: frees every slab, in use or not.
@@ -116,6 +118,8 @@ class SlabPool {
   const std::uint64_t alignment_;
   const std::uint64_t padding_;
   std::uint64_t reserved_ = 0;
+  std::uint64_t awaiting_event_ = 0;
+  std::uint64_t awaiting_plugin_ = 0;  // since its last trim
   std::vector<std::unique_ptr<std::array<FreeIndex, tier_count>>> homes_;
   ObjectPool<Block> blocks_;
   std::list<ListedSlab> slabs_;

@@ -89,7 +89,6 @@ hooks::CompileCause explain(const KernelCache& cache, const Call& call, const Si
     cause.operand = call.schema.operands[place.first].name;
     cause.dimension = static_cast<int>(place.second);
     cause.extent = signature.shapes[place.first][place.second];
-    cause.earlier_extent = *earlier.begin();
     constexpr std::size_t most_listed = 12;
     text += concat(
         "dimension ", place.second, " of input ", place.first, " (", cause.operand, ") is ",

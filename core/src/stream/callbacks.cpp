@@ -20,21 +20,14 @@ void run_callbacks(DeviceState& device, StreamState& stream) {
     }
     auto function = std::move(stream.callbacks.front().function);
     lock.unlock();
-    if (exiting) return;
-    try {
-      function(error);
-    } catch (const std::exception& thrown) {
-      log(LogLevel::error, concat("a completion callback threw: ", thrown.what()));
-    } catch (...) {
-      log(LogLevel::error, "a completion callback threw");
-    }
+    if (!exiting) call_logging_errors([&] { function(error); });
     function = nullptr;
     lock.lock();
     stream.callbacks.pop_front();
     ++stream.callbacks_finished;
     device.changed.notify_all();
   }
-  --device.callback_threads;
+  --device.background_tasks;
   device.changed.notify_all();
 }
 
@@ -42,10 +35,10 @@ void run_callbacks(DeviceState& device, StreamState& stream) {
 
 void add_callback(DeviceState& device, StreamState& stream,
                   std::function<void(std::exception_ptr)>&& function) {
-  const Tick tick = device.driver.usable() ? device.timeline.record(stream).tick : stream.last;
+  const Tick tick = device.timeline.record(stream).tick;
   if (stream.callbacks.empty()) {
-    std::thread(run_callbacks, std::ref(device), std::ref(stream)).detach();
-    ++device.callback_threads;
+    start_detached([&device, &stream] { run_callbacks(device, stream); });
+    ++device.background_tasks;
   }
   stream.callbacks.push_back({tick, std::move(function)});
 }
@@ -54,6 +47,16 @@ void wait_for_callbacks(DeviceState& device, Lock& lock, StreamState& stream) {
   if (runs_callbacks) return;
   const std::uint64_t target = stream.callbacks_finished + stream.callbacks.size();
   device.changed.wait(lock, [&] { return stream.callbacks_finished >= target; });
+}
+
+void call_logging_errors(const std::function<void()>& function) noexcept {
+  try {
+    function();
+  } catch (const std::exception& thrown) {
+    log(LogLevel::error, concat("a completion callback threw: ", thrown.what()));
+  } catch (...) {
+    log(LogLevel::error, "a completion callback threw");
+  }
 }
 
 bool is_callback_thread() noexcept { return runs_callbacks; }

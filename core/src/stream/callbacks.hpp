@@ -16,4 +16,7 @@ void wait_for_callbacks(DeviceState& device, Lock& lock, StreamState& stream);
 
 bool is_callback_thread() noexcept;
 
+// For a user's code that has no caller to throw to. Call it without the device's mutex.
+void call_logging_errors(const std::function<void()>& function) noexcept;
+
 }  // namespace tenon::detail

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <sys/mman.h>
+
 #include <memory>
+#include <new>
 #include <vector>
 
 namespace tenon::detail {
@@ -9,6 +12,16 @@ namespace tenon::detail {
 template <typename T>
 class ObjectPool {
  public:
+  ObjectPool() = default;
+  ObjectPool(const ObjectPool&) = delete;
+  ObjectPool& operator=(const ObjectPool&) = delete;
+  ~ObjectPool() {
+    for (const Chunk& chunk : chunks_) {
+      std::destroy_n(chunk.objects, chunk.bytes / sizeof(T));
+      ::operator delete(chunk.objects, std::align_val_t{chunk.bytes});
+    }
+  }
+
   T* take() {
     if (free_.empty()) [[unlikely]] {
       grow();
@@ -21,18 +34,30 @@ class ObjectPool {
   void give(T* object) noexcept { free_.push_back(object); }
 
  private:
-  static constexpr std::size_t chunk_size = 256;
+  struct Chunk {
+    T* objects;
+    std::size_t bytes;
+  };
 
+  // A large pool is touched at random, so it grows by huge pages, which spare the TLB.
   [[gnu::noinline]] void grow() {
+    const bool large = chunks_.size() >= 8;
+    const std::size_t bytes = large ? 2U << 20 : 64U << 10;
+    const std::size_t count = bytes / sizeof(T);
     // Room for every object, so that `give` never allocates.
-    const std::size_t total = (chunks_.size() + 1) * chunk_size;
-    if (free_.capacity() < total) free_.reserve(2 * total);
-    T* const chunk = chunks_.emplace_back(std::make_unique<T[]>(chunk_size)).get();
-    for (std::size_t i = chunk_size; i-- > 0;) free_.push_back(chunk + i);
+    if (free_.capacity() < total_ + count) free_.reserve(2 * (total_ + count));
+    chunks_.reserve(chunks_.size() + 1);
+    auto* const objects = static_cast<T*>(::operator new(bytes, std::align_val_t{bytes}));
+    if (large) madvise(objects, bytes, MADV_HUGEPAGE);
+    std::uninitialized_value_construct_n(objects, count);
+    chunks_.push_back({objects, bytes});
+    total_ += count;
+    for (std::size_t i = count; i-- > 0;) free_.push_back(objects + i);
   }
 
-  std::vector<std::unique_ptr<T[]>> chunks_;
+  std::vector<Chunk> chunks_;
   std::vector<T*> free_;
+  std::size_t total_ = 0;
 };
 
 }  // namespace tenon::detail

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 
 namespace tenon::detail {
@@ -15,6 +16,10 @@ inline std::atomic<bool> exiting{false};
 
 // Call it after a driver has started, so that `exiting` is set before that driver's exit handlers.
 void watch_for_exit();
+
+// For running callbacks or closing a device. Exit gives such threads two seconds to finish, so that
+// a last `print` is seen, but a stream that never ends cannot hold the process.
+void start_detached(std::function<void()> work);
 
 // Both are held across fork. The first guards the plugins and the list of open devices. The second
 // guards settings and the log, and no lock is taken under it.

@@ -3,7 +3,6 @@
 
 #include "device/device_state.hpp"
 #include "stream/callbacks.hpp"
-#include "support/log.hpp"
 #include "tenon/native.hpp"
 
 namespace tenon {
@@ -50,8 +49,13 @@ Storage& new_storage(DeviceState& device, const Shape& shape, DType dtype, std::
   return storage;
 }
 
+// Under the device's mutex. Gives the tensors' hold on the device, if this was the last of them.
+std::shared_ptr<DeviceState> recycle(DeviceState& device, Storage& storage) noexcept {
+  device.storages.give(&storage);
+  return --device.storage_count == 0 ? std::move(device.self) : nullptr;
+}
+
 void release_adopted(DeviceState& device, const Storage& storage, ForeignMemory& memory) noexcept {
-  if (device.driver.closed()) return;
   std::vector<Point> uses;
   memory.stamps.for_each([&](const Stamp& stamp) { uses.push_back({stamp.slot, stamp.used}); });
   if (storage.buffer != nullptr) {
@@ -61,30 +65,48 @@ void release_adopted(DeviceState& device, const Storage& storage, ForeignMemory&
     });
   }
   if (!memory.on_release) return;
+  // After a failure, only closing the device makes sure that no command still uses the memory.
+  const auto call = std::make_shared<std::function<void()>>(std::move(memory.on_release));
   try {
+    device.driver.require_usable();
     StreamState& stream = device.timeline.housekeeping();
-    if (device.driver.usable()) device.timeline.follow(stream, uses);
-    add_callback(device, stream,
-                 [call = std::move(memory.on_release)](const std::exception_ptr&) { call(); });
-  } catch (const std::exception& error) {
-    log(LogLevel::error, concat("adopted memory cannot be handed back: ", error.what()));
+    device.timeline.follow(stream, uses);
+    add_callback(device, stream, [&device, call](const std::exception_ptr& error) {
+      if (!error) return (*call)();
+      const Lock lock(device.mutex);
+      device.late_releases.push_back(std::move(*call));
+    });
+  } catch (const std::exception&) {
+    device.late_releases.push_back(std::move(*call));
   }
+}
+
+// Adopted or bound memory.
+[[gnu::noinline]] void release_foreign(Storage& storage) noexcept {
+  DeviceState& device = *storage.device;
+  // These may drop other tensors, or close the device, so they outlast the lock.
+  std::shared_ptr<DeviceState> last_owner;
+  const std::unique_ptr<ForeignMemory> foreign = std::move(storage.foreign);
+  Lock lock(device.mutex);
+  const bool closed = device.driver.closed();
+  if (storage.adopted && !closed) release_adopted(device, storage, *foreign);
+  last_owner = recycle(device, storage);
+  lock.unlock();
+  if (closed && foreign->on_release) call_logging_errors(foreign->on_release);
 }
 
 void release_storage(Storage& storage) noexcept {
   DeviceState& device = *storage.device;
   if (device.driver.abandoned()) return;
-  // These may drop other tensors, or close the device, so they outlast the lock.
-  std::shared_ptr<DeviceState> last_owner;
-  const std::unique_ptr<ForeignMemory> foreign = std::move(storage.foreign);
+  if (storage.foreign) [[unlikely]] {
+    return release_foreign(storage);
+  }
+  std::shared_ptr<DeviceState> last_owner;  // closing the device takes the lock
   const Lock lock(device.mutex);
-  if (storage.adopted) [[unlikely]] {
-    release_adopted(device, storage, *foreign);
-  } else if (storage.block != nullptr && !device.driver.closed()) {
+  if (storage.block != nullptr && !device.driver.closed()) {
     storage.pinned ? device.pinned.free(storage.block) : device.memory.free(storage.block);
   }
-  device.storages.give(&storage);
-  if (--device.storage_count == 0) last_owner = std::move(device.self);
+  last_owner = recycle(device, storage);
 }
 
 // A sole owner has no one to race with, and saves the atomic update.
@@ -134,7 +156,8 @@ Tensor empty(const Stream& stream, const Shape& shape, DType dtype) {
   detail::Block* const block = bytes == 0 || detail::recorder_of(owner.state) != nullptr
                                    ? nullptr
                                    : device.memory.allocate(lock, owner.state, bytes);
-  return Access::make<Tensor>(&detail::new_storage(device, shape, dtype, bytes, false, block).first);
+  return Access::make<Tensor>(
+      &detail::new_storage(device, shape, dtype, bytes, false, block).first);
 }
 
 Tensor empty_pinned(const Device& handle, const Shape& shape, DType dtype) {

@@ -50,20 +50,21 @@ struct ForeignMemory {
   std::function<void()> on_release;
 };
 
-struct Storage {
+// What dropping a tensor reads shares one cache line with the start of `first`.
+struct alignas(64) Storage {
   DeviceState* device;  // kept open by its count of storages
   // One for each TensorState on this storage that still has a handle.
   std::atomic<std::uint32_t> references;
   bool pinned;
   bool adopted;
-  Stamps* stamps;  // under the device's mutex; null while there is no memory
+  Block* block;
+  std::unique_ptr<ForeignMemory> foreign;
+  TensorState first;  // the view that it was made with, which saves an allocation
+  Stamps* stamps;     // under the device's mutex; null while there is no memory
   tenon_buffer* buffer;
   std::uint64_t offset;  // into the buffer
   std::byte* address;    // of the storage, where the host can address it
   std::uint64_t bytes;
-  Block* block;
-  std::unique_ptr<ForeignMemory> foreign;
-  TensorState first;  // the view that it was made with, which saves an allocation
 };
 
 inline tenon_tensor TensorState::descriptor() const noexcept {

@@ -121,7 +121,6 @@ struct CompileCause {
   std::string_view operand;  // empty otherwise
   int dimension = 0;
   std::int64_t extent = 0;
-  std::int64_t earlier_extent = 0;
 };
 
 // Something that takes time on this thread, from the hook's call until the object dies:

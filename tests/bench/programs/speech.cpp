@@ -34,7 +34,7 @@ void whisper_step(benchmark::State& state) {
 
   std::vector examples(4, model->listen(AudioReader(clip, 16000).next_window(model->window())));
   for (std::int32_t i = 0; i < 4 * 32; ++i) examples[i / 32].labels.push_back(1000 + 37 * i);
-  const Tensors batch = model->collator(1).collate(stream.device(), examples, 4);
+  const Tensors batch = model->collator({1}).collate(stream.device(), examples, 4);
   time_calls(state, 1, [&] { benchmark::DoNotOptimize(to_vector<float>(stream, step(batch)[0])); });
 }
 BENCHMARK(whisper_step)->Iterations(3)->UseRealTime();
