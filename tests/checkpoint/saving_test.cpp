@@ -68,7 +68,6 @@ TEST_F(Saving, ShardsHoldTensorsAndMetadataAndLoadByIndexOrFolder) {
 }
 
 TEST_F(Saving, AnIndexKeptUnderAnotherNameKeepsItsShards) {
-  const std::string index = dir / "model.safetensors.index.json";
   for (const char* kept : {"best.index.json", "model.safetensors.index.json.old"}) {
     save(stream, index, small_model(stream, 1));
     std::filesystem::rename(index, dir / kept);
