@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -17,17 +19,28 @@ struct Mapping {
   std::size_t size = 0;
 };
 
-// Maps the file at `path`; with `new_size`, makes it first. Its pages are claimed at once, so that
-// a full file system fails here and not with SIGBUS later.
+// Puts memory behind a mapped range, so that a full file system fails here and not with SIGBUS at
+// the first write. Kernels before 5.14 cannot, and get the benefit of the doubt.
+inline bool claim_pages(void* begin, void* end) noexcept {
+  char* first = static_cast<char*>(begin);
+  first -= reinterpret_cast<std::uintptr_t>(first) % sysconf(_SC_PAGESIZE);
+  const int saved = errno;
+  const bool claimed =
+      madvise(first, static_cast<char*>(end) - first, MADV_POPULATE_WRITE) == 0 || errno == EINVAL;
+  errno = saved;
+  return claimed;
+}
+
+// Maps the file at `path`; with `new_size`, makes it first, with only its first 4 KiB claimed.
 inline Mapping map_file(const std::string& path, std::size_t new_size = 0) {
   const int file = open(path.c_str(), O_RDWR | O_CLOEXEC | (new_size ? O_CREAT | O_EXCL : 0), 0600);
   if (file < 0) return {};
   struct stat status{};
   void* address = MAP_FAILED;
-  if ((new_size == 0 || posix_fallocate(file, 0, static_cast<off_t>(new_size)) == 0) &&
+  if ((new_size == 0 || (posix_fallocate(file, 0, 4096) == 0 &&
+                         ftruncate(file, static_cast<off_t>(new_size)) == 0)) &&
       fstat(file, &status) == 0) {
-    address =
-        mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
+    address = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   }
   close(file);
   if (address == MAP_FAILED) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
+#include "trace/mapping.hpp"
 #include "trace/ring_format.hpp"
 
 namespace tenon::detail::rings {
@@ -65,9 +67,18 @@ class Ring {
   bool has_room() noexcept {
     const std::uint64_t needed = head_ + open_ + 2;
     if (needed > limit_ && header_) [[unlikely]] {
-      limit_ = header_->tail.load(std::memory_order_acquire) + mask_ + 1;
+      raise_limit();
     }
     return needed <= limit_;
+  }
+
+  // Pages are claimed during the first lap, so that a thread that records little pays little.
+  [[gnu::noinline]] void raise_limit() noexcept {
+    const std::uint64_t capacity = mask_ + 1;
+    const std::uint64_t wanted = std::min(capacity, claimed_ + 2048);
+    if (wanted > claimed_ && claim_pages(records_ + claimed_, records_ + wanted)) claimed_ = wanted;
+    limit_ =
+        claimed_ < capacity ? claimed_ : header_->tail.load(std::memory_order_acquire) + capacity;
   }
 
   void push(const Record& record) noexcept {
@@ -83,6 +94,7 @@ class Ring {
   std::uint64_t mask_ = 0;
   std::uint64_t head_ = 0;
   std::uint64_t limit_ = 0;    // `head_` may grow to here without a look at the tail
+  std::uint64_t claimed_ = 0;  // records that have memory behind them
   std::uint64_t open_ = 0;     // begun and kept
   std::uint64_t skipped_ = 0;  // begun and dropped, inside those
   std::uint64_t correlation_ = 0;
