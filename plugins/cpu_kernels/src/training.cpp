@@ -48,8 +48,10 @@ void cross_entropy_rows(const Arguments& arguments) {
       const float* logits = read(operands[0].row(row), n, scratch);
       max = math.max(logits, n);
       sum = 0;
+      // One rank's share of a vocabulary may be all -inf, and then adds nothing to the sum.
+      const float shift = max == -infinity ? 0 : max;
       for (Index i = 0; i < n; i += run_length) {
-        sum += math.exp_shifted(logits + i, max, 1, dropped, std::min(run_length, n - i));
+        sum += math.exp_shifted(logits + i, shift, 1, dropped, std::min(run_length, n - i));
       }
       if (labels.column(row) >= 0) label_logit = logits[labels.column(row)];
     }
