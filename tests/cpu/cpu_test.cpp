@@ -1,12 +1,14 @@
 #include <malloc.h>
 #include <sched.h>
 
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <random>
 #include <thread>
 
 #include "support/support.hpp"
+#include "tenon/call.hpp"
 #include "tenon/native.hpp"
 #include "tenon/ops.hpp"
 #include "tenon/transfer.hpp"
@@ -195,6 +197,17 @@ TEST(CpuKernels, ProductsOfConvertedPanelsEqualThoseOfWholeMatrices) {
     ops::matmul_add(stream, cast(stream, a, DType::f16), cast(stream, b, DType::bf16), turned);
     EXPECT_TRUE(to_vector<float>(stream, turned) == to_vector<float>(stream, whole)) << size[0];
   }
+}
+
+TEST(CpuKernels, ColumnsThatAreAllSuppressedAddNothingToACrossEntropy) {
+  const Stream stream = cpu_stream();
+  const Tensor max = empty(stream, {1}), sum = empty(stream, {1});
+  call(stream, "cross_entropy_rows",
+       {full(stream, {1, 20}, -INFINITY), full(stream, {1}, 30, DType::i32), max, sum,
+        empty(stream, {1})},
+       {}, {std::int64_t{0}, std::int64_t{40}, std::int64_t{-100}});
+  EXPECT_EQ(to_vector<float>(stream, max)[0], -INFINITY);
+  EXPECT_EQ(to_vector<float>(stream, sum)[0], 0);
 }
 
 TEST(CpuKernels, TransposesInStripsWhicheverSideIsStrided) {
