@@ -3,6 +3,8 @@
 #include "trainer.hpp"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <cstdio>
 #include <deque>
@@ -45,6 +47,11 @@ Metadata identity_of(const TrainSettings& settings, std::string_view text) {
           {"batch", std::to_string(settings.batch)},
           {"context", std::to_string(settings.context)},
           {"hidden", std::to_string(settings.hidden)}};
+}
+
+std::string exact(double value) {
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
 
 // Ranks that differ would wait for each other in different collectives.
@@ -101,15 +108,16 @@ class Trainer {
 
   void check_ranks() const {
     require_agreement(ranks_, identity_);
-    require_agreement(ranks_,
-                      {{"checkpoint", folder_ ? "at step " + std::to_string(first_step_) : "unset"},
-                       {"checkpoint-every", std::to_string(settings_.checkpoint_every)},
-                       {"dtype", settings_.dtype},
-                       {"learning-rate", std::to_string(settings_.learning_rate)},
-                       {"loss-scale", std::to_string(settings_.loss_scale)},
-                       {"parallel", settings_.parallel},
-                       {"sample", std::to_string(settings_.sample)},
-                       {"steps", std::to_string(settings_.steps)}});
+    require_agreement(ranks_, {{"checkpoint", folder_ ? settings_.checkpoint + " at step " +
+                                                            std::to_string(first_step_)
+                                                      : "unset"},
+                               {"checkpoint-every", std::to_string(settings_.checkpoint_every)},
+                               {"dtype", settings_.dtype},
+                               {"learning-rate", exact(settings_.learning_rate)},
+                               {"loss-scale", exact(settings_.loss_scale)},
+                               {"parallel", settings_.parallel},
+                               {"sample", std::to_string(settings_.sample)},
+                               {"steps", std::to_string(settings_.steps)}});
   }
 
   // Example i is the context that starts at byte i, and the byte after it.

@@ -26,10 +26,21 @@ Memory create_buffer(const tenon_device& device, cl_mem_flags flags, std::uint64
   return memory;
 }
 
+// A GPU's driver may allocate at first use, which is too late for the host to trim and try again.
+void place_now(tenon_device& device, cl_mem memory) {
+  cl_command_queue queue = device.mapping_queue.get();
+  cl_int code = clEnqueueMigrateMemObjects(
+      queue, 1, &memory, CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED, 0, nullptr, nullptr);
+  if (code == CL_SUCCESS) code = clFinish(queue);
+  check(code == CL_OUT_OF_RESOURCES ? CL_MEM_OBJECT_ALLOCATION_FAILURE : code,
+        "clEnqueueMigrateMemObjects");
+}
+
 tenon_buffer* allocate_device_memory(tenon_device& device, std::uint64_t bytes) {
   check_size(device, bytes, 0);
   auto buffer = std::make_unique<tenon_buffer>();
   buffer->memory = create_buffer(device, CL_MEM_READ_WRITE, bytes);
+  if (device.info.kind == TENON_DEVICE_ACCELERATOR) place_now(device, buffer->memory.get());
   device.ledger.take(bytes, device.info.memory_bytes);
   buffer->counted_bytes = bytes;
   return buffer.release();

@@ -66,9 +66,16 @@ int report(const std::string& path, bool json, const std::string& html) {
 int diff(const std::string& first, const std::string& second, bool json,
          std::optional<double> limit) {
   const Report before = report_on(first);
-  const Comparison comparison = compare(before, report_on(second));
+  const Report after = report_on(second);
+  const Comparison comparison = compare(before, after);
   show(json ? to_json(comparison) : to_terminal(comparison));
   if (!limit) return 0;
+  if (!after.complete || after.exit_status != before.exit_status) {
+    const std::string ending = "ended with status " + std::to_string(after.exit_status);
+    tell(second + " is of a run that " + (after.complete ? ending : "was cut off") +
+         ", so it cannot pass --fail-above");
+    return 1;
+  }
   const std::vector<const Change*> slower = comparison.slower_than(*limit);
   for (const Change* change : slower) {
     tell("'" + change->name + "' is " + percent_text(change->growth()) + " slower in " + second +
@@ -80,7 +87,9 @@ int diff(const std::string& first, const std::string& second, bool json,
 // Unlike CLI11's own range, it refuses "nan".
 CLI::Validator not_negative() {
   const auto check = [](const std::string& text) {
-    return std::strtod(text.c_str(), nullptr) >= 0 ? "" : text + " is not a number of 0 or more";
+    return !text.empty() && std::strtod(text.c_str(), nullptr) >= 0
+               ? ""
+               : "'" + text + "' is not a number of 0 or more";
   };
   return {check, ""};
 }

@@ -152,6 +152,10 @@ TEST(HeadOnNpusim, ShowsOffsetsOnlyToCopiesAndCompilesOnlyAtFirst) {
     const std::uint64_t with_fill = sim.count(NPUSIM_COMPILES);
     call();
     EXPECT_EQ(sim.count(NPUSIM_COMPILES), with_fill);
+    for (const char* name : {"hidden", "weight", "labels", "bias", "token_weights"}) {
+      data[name] = data[name].slice(0, 1, data[name].extent(0));
+    }
+    call();
     EXPECT_EQ(sim.count(NPUSIM_OFFSET_VIEWS), 0U);
   }
 }

@@ -45,6 +45,17 @@ class Mpi : public SmallRun {
   }
 };
 
+TEST_F(Mpi, TheProfilerShowsEachRank) {
+  const std::string prof = build_dir() / "bin/tenon-prof";
+  const std::string trace = dir / "run.pftrace";
+  ASSERT_EQ(
+      run(Words{prof, "record", "-o", trace, "--", "env"} + on_ranks(2, small("cpu", 5))).status,
+      0);
+  const nlohmann::json report = report_of({prof, "report", trace, "--json"});
+  EXPECT_EQ(report["processes"], 2);
+  EXPECT_EQ(report["devices"].size(), 2U);
+}
+
 class MpiParallel : public Mpi, public ::testing::WithParamInterface<std::string> {
  protected:
   Words parallel(const std::string& device, int steps = 20) const {

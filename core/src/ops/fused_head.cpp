@@ -6,6 +6,7 @@
 #include "support/unshared.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
+#include "tensor/tensor_state.hpp"
 
 namespace tenon {
 namespace detail {
@@ -44,7 +45,10 @@ class HeadRun {
     label_shape_ = labels.shape();
     tokens_ = labels.element_count();
     if (settings_.class_count == 0) settings_.class_count = weight.extent(0);
-    hidden_ = shaped(stream, hidden, as_rows(hidden.shape()));
+    hidden_ = at_start(shaped(stream, hidden, as_rows(hidden.shape())));
+    weight_ = weight_is_transposed() ? at_start(weight.transpose(0, 1)).transpose(0, 1)
+                                     : at_start(weight);
+    settings_.bias = at_start(settings_.bias);
     labels_ = per_token(labels);
     ignored_ = ops::equal(stream, labels_, full(stream, {}, settings_.ignore_index, DType::i32));
     zero_ = full(stream, {}, 0);
@@ -130,7 +134,15 @@ class HeadRun {
                std::to_string(settings_.class_count) + " classes");
   }
 
-  Tensor per_token(const Tensor& tensor) const { return shaped(stream_, tensor, {tokens_}); }
+  // The caller's own views may have offsets too.
+  Tensor at_start(const Tensor& tensor) const {
+    return copies_chunks_ && tensor && state_of(tensor).offset != 0 ? clone(stream_, tensor)
+                                                                    : tensor;
+  }
+
+  Tensor per_token(const Tensor& tensor) const {
+    return at_start(shaped(stream_, tensor, {tokens_}));
+  }
 
   bool weight_is_transposed() const {
     return !weight_.is_contiguous() && weight_.strides()[0] == 1;

@@ -1,6 +1,7 @@
 #include "trace/names.hpp"
 
 #include <pthread.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -18,13 +19,22 @@ struct Names {
   std::unordered_map<std::string_view, std::uint32_t> ids{{"", 0}};
   int file = -1;
 
+  struct stat identity{};
+
+  // A program that closes all descriptors may get this one's number for a file of its own.
+  bool has_file() const {
+    struct stat now{};
+    return file >= 0 && fstat(file, &now) == 0 && now.st_dev == identity.st_dev &&
+           now.st_ino == identity.st_ino;
+  }
+
   void close_file() {
-    if (file >= 0) close(file);
+    if (has_file()) close(file);
     file = -1;
   }
 
   void append(Declared what, std::uint32_t id, std::uint32_t parent, std::string_view text) {
-    if (file < 0) return;
+    if (!has_file()) return;
     const Declaration head{what, id, parent, static_cast<std::uint32_t>(text.size())};
     std::string bytes(reinterpret_cast<const char*>(&head), sizeof head);
     bytes += text;
@@ -73,6 +83,7 @@ void declare_to(int file) {
   const std::lock_guard lock(all.mutex);
   all.close_file();
   all.file = file;
+  if (file >= 0) fstat(file, &all.identity);
   for (std::uint32_t id = 1; id < all.texts.size(); ++id) {
     all.append(Declared::name, id, 0, all.texts[id]);
   }

@@ -1,4 +1,5 @@
 // The "kernels" and "graph" tables.
+#include <algorithm>
 #include <utility>
 
 #include "device.hpp"
@@ -47,13 +48,20 @@ class StreamQueue final : public gpu::Queue {
     queued_ = true;
   }
 
-  bool gemm(const gpu::Gemm& gemm) override {
+  // cuBLAS, with a workspace for this stream; null if the library is absent.
+  Blas* ready_blas() {
     Blas* blas = stream_.device.blas();
-    if (blas == nullptr) return false;
-    const Relaxed relaxed(stream_.device.context());
-    if (stream_.blas_workspace == 0) {
+    if (blas != nullptr && stream_.blas_workspace == 0) {
+      const Relaxed relaxed(stream_.device.context());
       stream_.blas_workspace = stream_.device.allocate(Blas::workspace_bytes);
     }
+    return blas;
+  }
+
+  bool gemm(const gpu::Gemm& gemm) override {
+    Blas* blas = ready_blas();
+    if (blas == nullptr) return false;
+    const Relaxed relaxed(stream_.device.context());
     const bool taken = blas->gemm(gemm, stream_.native, stream_.blas_workspace);
     queued_ |= taken;
     return taken;
@@ -88,6 +96,8 @@ tenon_status workspace_size(tenon_kernel* kernel, const tenon_launch* launch,
 tenon_status launch_kernel(tenon_stream* stream, tenon_kernel* kernel, const tenon_launch* launch) {
   return enter_command(*stream, launch->correlation, [&] {
     StreamQueue queue(*stream);
+    // Running out of memory after an operator's first kernel would lose the device.
+    if (std::ranges::count(kernel->op.kernels(), gpu::Kernel::matmul) > 0) queue.ready_blas();
     try {
       kernel->op.launch(*launch, queue);
     } catch (const hal::Failure& failure) {

@@ -88,6 +88,11 @@ tenon_status status_of(CUresult result) {
     case CUDA_ERROR_UNKNOWN:
       return TENON_DEVICE_LOST;
     default:
+      // By number, since older toolkits lack the names: a contained fault, a tensor memory leak,
+      // and an MPS client that was ended.
+      for (const int sticky : {226, 721, 810}) {
+        if (static_cast<int>(result) == sticky) return TENON_DEVICE_LOST;
+      }
       return TENON_INVALID_ARGUMENT;
   }
 }

@@ -186,6 +186,10 @@ class TraceBuilder {
       origin_ = timestamp;
       return;
     }
+    if (kind == Kind::recording && fields[Key::version] != 0) {
+      if (trace_.event_count() == 0) origin_ = timestamp;
+      return;
+    }
     const TrackId track = lookup(tracks_, event.track_uuid());
     const std::int64_t time = std::max<std::int64_t>(timestamp - origin_, 0);
     trace_.duration = std::max(trace_.duration, time);

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <cstring>
+#include <filesystem>
 #include <unordered_map>
 #include <utility>
 
@@ -119,6 +120,12 @@ TraceWriter::TraceWriter(const std::string& path, std::int64_t start_time)
   state_->start_time = start_time;
   state_->file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   if (state_->file < 0) state_->fail();
+  // Unlike flock, this lock is not handed down to the recorded program.
+  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored) &&
+                               lockf(state_->file, F_TLOCK, 0) != 0 &&
+                               (errno == EACCES || errno == EAGAIN)) {
+    throw Error(ErrorCode::busy, "another recording is writing " + path + "; choose another file");
+  }
 
   wire::TracePacket clocks;
   wire::ClockSnapshot& snapshot = *clocks.mutable_clock_snapshot();
@@ -143,6 +150,12 @@ TraceWriter::TraceWriter(const std::string& path, std::int64_t start_time)
 
   state_->own_track = state_->add_track(0, "Tenon recording");
   instant(state_->own_track, start_time, Kind::recording, intern("start"),
+          {{Key::version, trace_version}});
+}
+
+void TraceWriter::restart(std::int64_t time) {
+  state_->start_time = time;
+  instant(state_->own_track, time, Kind::recording, intern("start"),
           {{Key::version, trace_version}});
 }
 

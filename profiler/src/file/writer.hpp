@@ -39,6 +39,9 @@ class TraceWriter {
   TraceWriter(const std::string& path, std::int64_t start_time);
   ~TraceWriter();
 
+  // Moves the start to after a delay. Call it before the first event.
+  void restart(std::int64_t time);
+
   Track add_process(int pid, const std::vector<std::string>& arguments);
   Track add_thread(int pid, int tid, std::string_view name);
   // `timing` is "plugin", "events" or "host".

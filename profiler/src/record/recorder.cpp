@@ -233,7 +233,10 @@ Recorder::~Recorder() { stop(); }
 
 const std::string& Recorder::folder() const { return state_->folder.path(); }
 
-void Recorder::start() { state_->control->state = rings::State::recording; }
+void Recorder::start() {
+  state_->output.writer.restart(rings::boot_time());
+  state_->control->state = rings::State::recording;
+}
 
 void Recorder::stop() { state_->control->state = rings::State::finished; }
 

@@ -2,6 +2,9 @@
 #include <CL/cl.h>
 
 #include <array>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 
@@ -30,23 +33,47 @@ void check(cl_int code) {
   if (code != CL_SUCCESS) throw std::runtime_error("OpenCL error " + std::to_string(code));
 }
 
-// The least that a program can do for the same sum: a kernel for f32 alone with a work item for
-// each element, on a queue that keeps no times. It sets the arguments for each launch, as a
-// function that is given tensors must.
-void plain_launch(benchmark::State& state) {
+struct Sum {
+  std::string source;
+  const char* name;
+  std::size_t work_items;
+  std::vector<cl_uint> task;  // the last argument, if there is one
+};
+
+// The kernel that Tenon launches, as the plugin builds it.
+Sum tenons_kernel() {
+  const auto folder = std::filesystem::canonical("/proc/self/exe").parent_path() /
+                      "../source/plugins/gpu_kernels/kernels";
+  std::ostringstream source;
+  for (const char* file : {"dialect.h", "layout.h", "common.h", "arithmetic.cl"}) {
+    source << std::ifstream(folder / file).rdbuf();
+  }
+  return {source.str(), "tenon_binary_dense", 128, {0, 0, 0, floats * 8}};
+}
+
+// The least that any program can do for the same sum: no offsets, and a work item for each element.
+Sum least_kernel() {
+  return {R"(
+    kernel void add(global const float* a, global const float* b, global float* out) {
+      out[get_global_id(0)] = a[get_global_id(0)] + b[get_global_id(0)];
+    })",
+          "add",
+          floats,
+          {}};
+}
+
+// It sets the arguments for each launch, as a function that is given tensors must.
+void launch_plainly(benchmark::State& state, const Sum& sum) {
   cl_platform_id platform = nullptr;
   cl_device_id device = nullptr;
   check(clGetPlatformIDs(1, &platform, nullptr));
   check(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, nullptr));
   cl_context context = clCreateContext(nullptr, 1, &device, nullptr, nullptr, nullptr);
   cl_command_queue queue = clCreateCommandQueue(context, device, 0, nullptr);
-  const char* source = R"(
-    kernel void add(global const float* a, global const float* b, global float* out) {
-      out[get_global_id(0)] = a[get_global_id(0)] + b[get_global_id(0)];
-    })";
+  const char* source = sum.source.c_str();
   cl_program program = clCreateProgramWithSource(context, 1, &source, nullptr, nullptr);
   check(clBuildProgram(program, 1, &device, "", nullptr, nullptr));
-  cl_kernel kernel = clCreateKernel(program, "add", nullptr);
+  cl_kernel kernel = clCreateKernel(program, sum.name, nullptr);
   std::array<cl_mem, 3> buffers{};
   for (cl_uint i = 0; i < buffers.size(); ++i) {
     buffers[i] = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, floats * sizeof(float),
@@ -57,8 +84,10 @@ void plain_launch(benchmark::State& state) {
       for (cl_uint argument = 0; argument < buffers.size(); ++argument) {
         check(clSetKernelArg(kernel, argument, sizeof(cl_mem), &buffers[argument]));
       }
-      check(
-          clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &floats, &floats, 0, nullptr, nullptr));
+      if (!sum.task.empty())
+        check(clSetKernelArg(kernel, 3, sum.task.size() * sizeof(cl_uint), sum.task.data()));
+      check(clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &sum.work_items, &sum.work_items, 0,
+                                   nullptr, nullptr));
     }
     check(clFinish(queue));
   });
@@ -68,7 +97,12 @@ void plain_launch(benchmark::State& state) {
   clReleaseCommandQueue(queue);
   clReleaseContext(context);
 }
+
+void plain_launch(benchmark::State& state) { launch_plainly(state, tenons_kernel()); }
 BENCHMARK(plain_launch)->UseRealTime();
+
+void least_launch(benchmark::State& state) { launch_plainly(state, least_kernel()); }
+BENCHMARK(least_launch)->UseRealTime();
 
 }  // namespace
 }  // namespace tenon::bench

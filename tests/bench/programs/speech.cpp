@@ -16,7 +16,9 @@ const std::string clip =
 // From the file to its text.
 void wav2vec2(benchmark::State& state) {
   const Device device = open_device("cpu:0");
-  const auto model = load_model(device.create_stream(), {.model = "facebook/wav2vec2-base-960h"});
+  ModelSettings settings;
+  settings.model = "facebook/wav2vec2-base-960h";
+  const auto model = load_model(device.create_stream(), settings);
   const Transcriber transcriber(device, *model, 1, {clip});
   time_calls(state, 1, [&] { benchmark::DoNotOptimize(transcriber.run()); });
 }
@@ -25,7 +27,9 @@ BENCHMARK(wav2vec2)->Iterations(4)->UseRealTime();
 // From a collated batch of four, with 32 labels each, to the updated weights.
 void whisper_step(benchmark::State& state) {
   const Stream stream = open_device("cpu:0").create_stream();
-  const ModelSettings settings{.model = "openai/whisper-tiny", .freeze_encoder = true};
+  ModelSettings settings;
+  settings.model = "openai/whisper-tiny";
+  settings.freeze_encoder = true;
   examples::Parameters parameters(stream, DType::f32);
   const auto model = load_model(stream, settings, &parameters);
   const examples::AdamW optimizer(parameters, {});
