@@ -152,16 +152,32 @@ std::vector<Utterance> read_table(const std::string& path, const std::string& te
   refuse(path, "its first row must name the columns audio and text, or it must be JSON Lines");
 }
 
-std::vector<Utterance> read_json_lines(const std::string& path) {
+Utterance read_object(const hub::Json& object, const std::string& place) {
+  Utterance utterance{.place = place};
+  for (const auto& [key, value] : object.fields()) {
+    const std::string name = column_name(key);
+    // Hugging Face's data sets write audio as {"path": ...}.
+    if (name == "audio") utterance.audio = (value.is_text() ? value : value["path"]).text();
+    if (name == "text") utterance.text = value.text();
+  }
+  return utterance;
+}
+
+std::vector<Utterance> read_rows(const std::string& path, const std::string& text) {
+  const std::string content = trimmed(text);
+  if (content.empty()) refuse(path, "it is empty");
   std::vector<Utterance> utterances;
-  for (const examples::Line& line : examples::read_lines(path)) {
-    Utterance& utterance = utterances.emplace_back(Utterance{.place = place_of(path, line.number)});
-    for (const auto& [key, value] : hub::Json::parse(line.text, utterance.place).fields()) {
-      const std::string name = column_name(key);
-      // Hugging Face's data sets write audio as {"path": ...}.
-      if (name == "audio") utterance.audio = (value.is_text() ? value : value["path"]).text();
-      if (name == "text") utterance.text = value.text();
+  if (content.starts_with('[')) {
+    for (const hub::Json& object : hub::Json::parse(text, path).list()) {
+      utterances.push_back(read_object(object, place_of(path, utterances.size() + 1)));
     }
+  } else if (content.starts_with('{')) {
+    for (const examples::Line& line : examples::read_lines(path)) {
+      const std::string place = place_of(path, line.number);
+      utterances.push_back(read_object(hub::Json::parse(line.text, place), place));
+    }
+  } else {
+    return read_table(path, text);
   }
   return utterances;
 }
@@ -169,10 +185,7 @@ std::vector<Utterance> read_json_lines(const std::string& path) {
 }  // namespace
 
 std::vector<Utterance> read_manifest(const std::string& path) {
-  const std::string text = examples::read_text_file(path);
-  if (trimmed(text).empty()) refuse(path, "it is empty");
-  std::vector<Utterance> utterances =
-      trimmed(text).starts_with('{') ? read_json_lines(path) : read_table(path, text);
+  std::vector<Utterance> utterances = read_rows(path, examples::read_text_file(path));
   if (utterances.empty()) refuse(path, "it has no rows");
   for (Utterance& utterance : utterances) {
     std::string audio = trimmed(utterance.audio);

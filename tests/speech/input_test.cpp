@@ -77,6 +77,7 @@ TEST(Manifest, IsReadAsPeopleSaveIt) {
            "audio,text\na.wav,\"say \"\"hi\"\", then\"\nsub/b c.wav,two\n",
            "\xef\xbb\xbfText;Speaker;AUDIO \r\n\r\n\"say \"\"hi\"\",\r\nthen\";x;a.wav\r\n;;\r\n "
            "two ;;sub\\b c.wav;",
+           R"([{"audio": "a.wav", "text": "say \"hi\", then"}, {"audio": "sub/b c.wav", "text": "two"}])",
            "sep=;\naudio;text\na.wav;say \"hi\", then\nsub/b c.wav;two",
            "audio\ttext\ra.wav\tsay  \"hi\", then\rsub/b c.wav\t\"two\"\r",
            "{\"audio\": \"a.wav\", \"text\": \"say \\\"hi\\\", then\"}\n\n"

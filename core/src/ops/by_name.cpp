@@ -94,9 +94,9 @@ void call(const Stream& stream, std::string_view name, const std::vector<Tensor>
           const detail::Attributes& attributes,
           const std::vector<std::variant<std::int64_t, double>>& scalars) {
   const hal::Schema* const standard = hal::find_schema(name);
-  const hal::Schema& schema = standard != nullptr
-                                  ? *standard
-                                  : detail::own_schema(*detail::owner_of(stream).device, name, attributes);
+  const hal::Schema& schema =
+      standard != nullptr ? *standard
+                          : detail::own_schema(*detail::owner_of(stream).device, name, attributes);
   std::vector<const Tensor*> pointers;
   for (const Tensor& operand : operands) pointers.push_back(&operand);
   std::vector<tenon_scalar> values;

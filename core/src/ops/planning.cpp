@@ -172,9 +172,10 @@ const Kernel& kernel_for(DeviceState& device, const Call& call, Route route) {
   return entry->second;
 }
 
-// Asks for the launch's workspace. Gives a kernel with the refusal if the plugin declines there.
-const Kernel& size_workspace(DeviceState& device, const Call& call, const Kernel& kernel,
+// The call's kernel and its workspace; or a kernel with the refusal, if the plugin declines either.
+const Kernel& sized_kernel(DeviceState& device, const Call& call,
                              std::uint64_t& bytes) {
+  const Kernel& kernel = kernel_for(device, call, Route::native);
   if (kernel.handle == nullptr || (kernel.flags & TENON_KERNEL_NEEDS_WORKSPACE) == 0) return kernel;
   Driver& driver = device.driver;
   if (driver.kernels->workspace_size == nullptr) {
@@ -220,7 +221,7 @@ Plan make_plan(DeviceState& device, const Call& call) {
 
   Plan plan{.route = Route::native};
   plan.kernel =
-      &size_workspace(device, call, kernel_for(device, call, Route::native), plan.workspace_bytes);
+      &sized_kernel(device, call, plan.workspace_bytes);
   if (plan.kernel->handle != nullptr) return plan;
   // The other routes are made of copies, so they are of no use to the copy operator.
   if (call.schema.name != "copy") {

@@ -1,0 +1,2 @@
+add_test(NAME installed_package
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
