@@ -45,7 +45,7 @@ std::string readable_size(std::uint64_t bytes) {
   constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto amount = static_cast<double>(bytes);
   std::size_t unit = 0;
-  for (; amount >= 1024; amount /= 1024) ++unit;
+  for (; amount >= 1024; ++unit) amount /= 1024;
   std::ostringstream text;
   text << std::fixed << std::setprecision(unit == 0 ? 0 : 1) << amount << ' ' << units[unit];
   return text.str();

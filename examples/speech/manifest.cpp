@@ -58,9 +58,10 @@ class TableReader {
     while (at_ < text_.size()) {
       Row row{line_, {}};
       const std::size_t begin = at_;
-      do {
+      for (bool more = true; more; ++at_) {
         row.fields.push_back(field());
-      } while (at_ < text_.size() && text_[at_++] == separator_);
+        more = at_ < text_.size() && text_[at_] == separator_;
+      }
       line_ += static_cast<std::size_t>(std::ranges::count(text_.substr(begin, at_ - begin), '\n'));
       while (!row.fields.empty() && trimmed(row.fields.back()).empty()) row.fields.pop_back();
       if (!row.fields.empty()) return row;
@@ -120,14 +121,22 @@ bool swallows_rows(const std::string& path, const std::string& text, char separa
 std::vector<Utterance> read_table(const std::string& path, const std::string& text) {
   for (const char separator : {',', '\t', ';'}) {
     TableReader table(text, separator);
-    std::optional<Row> header = table.next();
-    if (header && header->fields[0].starts_with("sep=")) header = table.next();  // Excel's hint
-    if (!header) break;
+    // A title, or Excel's "sep=;", may stand above the header.
+    std::optional<Row> header;
     std::vector<std::string> names;
-    for (const std::string& field : header->fields) names.push_back(column_name(field));
-    const auto audio = static_cast<std::size_t>(std::ranges::find(names, "audio") - names.begin());
-    const auto words = static_cast<std::size_t>(std::ranges::find(names, "text") - names.begin());
-    if (audio == names.size() || words == names.size()) continue;
+    const auto column = [&](const char* name) {
+      return static_cast<std::size_t>(std::ranges::find(names, name) - names.begin());
+    };
+    const auto found = [&] { return std::max(column("audio"), column("text")) < names.size(); };
+    for (int tried = 0; tried < 10 && !found(); ++tried) {
+      header = table.next();
+      if (!header) break;
+      names.clear();
+      for (const std::string& field : header->fields) names.push_back(column_name(field));
+    }
+    if (!found()) continue;
+    const std::size_t audio = column("audio");
+    const std::size_t words = column("text");
     if (std::ranges::count(names, "audio") + std::ranges::count(names, "text") > 2) {
       refuse(place_of(path, header->line), "two columns are named audio, or text");
     }
@@ -149,7 +158,7 @@ std::vector<Utterance> read_table(const std::string& path, const std::string& te
     }
     return utterances;
   }
-  refuse(path, "its first row must name the columns audio and text, or it must be JSON Lines");
+  refuse(path, "it needs a header that names the columns audio and text, or it must be JSON Lines");
 }
 
 Utterance read_object(const hub::Json& object, const std::string& place) {

@@ -58,7 +58,8 @@ std::vector<Transcript> Transcriber::run() const {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater{}, [&](std::size_t file) { return lengths_[file]; });
   examples::ProgressBar progress("transcribing");
-  const std::uint64_t total = std::accumulate(lengths_.begin(), lengths_.end(), std::uint64_t{0});
+  const auto total = static_cast<std::uint64_t>(
+      std::accumulate(lengths_.begin(), lengths_.end(), std::int64_t{0}));
   std::uint64_t done = 0;
   for (const std::size_t file : order) {
     std::optional<AudioReader> reader;

@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-#include "tenon/cpu/host.hpp"
+#include "cpu_kernels/host.hpp"
 #include "tenon/hal/helper.hpp"
 
 namespace tenon::cpu {

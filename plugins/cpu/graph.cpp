@@ -1,6 +1,6 @@
 #include "graph.hpp"
 
-#include "tenon/cpu/host.hpp"
+#include "cpu_kernels/host.hpp"
 
 using namespace tenon::cpu;
 

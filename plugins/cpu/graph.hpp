@@ -4,8 +4,8 @@
 #include <functional>
 #include <optional>
 
+#include "cpu_kernels/kernels.hpp"
 #include "device.hpp"
-#include "tenon/cpu/kernels.hpp"
 #include "tenon/hal/graph.h"
 
 struct tenon_kernel {

@@ -3,8 +3,8 @@
 
 #include <system_error>
 
+#include "cpu_kernels/host.hpp"
 #include "stream.hpp"
-#include "tenon/cpu/host.hpp"
 #include "tenon/hal/gc.h"
 #include "tenon/hal/helper.hpp"
 #include "tenon/hal/interop.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "tenon/cpu/host.hpp"
+#include "cpu_kernels/host.hpp"
 
 namespace tenon::cpu {
 namespace {

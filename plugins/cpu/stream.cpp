@@ -1,6 +1,6 @@
 #include "stream.hpp"
 
-#include "tenon/cpu/host.hpp"
+#include "cpu_kernels/host.hpp"
 #include "tenon/hal/helper.hpp"
 
 using namespace tenon::cpu;

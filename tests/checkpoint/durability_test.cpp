@@ -53,6 +53,7 @@ TEST_P(Durability, FailingEachFileCallLeavesTheOldOrTheNew) {
           const FileWatch watch(folder, [&](const FileCall& call) {
             const bool needs_room = call.name != "unlink" && call.name != "lock";
             if (calls == failing) failed = call;
+            // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): the operands are sequenced
             if (calls++ == failing || (disk_stays_full && calls > failing && needs_room)) {
               return disk_stays_full ? ENOSPC : EIO;
             }

@@ -74,6 +74,7 @@ LAYER clGetEventInfo(cl_event event, cl_event_info key, size_t size, void* value
 LAYER clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint rank,
                              const size_t* offset, const size_t* global, const size_t* local,
                              cl_uint count, const cl_event* waits, cl_event* event) {
+  // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): the operands are sequenced
   if (kernels_until_failure >= 0 && kernels_until_failure-- == 0) {
     return CL_MEM_OBJECT_ALLOCATION_FAILURE;
   }

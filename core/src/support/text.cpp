@@ -46,7 +46,7 @@ void append(std::string& text, Bytes bytes) {
   static constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto value = static_cast<double>(bytes.count);
   std::size_t unit = 0;
-  for (; value >= 1024; value /= 1024) ++unit;
+  for (; value >= 1024; ++unit) value /= 1024;
   std::array<char, 32> buffer{};
   std::snprintf(buffer.data(), buffer.size(), "%.4g %s", value, units[unit]);
   text += buffer.data();

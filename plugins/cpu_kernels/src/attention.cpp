@@ -1,8 +1,8 @@
 // Attention and its gradient, a tile of scores at a time, so that the whole matrix never exists.
 #include <cmath>
 
+#include "cpu_kernels/host.hpp"
 #include "operators.hpp"
-#include "tenon/cpu/host.hpp"
 
 namespace tenon::cpu {
 namespace {

@@ -6,8 +6,8 @@
 #include <atomic>
 #include <cmath>
 
+#include "cpu_kernels/host.hpp"
 #include "operators.hpp"
-#include "tenon/cpu/host.hpp"
 
 namespace tenon::cpu {
 namespace {

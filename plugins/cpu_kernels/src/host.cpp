@@ -1,7 +1,10 @@
-#include "tenon/cpu/host.hpp"
+#include "cpu_kernels/host.hpp"
 
 #include <omp.h>
 #include <unistd.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include <cerrno>
 #include <ctime>
@@ -12,6 +15,30 @@
 
 namespace tenon::cpu {
 namespace {
+
+// memcpy chooses by the size of one thread's part, and so fills the cache with copies that are far
+// too large to stay in it, reading each line of the target first.
+constexpr std::uint64_t uncached_copy_bytes = 8U << 20;
+
+void copy_cached(std::byte* target, const std::byte* source, std::size_t bytes) {
+  std::memcpy(target, source, bytes);
+}
+
+void copy_uncached(std::byte* target, const std::byte* source, std::size_t bytes) {
+  std::size_t done = 0;
+#ifdef __SSE2__
+  constexpr std::size_t line = 64;
+  done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(target) % line);
+  std::memcpy(target, source, done);
+  for (; done + line <= bytes; done += line) {
+    const auto* const from = reinterpret_cast<const __m128i*>(source + done);
+    auto* const to = reinterpret_cast<__m128i*>(target + done);
+    for (int i = 0; i < 4; ++i) _mm_stream_si128(to + i, _mm_loadu_si128(from + i));
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(target + done, source + done, bytes - done);
+}
 
 // Small enough that the observer finds the bytes in the cache.
 constexpr std::uint64_t observed_chunk = 256 << 10;
@@ -64,7 +91,8 @@ void copy_bytes(std::byte* target, const std::byte* source, std::uint64_t bytes)
   const auto count = static_cast<Index>(bytes);
   run_parts(parts_for(count / 16, count), [&](int part, int parts) {
     const auto [begin, end] = share(count, part, parts, 4096);
-    std::memcpy(target + begin, source + begin, end - begin);
+    (bytes < uncached_copy_bytes ? copy_cached : copy_uncached)(target + begin, source + begin,
+                                                                end - begin);
   });
 }
 

@@ -1,6 +1,6 @@
+#include "cpu_kernels/kernels.hpp"
 #include "operators.hpp"
 #include "sgemm.hpp"
-#include "tenon/cpu/kernels.hpp"
 #include "tenon/hal/operators.hpp"
 #include "tenon/hal/prepare.hpp"
 

@@ -8,7 +8,7 @@
 #include <new>
 #include <vector>
 
-#include "tenon/cpu/host.hpp"
+#include "cpu_kernels/host.hpp"
 
 namespace tenon::cpu {
 namespace {

@@ -63,6 +63,7 @@ namespace tenon::cuda {
   X(cuGraphLaunch)
 
 // A member that points to the library's function of the same name, and the statement that sets it.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator
 #define TENON_DECLARE_FUNCTION(name) decltype(&::name) name = nullptr;
 #define TENON_TEXT_OF(symbol) #symbol
 #define TENON_BIND_FUNCTION(name) bind(library, TENON_TEXT_OF(name), functions.name);

@@ -1,7 +1,7 @@
 // When commands run, and whether the host has ordered them.
 #include "device.hpp"
 
-#include "tenon/cpu/host.hpp"
+#include "cpu_kernels/host.hpp"
 
 namespace npusim {
 namespace {

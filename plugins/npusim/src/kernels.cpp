@@ -1,8 +1,8 @@
 // The "kernels" table: which kernels each generation has, and what a launch must look like.
 #include <optional>
 
+#include "cpu_kernels/kernels.hpp"
 #include "tables.hpp"
-#include "tenon/cpu/kernels.hpp"
 #include "tenon/hal/operators.hpp"
 #include "tenon/hal/prepare.hpp"
 

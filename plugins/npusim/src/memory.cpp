@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
+#include "cpu_kernels/host.hpp"
 #include "tables.hpp"
-#include "tenon/cpu/host.hpp"
 
 namespace npusim {
 namespace {

@@ -1,6 +1,6 @@
 // The tables that look on: "profiler" for the host, and the control panel for tests.
+#include "cpu_kernels/host.hpp"
 #include "tables.hpp"
-#include "tenon/cpu/host.hpp"
 
 namespace npusim {
 namespace {

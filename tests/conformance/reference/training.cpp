@@ -110,7 +110,8 @@ void references::cross_entropy_rows(const Call& call, Expected& expected) {
     double largest = -infinity;
     double sum = 0;
     for (Index v = 0; v < width; ++v) largest = std::max(largest, logits[row * width + v]);
-    for (Index v = 0; v < width; ++v) sum += std::exp(logits[row * width + v] - largest);
+    for (Index v = 0; v < width && largest != -infinity; ++v)
+      sum += std::exp(logits[row * width + v] - largest);
     expected.outputs[2].put(row, largest, 0);
     expected.outputs[3].put(row, sum, sum);
     const Index column = call.operands[1].integer(row) - call.scalars[0].integer;

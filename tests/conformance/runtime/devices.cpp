@@ -92,6 +92,7 @@ bool is_utf8(std::string_view text) {
     const int length = std::countl_one(static_cast<unsigned char>(text[i++]));
     if (length == 1 || length > 4) return false;
     for (int n = 1; n < length; ++n) {
+      // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): the operands are sequenced
       if (i == text.size() || (text[i++] & 0xC0) != 0x80) return false;
     }
   }

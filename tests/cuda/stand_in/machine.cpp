@@ -55,7 +55,7 @@ void check_device(CUdevice device) {
 
 int setting(const char* name, int otherwise) {
   const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::atoi(text);
+  return text == nullptr ? otherwise : std::stoi(text);
 }
 
 void demand(bool kept, const char* rule) {
@@ -93,6 +93,7 @@ Context& current() {
 
 void count_creation() {
   int& left = machine().creations_until_failure;
+  // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): the operands are sequenced
   if (left > 0 && --left == 0) throw CUDA_ERROR_OUT_OF_MEMORY;
 }
 

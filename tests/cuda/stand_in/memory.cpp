@@ -199,6 +199,7 @@ CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream handle) {
 CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
   return enter(__func__, Needs::context, [&] {
     static int until_fault = setting("STAND_IN_FAULT_AFTER", 0);
+    // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): the operands are sequenced
     const bool faults = until_fault > 0 && --until_fault == 0;
     submit(find<Stream>(stream),
            [=, to = Range(target, bytes), from = Range(source, bytes), context = &current()] {
