@@ -5,9 +5,9 @@ from harness import program, python, row
 
 @row(unit="ms", better="lower", target=20)
 def sample():
-    return program("kernels", "sample"), python("kernels", "sample")
+    return program("kernels", "sample"), python("sample_and_ctc", "sample")
 
 
 @row(unit="ms", better="lower", target=8)
 def ctc():
-    return program("kernels", "ctc"), python("kernels", "ctc")
+    return program("kernels", "ctc"), python("sample_and_ctc", "ctc")
