@@ -73,16 +73,17 @@ TEST(Audio, WhatCannotBeReadIsNamed) {
 
 TEST(Manifest, IsReadAsPeopleSaveIt) {
   const TempDir dir;
-  for (const char* text : {
-           "audio,text\na.wav,\"say \"\"hi\"\", then\"\nsub/b c.wav,two\n",
-           "\xef\xbb\xbfText;Speaker;AUDIO \r\n\r\n\"say \"\"hi\"\",\r\nthen\";x;a.wav\r\n;;\r\n "
-           "two ;;sub\\b c.wav;",
-           R"([{"audio": "a.wav", "text": "say \"hi\", then"}, {"audio": "sub/b c.wav", "text": "two"}])",
-           "sep=;\naudio;text\na.wav;say \"hi\", then\nsub/b c.wav;two",
-           "audio\ttext\ra.wav\tsay  \"hi\", then\rsub/b c.wav\t\"two\"\r",
-           "{\"audio\": \"a.wav\", \"text\": \"say \\\"hi\\\", then\"}\n\n"
-           "{\"Text\": \"two\", \"Audio\": {\"path\": \"sub/b c.wav\"}, \"id\": 2}",
-       }) {
+  for (
+      const char* text : {
+          "audio,text\na.wav,\"say \"\"hi\"\", then\"\nsub/b c.wav,two\n",
+          "\xef\xbb\xbfText;Speaker;AUDIO \r\n\r\n\"say \"\"hi\"\",\r\nthen\";x;a.wav\r\n;;\r\n "
+          "two ;;sub\\b c.wav;",
+          R"([{"audio": "a.wav", "text": "say \"hi\", then"}, {"audio": "sub/b c.wav", "text": "two"}])",
+          "sep=;\naudio;text\na.wav;say \"hi\", then\nsub/b c.wav;two",
+          "audio\ttext\ra.wav\tsay  \"hi\", then\rsub/b c.wav\t\"two\"\r",
+          "{\"audio\": \"a.wav\", \"text\": \"say \\\"hi\\\", then\"}\n\n"
+          "{\"Text\": \"two\", \"Audio\": {\"path\": \"sub/b c.wav\"}, \"id\": 2}",
+      }) {
     write_file(dir / "m", text);
     const std::vector<Utterance> rows = read_manifest(dir / "m");
     ASSERT_EQ(rows.size(), 2U) << text;

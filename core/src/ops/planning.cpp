@@ -173,8 +173,7 @@ const Kernel& kernel_for(DeviceState& device, const Call& call, Route route) {
 }
 
 // The call's kernel and its workspace; or a kernel with the refusal, if the plugin declines either.
-const Kernel& sized_kernel(DeviceState& device, const Call& call,
-                             std::uint64_t& bytes) {
+const Kernel& sized_kernel(DeviceState& device, const Call& call, std::uint64_t& bytes) {
   const Kernel& kernel = kernel_for(device, call, Route::native);
   if (kernel.handle == nullptr || (kernel.flags & TENON_KERNEL_NEEDS_WORKSPACE) == 0) return kernel;
   Driver& driver = device.driver;
@@ -220,8 +219,7 @@ Plan make_plan(DeviceState& device, const Call& call) {
   if (has_output && !writes) return {.route = Route::nothing};
 
   Plan plan{.route = Route::native};
-  plan.kernel =
-      &sized_kernel(device, call, plan.workspace_bytes);
+  plan.kernel = &sized_kernel(device, call, plan.workspace_bytes);
   if (plan.kernel->handle != nullptr) return plan;
   // The other routes are made of copies, so they are of no use to the copy operator.
   if (call.schema.name != "copy") {

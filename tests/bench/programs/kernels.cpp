@@ -1,4 +1,5 @@
-// Tenon's side of the rows sample and ctc. peers/sample_and_ctc.py has the same sizes and distributions.
+// Tenon's side of the rows sample and ctc. peers/sample_and_ctc.py has the same sizes and
+// distributions.
 #include <chrono>
 
 #include "tenon/ops.hpp"
