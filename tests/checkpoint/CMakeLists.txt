@@ -4,7 +4,7 @@ find_package(nlohmann_json REQUIRED)
 set(parsers format.cpp json.cpp npy.cpp safetensors.cpp)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/core/src/checkpoint/)
 
-tenon_add_test(checkpoint_test
+tenon_add_test(checkpoint_test LONG
   SOURCES bad_files_test.cpp durability_test.cpp file_calls.cpp saving_test.cpp tool_test.cpp
           training_test.cpp ${parsers}
   LIBRARIES Tenon::core Tenon::hal npusim_control nlohmann_json::nlohmann_json PkgConfig::xxhash

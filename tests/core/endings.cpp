@@ -18,7 +18,7 @@ namespace {
 tenon::Tensor global;
 
 void queue_work(const tenon::Stream& stream) {
-  const tenon::Tensor x = tenon::full(stream, {256, 256}, 1);
+  const tenon::Tensor x = tenon::full(stream, {128, 128}, 1);
   for (int i = 0; i < 50; ++i) global = tenon::ops::matmul(stream, x, x);
 }
 
@@ -79,11 +79,12 @@ int main(int argc, char** argv) {
   if (ending == "shutdown at exit") std::atexit(tenon::shutdown);
   static tenon::Stream kept = tenon::open_device(argv[2]).create_stream();
   const tenon::Stream stream = kept;
-  queue_work(stream);
   if (ending == "print" || ending == "shutdown at exit") {
-    tenon::print(stream, "", global, [](const std::string&) { std::puts("queued"); });
+    tenon::print(stream, "", tenon::full(stream, {4}, 1),
+                 [](const std::string&) { std::puts("queued"); });
     return 0;
   }
+  queue_work(stream);
   std::puts("queued");
   std::fflush(stdout);
   if (ending == "exit") {

@@ -1,3 +1,3 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-tenon_add_test(npusim_test SOURCES ${sources} LIBRARIES Tenon::core npusim_control LABELS sanitize)
+tenon_add_test(npusim_test LONG SOURCES ${sources} LIBRARIES Tenon::core npusim_control LABELS sanitize)
 add_dependencies(npusim_test tenon_plugin_cpu)

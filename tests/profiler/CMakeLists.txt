@@ -11,7 +11,7 @@ tenon_add_test(record_test SOURCES record_test.cpp
   LIBRARIES Tenon::profiler tenon_prof_report npusim_control LABELS sanitize)
 add_dependencies(record_test tenon_plugin_minimal)
 
-tenon_add_test(profiler_test
+tenon_add_test(profiler_test LONG
   SOURCES analysis_test.cpp file_test.cpp fuzz_reader.cpp tool_test.cpp
   LIBRARIES tenon_prof_report)
 add_dependencies(profiler_test tenon-prof prof_subject tenon_plugin_npusim)

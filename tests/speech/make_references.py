@@ -100,15 +100,16 @@ def make_tiny_whisper(folder):
 
 
 def run_wav2vec2(name, clips):
-    """Each clip by itself, with no padding."""
-    model = hf.Wav2Vec2ForCTC.from_pretrained(name).eval()
+    """Each clip unpadded, and in f64: f32 rounding alone moves transformers' logits by 2.4e-3."""
+    model = hf.Wav2Vec2ForCTC.from_pretrained(name).eval().double()
     features = hf.Wav2Vec2FeatureExtractor.from_pretrained(name)
     tokenizer = hf.Wav2Vec2CTCTokenizer(hf.utils.cached_file(name, "vocab.json"))
     logits, texts, loss = [], [], 0
     for i, (samples, text) in enumerate(clips):
         inputs = features(samples, sampling_rate=16000, return_tensors="pt").input_values
         with torch.set_grad_enabled(i in TRAINING_CLIPS):
-            result = model(inputs, labels=torch.tensor([tokenizer(text.upper()).input_ids]))
+            labels = torch.tensor([tokenizer(text.upper()).input_ids])
+            result = model(inputs.double(), labels=labels)
         logits.append(result.logits[0])
         texts.append(tokenizer.decode(result.logits[0].argmax(-1)))
         if i in TRAINING_CLIPS:
@@ -147,6 +148,7 @@ def write_reference(label, model, logits, texts, loss):
             largest = parameter.grad.abs().max().view(1)
             tensors[name] = torch.cat([spread(parameter.grad, 31), largest])
     metadata = {f"text.{i}": text for i, text in enumerate(texts)}
+    tensors = {name: tensor.float() for name, tensor in tensors.items()}
     save_file(tensors, DATA / f"{label}.safetensors", metadata)
 
 

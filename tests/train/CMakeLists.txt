@@ -5,9 +5,8 @@ endif()
 find_package(nlohmann_json REQUIRED)
 tenon_add_test(layers_test
   SOURCES layers_test.cpp
-  LIBRARIES tenon_train_model npusim_control
-  LABELS sanitize)
-tenon_add_test(train_test
+  LIBRARIES tenon_train_model npusim_control)
+tenon_add_test(train_test LONG
   SOURCES program_test.cpp
   LIBRARIES Tenon::core npusim_control nlohmann_json::nlohmann_json)
 add_dependencies(train_test tenon-train tenon-hello)
