@@ -13,14 +13,25 @@ constinit std::mutex registry;
 constinit std::mutex leaf;
 constinit std::atomic<int> finishing_threads{0};
 
+// Several fork handlers ask for the registry, and the first to run takes it.
+thread_local int fork_holds = 0;
+
+void hold_registry() {
+  if (fork_holds++ == 0) registry.lock();
+}
+
+void release_registry() {
+  if (--fork_holds == 0) registry.unlock();
+}
+
 void unlock_both() {
   leaf.unlock();
-  registry.unlock();
+  release_registry();
 }
 
 [[maybe_unused]] const int fork_handlers = pthread_atfork(
     [] {
-      registry.lock();
+      hold_registry();
       leaf.lock();
     },
     unlock_both,
@@ -33,6 +44,8 @@ void unlock_both() {
 }  // namespace
 
 void watch_for_exit() {
+  // Plugins are called under the registry, so fork must take it before their own handlers' locks.
+  pthread_atfork(hold_registry, release_registry, release_registry);
   std::atexit([] {
     using namespace std::chrono_literals;
     const auto deadline = std::chrono::steady_clock::now() + 2s;
