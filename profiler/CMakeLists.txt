@@ -33,9 +33,10 @@ add_library(tenon_prof_record STATIC
   ${generated}/trace.pb.cc src/text.cpp src/file/writer.cpp src/record/translator.cpp src/record/recorder.cpp
   src/record/ring_folder.cpp)
 target_include_directories(tenon_prof_record PUBLIC
-  src ${PROJECT_SOURCE_DIR}/core/include ${PROJECT_SOURCE_DIR}/core/src)
+  src ${PROJECT_SOURCE_DIR}/core/include)
 target_include_directories(tenon_prof_record SYSTEM PUBLIC ${generated})
-target_link_libraries(tenon_prof_record PUBLIC Tenon::hal protobuf::libprotobuf-lite Threads::Threads)
+target_link_libraries(tenon_prof_record PUBLIC
+  Tenon::hal tenon_rings protobuf::libprotobuf-lite Threads::Threads)
 target_compile_options(tenon_prof_record PRIVATE $<$<CONFIG:Release>:-O2>)
 set_source_files_properties(${generated}/trace.pb.cc PROPERTIES COMPILE_OPTIONS -w)
 

@@ -9,9 +9,9 @@
 #include <iostream>
 #include <optional>
 
+#include "rings/ring_format.hpp"
 #include "tenon/error.hpp"
 #include "text.hpp"
-#include "trace/ring_format.hpp"
 
 namespace tenon::profiler {
 namespace {

@@ -2,7 +2,7 @@ find_package(nlohmann_json REQUIRED)
 
 # The core exports none of its parsers, so the fuzzers' corpus is replayed through a copy of them.
 set(parsers format.cpp json.cpp npy.cpp safetensors.cpp shard_index.cpp)
-list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/core/src/checkpoint/)
+list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/core/src/services/checkpoint/)
 
 tenon_add_test(checkpoint_test LONG
   SOURCES bad_files_test.cpp durability_test.cpp file_calls.cpp saving_test.cpp tool_test.cpp

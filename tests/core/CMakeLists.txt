@@ -22,7 +22,7 @@ tenon_compile_quickly(core_endings)
 tenon_add_test(core_test
   SOURCES plugin_test.cpp tensor_test.cpp stream_test.cpp dispatch_test.cpp checker_test.cpp
           strided_test.cpp
-          ${PROJECT_SOURCE_DIR}/core/src/check/checker.cpp
+          ${PROJECT_SOURCE_DIR}/core/src/driver/checker.cpp
           ${PROJECT_SOURCE_DIR}/core/src/support/text.cpp
   LIBRARIES Tenon::core Tenon::hal npusim_control
   LABELS sanitize)

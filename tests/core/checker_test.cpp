@@ -1,5 +1,5 @@
 // The validation layer by itself, since a correct core never gives it these faults to find.
-#include "check/checker.hpp"
+#include "driver/checker.hpp"
 
 #include "support/log.hpp"
 #include "support/support.hpp"

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "graph/arena_plan.hpp"
+#include "graphs/arena_plan.hpp"
 
 namespace tenon::detail {
 namespace {

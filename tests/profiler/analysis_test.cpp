@@ -1,7 +1,7 @@
 // The report's numbers and the findings' rules, on traces with exact times.
 #include "analysis/comparison.hpp"
 #include "render/render.hpp"
-#include "trace/clock_map.hpp"
+#include "rings/clock_map.hpp"
 #include "traces.hpp"
 
 namespace tenon::profiler {

@@ -3,6 +3,7 @@
 
 #include "npusim/control.hpp"
 #include "render/render.hpp"
+#include "rings/ring.hpp"
 #include "tenon/checkpoint.hpp"
 #include "tenon/error.hpp"
 #include "tenon/graph.hpp"
@@ -11,7 +12,6 @@
 #include "tenon/runtime.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
-#include "trace/ring.hpp"
 #include "traces.hpp"
 
 namespace tenon::profiler {

@@ -4,10 +4,10 @@
 #include "gauges.hpp"
 #include "npusim/control.hpp"
 #include "record/recorder.hpp"
+#include "rings/attach.hpp"
 #include "tenon/profiler.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
-#include "trace/attach.hpp"
 
 namespace tenon::soak {
 namespace {

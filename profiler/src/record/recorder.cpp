@@ -12,9 +12,9 @@
 
 #include "record/ring_folder.hpp"
 #include "record/translator.hpp"
+#include "rings/clock_map.hpp"
+#include "rings/mapping.hpp"
 #include "tenon/error.hpp"
-#include "trace/clock_map.hpp"
-#include "trace/mapping.hpp"
 
 namespace tenon::profiler {
 namespace {

@@ -4,9 +4,9 @@
 #include <thread>
 
 #include "record/recorder.hpp"
+#include "rings/attach.hpp"
 #include "tenon/error.hpp"
 #include "tenon/profiler.hpp"
-#include "trace/attach.hpp"
 
 namespace tenon::profiler {
 

@@ -4,13 +4,11 @@
 #include <bit>
 #include <cstring>
 
-#include "trace/hooks.hpp"
-
 namespace tenon::profiler {
 namespace {
 
-using detail::hooks::CommandKind;
-using detail::hooks::WaitCause;
+using detail::rings::CommandKind;
+using detail::rings::WaitCause;
 using rings::Record;
 using rings::Type;
 

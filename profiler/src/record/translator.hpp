@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "file/writer.hpp"
-#include "trace/ring_format.hpp"
+#include "rings/ring_format.hpp"
 
 namespace tenon::profiler {
 

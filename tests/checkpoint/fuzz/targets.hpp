@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "checkpoint/format.hpp"
+#include "services/checkpoint/format.hpp"
 
 namespace tenon::checkpoint::fuzz {
 

@@ -1,0 +1,183 @@
+#include "operators/ops/dispatch.hpp"
+
+#include "operators/ops/planning.hpp"
+#include "runtime/stream/capture.hpp"
+#include "tenon/transfer.hpp"
+
+namespace tenon::detail {
+namespace {
+
+using Route = Plan::Route;
+
+Tensor handle_of(const TensorState* tensor) { return capture_operand(tensor, false, false).tensor; }
+
+bool is_written(const Call& call, std::size_t operand) {
+  return call.schema.operands[operand].access != hal::Access::read;
+}
+
+void dispatch_with(const Stream& stream, const Call& call, std::span<const Tensor> tensors) {
+  std::array<const Tensor*, hal::max_operands> pointers{};
+  for (std::size_t i = 0; i < tensors.size(); ++i) pointers[i] = &tensors[i];
+  dispatch(stream, call.schema, {pointers.data(), tensors.size()}, call.attributes, call.scalars);
+}
+
+// Bit i: read operand i may share elements with a written one in a way that a kernel cannot take.
+[[gnu::noinline]] std::uint32_t overlapped_reads(const Call& call) {
+  std::uint32_t overlapped = 0;
+  for (std::size_t w = 0; w < call.operands.size(); ++w) {
+    if (call.operands[w] == nullptr || !is_written(call, w)) continue;
+    const TensorState& written = *call.operands[w];
+    for (std::size_t i = 0; i < call.operands.size(); ++i) {
+      const TensorState* const other = call.operands[i];
+      if (i == w || other == nullptr || other->storage != written.storage) continue;
+      if (!is_written(call, i)) {
+        const bool in_place =
+            call.schema.in_place && (other == &written || is_same_view(written, *other));
+        if (!in_place && spans_meet(written, *other)) overlapped |= 1U << i;
+      } else if (spans_meet(written, *other) && (written.offset == other->offset ||
+                                                 (written.layout() == TENON_LAYOUT_CONTIGUOUS &&
+                                                  other->layout() == TENON_LAYOUT_CONTIGUOUS))) {
+        refuse(call.schema.name, ": ", call.schema.operands[w].name, " and ",
+               call.schema.operands[i].name, " are both written, so they cannot overlap");
+      }
+    }
+  }
+  return overlapped;
+}
+
+// Runs the call on copies of the operands that `route` changes, or that are in `also_copied`.
+void run_on_copies(const Stream& stream, const Call& call, Route route, std::uint32_t also_copied) {
+  std::vector<Tensor> originals;
+  std::vector<Tensor> passed;
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    const Tensor& original = originals.emplace_back(handle_of(call.operands[i]));
+    passed.push_back(original);
+    if (!original) continue;
+    const hal::OperandSchema& operand = call.schema.operands[i];
+    const DType dtype =
+        route == Route::widened ? widened(operand, original.dtype()) : original.dtype();
+    const bool adapts = route == Route::contiguous || route == Route::widened;
+    if (((also_copied >> i) & 1U) == 0 && dtype == original.dtype() &&
+        (!adapts || original.is_contiguous())) {
+      continue;
+    }
+    owner_of(stream).device->count(&Counters::operand_copies);
+    passed[i] = empty(stream, original.shape(), dtype);
+    if (operand.access != hal::Access::write) copy(stream, original, passed[i]);
+  }
+  dispatch_with(stream, call, passed);
+  for (std::size_t i = 0; i < passed.size(); ++i) {
+    if (passed[i] && is_written(call, i)) copy(stream, passed[i], originals[i]);
+  }
+}
+
+void run_natively(const Stream& stream, const Call& call, const Plan& plan) {
+  const Tensor workspace =
+      plan.workspace_bytes == 0
+          ? Tensor{}
+          : empty(stream, {static_cast<std::int64_t>(plan.workspace_bytes)}, DType::u8);
+  const StreamOwner& owner = owner_of(stream);
+  Lock lock = owner.device->lock(owner.state);
+  Recorder* const recorder = recorder_of(owner.state);
+  if (recorder == nullptr) {
+    return launch(*owner.device, lock, owner.state, *plan.kernel, call.operands, call.scalars,
+                  Access::pointer(workspace));
+  }
+  lock.unlock();
+  Command command{.kind = Command::Kind::launch,
+                  .name = std::string(call.schema.name),
+                  .kernel = plan.kernel,
+                  .has_workspace = static_cast<bool>(workspace),
+                  .scalars = {call.scalars.begin(), call.scalars.end()}};
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    const bool read = call.schema.operands[i].access != hal::Access::write;
+    command.operands.push_back(capture_operand(call.operands[i], read, is_written(call, i)));
+  }
+  if (workspace) command.operands.push_back(capture_operand(&state_of(workspace), false, true));
+  recorder->record(std::move(command));
+}
+
+[[gnu::noinline]] void dispatch_slowly(const Stream& stream, const Call& call, std::uint64_t key) {
+  DeviceState& device = *owner_of(stream).device;
+  Lock lock = device.lock();
+  const Plan* const known = device.kernels.find_plan(key);
+  Plan plan = known != nullptr ? *known : Plan{};
+  lock.unlock();
+  if (known == nullptr) {
+    validate(call);
+    plan = make_plan(device, call);
+    plan.key = key;
+    lock.lock();
+    device.kernels.add_plan(plan);
+    lock.unlock();
+  }
+  if (plan.route == Route::nothing) return;
+  const std::uint32_t overlapped = overlapped_reads(call);
+  if (overlapped != 0 || plan.route == Route::contiguous || plan.route == Route::widened) {
+    return run_on_copies(stream, call, plan.route, overlapped);
+  }
+  if (plan.route == Route::fallback) return fall_back(stream, call, plan.kernel->refusal);
+  run_natively(stream, call, plan);
+}
+
+bool shares_written_storage(Operands operands, std::uint32_t written) {
+  bool shared = false;
+  for (; written != 0; written &= written - 1) {
+    const auto w = static_cast<std::size_t>(std::countr_zero(written));
+    if (operands[w] == nullptr) continue;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      shared |= i != w && operands[i] != nullptr && operands[i]->storage == operands[w]->storage;
+    }
+  }
+  return shared;
+}
+
+[[noreturn]] void refuse_foreign(const DeviceState& device, const hal::Schema& schema,
+                                 std::size_t operand, const TensorState& tensor) {
+  device.driver.require_usable();
+  tensor.storage->device->driver.require_usable();
+  refuse(schema.name, " on ", device.driver.name, ": ", schema.operands[operand].name, " (",
+         describe(tensor), ") is on ", tensor.storage->device->driver.name,
+         "; tenon::clone copies it over");
+}
+
+}  // namespace
+
+void dispatch(const Stream& stream, const hal::Schema& schema,
+              std::span<const Tensor* const> operands, std::span<const std::int64_t> attributes,
+              std::span<const tenon_scalar> scalars) {
+  const StreamOwner& owner = owner_of(stream);
+  DeviceState& device = *owner.device;
+  if (operands.size() != schema.operands.size() || scalars.size() != schema.scalars.size()) {
+    refuse(schema.name, " takes ", schema.operands.size(), " operands and ", schema.scalars.size(),
+           " scalars, not ", operands.size(), " and ", scalars.size());
+  }
+  const TensorState* tensors[hal::max_operands];
+  std::uint64_t key = mix(reinterpret_cast<std::uintptr_t>(&schema), 0);
+  for (const std::int64_t attribute : attributes)
+    key = mix(key, static_cast<std::uint64_t>(attribute));
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const TensorState* const tensor =
+        operands[i] == nullptr ? nullptr : Access::pointer(*operands[i]);
+    tensors[i] = tensor;
+    if (tensor != nullptr && tensor->storage->device != &device) [[unlikely]] {
+      refuse_foreign(device, schema, i, *tensor);
+    }
+    key = mix(key, tensor == nullptr ? 0 : tensor->hash());
+  }
+  key |= 1U;
+  const Call call{schema, {tensors, operands.size()}, attributes, scalars};
+
+  Lock lock = device.lock(owner.state);
+  const Plan* const plan = device.kernels.find_plan(key);
+  if (plan != nullptr && plan->route == Route::native && plan->workspace_bytes == 0 &&
+      owner.state.recorders.empty() &&
+      (!shares_written_storage(call.operands, plan->kernel->written) ||
+       overlapped_reads(call) == 0)) [[likely]] {
+    return launch(device, lock, owner.state, *plan->kernel, call.operands, scalars, nullptr);
+  }
+  lock.unlock();
+  dispatch_slowly(stream, call, key);
+}
+
+}  // namespace tenon::detail

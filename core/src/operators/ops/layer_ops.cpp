@@ -1,0 +1,172 @@
+// The wrappers of the operators that a forward pass is made of.
+#include "operators/ops/operands.hpp"
+#include "tenon/ops.hpp"
+
+namespace tenon::ops {
+namespace {
+
+using namespace detail;
+
+// A matmul operand as the kernel takes it: [batch, rows, columns], stored that way or transposed.
+struct Factor {
+  Tensor matrices;
+  bool transposed;
+};
+
+Factor factor(const Stream& stream, const Tensor& tensor, const Shape& batch) {
+  const std::size_t rank = tensor.shape().size();
+  const Shape& strides = tensor.strides();
+  const bool transposed = strides[rank - 1] != 1 && tensor.extent(-1) > 1 &&
+                          (strides[rank - 2] == 1 || tensor.extent(-2) == 1);
+  const Tensor stored = transposed ? tensor.transpose(-2, -1) : tensor;
+  const Shape matrix = axes(stored.shape(), rank - 2, rank);
+  const Tensor all = expanded(stored, joined(batch, matrix));
+  return {shaped(stream, all, joined({product(batch)}, matrix)), transposed};
+}
+
+Tensor multiply_matrices(std::string_view op, const Stream& stream, const Tensor& a,
+                         const Tensor& b, const Tensor& bias, const Tensor& out, bool accumulate) {
+  require(op, {{"a", a}}, 1);
+  require(op, {{"b", b}}, 2);
+  if (a.extent(-1) != b.extent(-2)) {
+    refuse_operands(op, "the last extent of a must equal the last but one of b",
+                    {{"a", a}, {"b", b}});
+  }
+  const std::size_t a_rank = a.shape().size();
+  Shape batch = axes(b.shape(), 0, b.shape().size() - 2);
+  Shape shape = axes(a.shape(), 0, a_rank - 1);
+  Tensor left = a;
+  if (batch.empty() || a_rank == 1) {
+    // One matrix serves all of a's rows, so they make one product.
+    left = shaped(stream, a, as_rows(a.shape()));
+    shape = joined(batch, shape);
+  } else if (broadcast(batch, axes(a.shape(), 0, a_rank - 2))) {
+    shape = joined(batch, {a.extent(-2)});
+  } else {
+    refuse_operands(op, "the leading dimensions do not broadcast", {{"a", a}, {"b", b}});
+  }
+  shape.push_back(b.extent(-1));
+  Written result(stream, output(op, stream, out, shape, a.dtype()),
+                 {product(batch), left.extent(-2), b.extent(-1)}, accumulate);
+  const Factor first = factor(stream, left, batch);
+  const Factor second = factor(stream, b, batch);
+  dispatch(stream, schemas::matmul::schema,
+           {&first.matrices, &second.matrices, &bias, result.operand()},
+           {first.transposed, second.transposed, accumulate});
+  return result.finish();
+}
+
+// The input and the result of an operator that works on each row of the last axis.
+struct RowWise {
+  RowWise(std::string_view op, const Stream& stream, const Tensor& x, const Tensor& out)
+      : rows(shaped(stream, x, row_shape(op, x))),
+        result(stream, output(op, stream, out, x.shape(), x.dtype()), rows.shape()) {}
+
+  static Shape row_shape(std::string_view op, const Tensor& x) {
+    require(op, {{"x", x}}, 1);
+    return as_rows(x.shape());
+  }
+
+  Tensor rows;
+  Written result;
+};
+
+Tensor softmax_rows(std::string_view op, const Stream& stream, const Tensor& x, const Tensor& out,
+                    bool logarithm) {
+  RowWise call(op, stream, x, out);
+  dispatch(stream, schemas::softmax::schema, {&call.rows, call.result.operand()}, {logarithm});
+  return call.result.finish();
+}
+
+}  // namespace
+
+Tensor matmul(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& bias,
+              const Tensor& out) {
+  return multiply_matrices("matmul", stream, a, b, bias, out, false);
+}
+
+void matmul_add(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& out) {
+  require("matmul_add", {{"out", out}});
+  multiply_matrices("matmul_add", stream, a, b, {}, out, true);
+}
+
+Tensor linear(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const Tensor& out) {
+  require("linear", {{"x", x}, {"weight", weight}}, 1);
+  if (weight.rank() != 2 || weight.extent(1) != x.extent(-1)) {
+    refuse_operands("linear", "weight must be [N, K] for an x of [..., K]",
+                    {{"x", x}, {"weight", weight}});
+  }
+  return multiply_matrices("linear", stream, x, weight.transpose(0, 1), bias, out, false);
+}
+
+Tensor conv1d(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
+              std::int64_t stride, std::int64_t padding, std::int64_t groups, const Tensor& out) {
+  const std::initializer_list<NamedOperand> operands{{"x", x}, {"weight", weight}};
+  require("conv1d", operands, 3);
+  if (stride < 1 || padding < 0 || padding > schemas::largest_attribute) {
+    refuse_operands("conv1d", "stride must be 1 or more, and padding from 0 to 2^31 - 1", operands);
+  }
+  const std::int64_t room = x.extent(1) + 2 * padding - weight.extent(1);
+  if (room < 0)
+    refuse_operands("conv1d", "the padded input has fewer frames than weight has taps", operands);
+  Tensor result =
+      output("conv1d", stream, out, {x.extent(0), room / stride + 1, weight.extent(0)}, x.dtype());
+  dispatch(stream, schemas::conv1d::schema, {&x, &weight, &bias, &result},
+           {stride, padding, groups});
+  return result;
+}
+
+Tensor layer_norm(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                  double epsilon, const Tensor& out) {
+  RowWise call("layer_norm", stream, x, out);
+  dispatch(stream, schemas::layer_norm::schema, {&call.rows, &weight, &bias, call.result.operand()},
+           {}, {real(epsilon)});
+  return call.result.finish();
+}
+
+Tensor rms_norm(const Stream& stream, const Tensor& x, const Tensor& weight, double epsilon,
+                const Tensor& out) {
+  RowWise call("rms_norm", stream, x, out);
+  dispatch(stream, schemas::rms_norm::schema, {&call.rows, &weight, call.result.operand()}, {},
+           {real(epsilon)});
+  return call.result.finish();
+}
+
+Tensor softmax(const Stream& stream, const Tensor& x, const Tensor& out) {
+  return softmax_rows("softmax", stream, x, out, false);
+}
+
+Tensor log_softmax(const Stream& stream, const Tensor& x, const Tensor& out) {
+  return softmax_rows("log_softmax", stream, x, out, true);
+}
+
+Tensor group_norm(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                  std::int64_t groups, const Tensor& lengths, double epsilon, const Tensor& out) {
+  require("group_norm", {{"x", x}});
+  Tensor result = output("group_norm", stream, out, x.shape(), x.dtype());
+  dispatch(stream, schemas::group_norm::schema, {&x, &weight, &bias, &lengths, &result}, {groups},
+           {real(epsilon)});
+  return result;
+}
+
+Tensor rope(const Stream& stream, const Tensor& x, const Tensor& positions,
+            const Tensor& frequencies, const Tensor& out) {
+  require("rope", {{"x", x}}, 2);
+  require("rope", {{"positions", positions}});
+  const Shape tokens = axes(x.shape(), 0, x.shape().size() - 2);
+  Shape common = tokens;
+  if (!broadcast(common, positions.shape()) || common != tokens) {
+    refuse_operands("rope", "positions must broadcast to all but the last two axes of x",
+                    {{"x", x}, {"positions", positions}});
+  }
+  const Shape folded{product(tokens), x.extent(-2), x.extent(-1)};
+  Written result(stream, output("rope", stream, out, x.shape(), x.dtype()), folded);
+  const Tensor heads = shaped(stream, x, folded);
+  const Tensor flat_positions = shaped(stream, expanded(positions, tokens), {product(tokens)});
+  dispatch(stream, schemas::rope::schema,
+           {&heads, &flat_positions, &frequencies, result.operand()});
+  return result.finish();
+}
+
+}  // namespace tenon::ops

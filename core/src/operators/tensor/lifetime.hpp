@@ -1,0 +1,18 @@
+// Storage that does not get its memory from the allocator.
+#pragma once
+
+#include "operators/tensor/tensor_state.hpp"
+
+namespace tenon::detail {
+
+// Whether the storage was made during a capture, and has no memory yet.
+inline bool is_unbound(const Storage& storage) noexcept {
+  return storage.stamps == nullptr && storage.bytes != 0;
+}
+
+// Places storage from a capture `offset` bytes into `backing`, a contiguous device tensor, which it
+// keeps alive and whose stamps it shares. `offset` is a multiple of the device's alignment. It can
+// be bound again, while no other thread uses it. Call it without the device's mutex.
+void bind(Storage& storage, const Tensor& backing, std::uint64_t offset);
+
+}  // namespace tenon::detail

@@ -1,0 +1,218 @@
+#include "services/checkpoint/background.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <fstream>
+#include <future>
+#include <thread>
+
+#include "runtime/stream/host_wait.hpp"
+#include "services/checkpoint/ranges.hpp"
+#include "services/checkpoint/save.hpp"
+#include "support/log.hpp"
+#include "support/process.hpp"
+#include "tenon/transfer.hpp"
+
+namespace tenon {
+
+struct detail::SaveState {
+  const pid_t process = getpid();
+  std::mutex joining;
+  std::thread thread;
+  std::thread::id id;  // the thread's, which joining does not change
+  std::exception_ptr error;
+  std::atomic<bool> done = false;
+  std::atomic<bool> reported = false;
+
+  void join() {
+    const std::lock_guard lock(joining);
+    if (thread.joinable()) thread.join();
+  }
+};
+
+namespace checkpoint {
+namespace {
+
+using detail::SaveState;
+
+// The saves that have not yet been waited for by wait_for_saves. It keeps each one's state alive
+// until its thread has been joined.
+struct Unfinished {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<SaveState>> saves;
+  // In a forked child, the parent's: it can be neither used nor destroyed.
+  Unfinished* inherited = nullptr;
+};
+
+Unfinished& unfinished() {
+  static Unfinished* list = [] {
+    pthread_atfork(nullptr, nullptr, [] { list = new Unfinished{.inherited = list}; });
+    return new Unfinished;
+  }();
+  return *list;
+}
+
+// What the kernel could give this process without swapping, where it says.
+std::uint64_t available_host_bytes() {
+  std::ifstream info("/proc/meminfo");
+  std::uint64_t kibibytes = 0;
+  for (std::string word; info >> word;) {
+    if (word == "MemAvailable:" && info >> kibibytes) return kibibytes << 10;
+  }
+  return UINT64_MAX;
+}
+
+// Empty if there is no room for it.
+std::optional<NamedTensors> take_snapshot(const Save& save) {
+  const Device device = save.stream.device();
+  std::uint64_t needed = device.statistic(Statistic::live_bytes);
+  for (const auto& [name, tensor] : save.tensors) {
+    needed += packed_bytes({name, cast_dtype(tensor.dtype(), save.settings.cast), tensor.shape()});
+  }
+  // Where memory is the host's, asking for too much succeeds, and the process is killed later.
+  const std::uint64_t growth =
+      needed - std::min(needed, device.statistic(Statistic::reserved_bytes));
+  const std::uint64_t memory = device.memory_bytes();  // 0 if it is unknown
+  if ((memory != 0 && needed > memory) ||
+      (growth > 0 && device.kind() == DeviceKind::cpu && growth > available_host_bytes())) {
+    return std::nullopt;
+  }
+  try {
+    NamedTensors snapshot;
+    for (const auto& [name, tensor] : save.tensors) {
+      const DType dtype = cast_dtype(tensor.dtype(), save.settings.cast);
+      snapshot.emplace_hint(snapshot.end(), name, empty(save.stream, tensor.shape(), dtype));
+    }
+    for (const auto& [name, tensor] : save.tensors) copy(save.stream, tensor, snapshot.at(name));
+    return snapshot;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) throw;
+    return std::nullopt;
+  }
+}
+
+// On the program's stream, each block's download would queue behind a step, and delay the next.
+Stream own_stream_beside(const Stream& stream) {
+  try {
+    return detail::create_hidden_stream(stream.device(), "background save");
+  } catch (const Error&) {
+    return stream;  // the device has no stream to spare
+  }
+}
+
+// Writing the first tensors while the rest are copied would take cores and memory bandwidth from
+// the copies, which hold up the program's stream.
+void wait_for_snapshot(const NamedTensors& snapshot) {
+  for (auto tensor = snapshot.rbegin(); tensor != snapshot.rend(); ++tensor) {
+    detail::wait_for_access(detail::state_of(tensor->second), false,
+                            detail::hooks::WaitCause::host_step);
+  }
+}
+
+void note_loan(const Device& handle, std::thread::id borrower, std::shared_future<void> returned) {
+  detail::DeviceState& device = detail::state_of(handle);
+  const detail::Lock lock(device.mutex);
+  device.memory.note_loan(borrower, std::move(returned));
+}
+
+PendingSave launch(Save save) {
+  detail::finish_before_exit(finish_saves);
+  const auto state = std::make_shared<SaveState>();
+  const Device device = save.stream.device();
+  std::promise<void> freed;
+  const std::shared_future<void> snapshot_freed = freed.get_future();
+  Unfinished& list = unfinished();
+  std::unique_lock lock(list.mutex);
+  list.saves.reserve(list.saves.size() + 1);
+  state->thread =
+      std::thread([&result = *state, job = std::move(save), freed = std::move(freed)]() mutable {
+        try {
+          // Moved here, so that the snapshot is free again when the save is seen to be done.
+          const Save own = std::move(job);
+          wait_for_snapshot(own.tensors);
+          own.run_behind();
+        } catch (...) {
+          result.error = std::current_exception();
+        }
+        freed.set_value();
+        result.done = true;
+      });
+  state->id = state->thread.get_id();
+  list.saves.push_back(state);
+  lock.unlock();
+  note_loan(device, state->id, snapshot_freed);
+  return detail::CheckpointAccess::pending(state);
+}
+
+}  // namespace
+
+PendingSave start_in_background(Save save) {
+  // The collectives of a second thread would interleave with the program's own.
+  if (save.settings.ranks.size() == 1) {
+    wait_for_saves();
+    save.check();
+    // The snapshot is this thread's until the save's has it. Destroying the promise ends the loan.
+    std::promise<void> handed_over;
+    note_loan(save.stream.device(), std::this_thread::get_id(), handed_over.get_future());
+    if (std::optional<NamedTensors> snapshot = take_snapshot(save)) {
+      save.tensors = std::move(*snapshot);
+      save.stream = own_stream_beside(save.stream);
+      return launch(std::move(save));
+    }
+    detail::log(LogLevel::info, "a snapshot does not fit on " + save.stream.device().name() +
+                                    ", so saving " + in_quotes(save.path.native()) + " blocks");
+  }
+  save.run();
+  return {};
+}
+
+void finish_saves() noexcept {
+  for (;;) {
+    try {
+      return wait_for_saves();
+    } catch (const std::exception& error) {
+      detail::log(LogLevel::error, std::string("a background save failed: ") + error.what());
+    } catch (...) {
+      detail::log(LogLevel::error, "a background save was stopped by its progress function");
+    }
+  }
+}
+
+}  // namespace checkpoint
+
+bool PendingSave::done() const { return !state_ || state_->done; }
+
+void PendingSave::wait() const {
+  if (!state_) return;
+  if (state_->process != getpid()) {
+    throw Error(ErrorCode::invalid_state, "a forked child cannot wait for its parent's save");
+  }
+  state_->join();
+  state_->reported = true;
+  if (state_->error) std::rethrow_exception(state_->error);
+}
+
+PendingSave save_in_background(const Stream& stream, const std::string& path,
+                               const NamedTensors& tensors, const SaveOptions& options) {
+  return checkpoint::start_in_background(checkpoint::prepare(
+      options, [&] { return checkpoint::Save(stream, path, tensors, options); }));
+}
+
+void wait_for_saves() {
+  checkpoint::Unfinished& list = checkpoint::unfinished();
+  std::unique_lock lock(list.mutex);
+  while (!list.saves.empty()) {
+    const std::shared_ptr<detail::SaveState> oldest = list.saves.front();
+    lock.unlock();
+    // A save's own progress function may end the program, which comes here.
+    if (oldest->id == std::this_thread::get_id()) return;
+    oldest->join();
+    lock.lock();
+    std::erase(list.saves, oldest);
+    if (oldest->error && !oldest->reported.exchange(true)) std::rethrow_exception(oldest->error);
+  }
+}
+
+}  // namespace tenon
