@@ -1,0 +1,165 @@
+// tenon-speech finetune, as a user runs it.
+#include <csignal>
+#include <numeric>
+
+#include "program.hpp"
+#include "train/interrupting.hpp"
+
+namespace tenon::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::DoubleNear;
+using ::testing::HasSubstr;
+using ::testing::Pointwise;
+
+class Finetune : public SpeechProgram {
+ protected:
+  // Some transcripts start with the start token, and some do not.
+  std::string manifest() const {
+    const Words starts =
+        is_whisper() ? Words{"", "<|en|><|transcribe|><|notimestamps|>"} : Words{"", "<s> "};
+    std::string text = "audio,text\n";
+    for (std::size_t i = 0; i < clips.size(); ++i)
+      text += clips[i].audio + "," + starts[i % 2] + clips[i].text + "\n";
+    write_file(dir / "clips.csv", text);
+    return dir / "clips.csv";
+  }
+
+  hub::Json finetune(const std::string& out, int steps, Words arguments) const {
+    arguments.insert(arguments.end(),
+                     {"--data", manifest(), "--out", dir / out, "--steps", std::to_string(steps)});
+    return report_of(speech("finetune", arguments));
+  }
+
+  static std::vector<double> losses(const hub::Json& report) {
+    std::vector<double> values;
+    for (const hub::Json& loss : report["loss"].list()) values.push_back(loss.number());
+    return values;
+  }
+};
+class RealFinetune : public Finetune {};
+
+TEST_P(RealFinetune, FineTuningHalvesTheLoss) {
+  const std::vector<double> loss =
+      losses(finetune("out", 6, {"--batch", "5", "--learning-rate", "2e-5"}));
+  EXPECT_LT(loss.back(), loss.front() / 2) << ::testing::PrintToString(loss);
+}
+
+TEST_P(Finetune, EpochsOfMixedLengthsCompileNothingAndAgreeOnEveryGeneration) {
+  const Words arguments{"--batch", "2",        "--learning-rate", "1e-3",
+                        "--eval",  manifest(), "--device"};
+  const auto train_on = [&](const std::string& device) {
+    Words words = arguments;
+    words.push_back(device);
+    return finetune(device, 6, words);
+  };
+  const std::vector<double> on_cpu = losses(train_on("cpu:0"));
+  for (const std::string options : {"generation=1", "sdk=1.14", "sdk=1.15"}) {
+    const hub::Json report = train_on("npusim:0," + options);
+    EXPECT_THAT(losses(report), Pointwise(DoubleNear(1e-4), on_cpu)) << options;
+    EXPECT_EQ(report["compiles_after_warmup"].integer(), 0) << options;
+    EXPECT_EQ(report["eager_runs"].integer(), 0) << options;
+    EXPECT_EQ(report["word_error_rates"].list().size(), 2U);
+    if (is_whisper()) continue;
+    EXPECT_EQ(report["host_fallbacks"].integer() == 0, options == "sdk=1.15") << options;
+  }
+}
+
+TEST_P(Finetune, AResumedRunRepeatsAnUnbrokenOneAndItsModelLoads) {
+  const Words arguments{"--batch", "2", "--learning-rate", "1e-2"};
+  const std::vector<double> whole = losses(finetune("whole", 9, arguments));
+  std::vector<double> parts = losses(finetune("parts", 4, arguments));
+  for (const double loss : losses(finetune("parts", 9, arguments))) parts.push_back(loss);
+  EXPECT_EQ(parts, whole);
+  EXPECT_LT(std::accumulate(whole.begin() + 6, whole.end(), 0.0),
+            std::accumulate(whole.begin(), whole.begin() + 3, 0.0));
+  EXPECT_EQ(Checkpoint(dir / "parts").names(), Checkpoint(model).names());
+  const Outcome tuned = run(
+      {build_dir() / "bin/tenon-speech", "transcribe", "--model", dir / "parts", clips[0].audio});
+  EXPECT_EQ(tuned.status, 0) << tuned.err;
+  EXPECT_NE(tuned.out, reference_text(0) + "\n");
+
+  const Outcome mixed =
+      run({build_dir() / "bin/tenon-speech", "finetune", "--model", dir / "whole", "--batch", "2",
+           "--data", manifest(), "--steps", "10", "--out", dir / "parts"});
+  EXPECT_THAT(mixed.err, HasSubstr("is from a run with --model"));
+}
+
+TEST_P(Finetune, AFinishedModelIsReplacedOnlyByTheStepAskedFor) {
+  finetune("short", 2, {});
+  finetune("long", 4, {});
+  const std::string weights = dir / "short/model.safetensors";
+  const std::string finished = read_file(weights);
+  const std::string edited = read_file(dir / "short/config.json") + "\n\n";
+  write_file(dir / "short/config.json", edited);
+  // As if a longer run had been stopped at step 4.
+  std::filesystem::copy(CheckpointFolder(dir / "long/checkpoints").path(4),
+                        dir / "short/checkpoints");
+
+  finetune("short", 2, {});
+  EXPECT_TRUE(read_file(weights) == finished);
+  finetune("short", 4, {});
+  EXPECT_TRUE(read_file(weights) == read_file(dir / "long/model.safetensors"));
+  EXPECT_EQ(read_file(dir / "short/config.json"), edited);
+}
+
+TEST_P(Finetune, ResumingNamesEachFlagThatDiffers) {
+  finetune("out", 1, {});
+  Words words{"--data",    manifest(), "--out",          dir / "out",
+              "--steps=2", "--seed=1", "--max-seconds=6"};
+  if (is_whisper()) words.emplace_back("--language=de");
+  const Outcome outcome = speech("finetune", words);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("--seed 0, not 1"), HasSubstr("--data of 5 clips")));
+  EXPECT_EQ(outcome.err.find("--language en, not de") != std::string::npos, is_whisper());
+}
+
+TEST_P(Finetune, ASignalSavesTheStepUnderWayAndTheRunGoesOnFromIt) {
+  const Outcome outcome =
+      run_and_signal("TERM", {build_dir() / "bin/tenon-speech", "finetune", "--model", model,
+                              "--device=cpu:0", "--data", manifest(), "--out", dir / "parts",
+                              "--steps=1000000000", "--checkpoint-every=1000000000"});
+  EXPECT_EQ(outcome.status, 128 + SIGTERM);
+  const std::vector<std::int64_t> saved = CheckpointFolder(dir / "parts/checkpoints").steps();
+  ASSERT_EQ(saved.size(), 1U) << outcome.err;
+  EXPECT_THAT(outcome.err, HasSubstr("step " + std::to_string(saved[0]) + " is saved"));
+  const int further = static_cast<int>(saved[0]) + 2;
+  const std::vector<double> whole = losses(finetune("whole", further, {}));
+  EXPECT_EQ(losses(finetune("parts", further, {})), std::vector(whole.end() - 2, whole.end()));
+}
+
+TEST_P(Finetune, BadRowsAreNamedBeforeTrainingStarts) {
+  const auto attempt = [&](const std::string& row, const Words& more = {}) {
+    write_file(dir / "bad.csv", "audio,text\n" + clips[0].audio + ",fine\n" + row + "\n");
+    Words words{"--data", dir / "bad.csv", "--steps", "1", "--out", dir / "out"};
+    words.insert(words.end(), more.begin(), more.end());
+    return speech("finetune", words);
+  };
+  const std::string too_long = clips[1].audio + "," + std::string(200, 'a');
+  EXPECT_THAT(attempt("absent.wav,hello").err,
+              AllOf(HasSubstr("bad.csv, row 3"), HasSubstr("absent.wav")));
+  EXPECT_THAT(attempt(too_long).err, AllOf(HasSubstr("bad.csv, row 3"), HasSubstr("too long")));
+  if (!is_whisper()) {
+    EXPECT_THAT(attempt(clips[1].audio + ",caf\u00e9").err, HasSubstr("row 3: '\u00e9' is not in"));
+  }
+  EXPECT_THAT(attempt(too_long, {"--max-seconds", "1"}).err, HasSubstr("no clip to train on"));
+  EXPECT_FALSE(std::filesystem::exists(dir / "out"));
+  EXPECT_THAT(attempt(too_long, {"--min-seconds", "4"}).err, HasSubstr("Leaving out 1 of 2 clips"));
+  std::filesystem::remove_all(dir / "out");
+  EXPECT_EQ(attempt(too_long, {"--truncate"}).status, 0);
+  std::filesystem::remove_all(dir / "out/checkpoints");
+  EXPECT_THAT(attempt(too_long, {"--truncate"}).err, HasSubstr("would be overwritten"));
+}
+
+TEST_P(Finetune, AnEmptyOutIsNotTheCurrentFolder) {
+  const Outcome outcome = speech("finetune", {"--data", dir / "absent", "--steps=1", "--out", ""});
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("--out: the path is empty"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Tiny, Finetune, tiny_models);
+INSTANTIATE_TEST_SUITE_P(LongReal, RealFinetune, real_models);
+
+}  // namespace
+}  // namespace tenon::testing
