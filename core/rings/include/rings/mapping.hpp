@@ -11,6 +11,8 @@
 #include <memory>
 #include <string>
 
+#include "tenon/hal/descriptor.hpp"
+
 namespace tenon::detail::rings {
 
 // A whole file in shared memory. `data` is null if it could not be mapped.
@@ -33,6 +35,7 @@ inline bool claim_pages(void* begin, void* end) noexcept {
 
 // Maps the file at `path`; with `new_size`, makes it first, with only its first 4 KiB claimed.
 inline Mapping map_file(const std::string& path, std::size_t new_size = 0) {
+  hal::reserve_standard_descriptors();
   const int file = open(path.c_str(), O_RDWR | O_CLOEXEC | (new_size ? O_CREAT | O_EXCL : 0), 0600);
   if (file < 0) return {};
   struct stat status{};

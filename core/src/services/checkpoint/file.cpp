@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "support/file_io.hpp"
+#include "tenon/hal/descriptor.hpp"
 
 namespace tenon::checkpoint {
 namespace {
@@ -28,6 +29,7 @@ void throw_file_error(const std::string& action, const Path& path, int code) {
 }
 
 File::File(Path path, int flags, mode_t mode) : path_(std::move(path)) {
+  hal::reserve_standard_descriptors();
   descriptor_ = uninterrupted([&] { return ::open(path_.c_str(), flags | O_CLOEXEC, mode); });
   if (descriptor_ < 0) throw_file_error((flags & O_CREAT) != 0 ? "create" : "open", path_, errno);
 }
