@@ -12,6 +12,7 @@
   speech_packages=(libsndfile1-dev libsoxr-dev libkissfft-dev pocketsphinx-testdata)
   test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libopenmpi-dev openmpi-bin oclgrind
     abigail-tools fortunes clang dpkg-dev file git)
+  fuzz_packages=(clang-19 libclang-rt-19-dev)
   lint_packages=(clang-format-19 shellcheck)
 }
 

@@ -29,6 +29,24 @@ function(tenon_add_test name)
   endif()
 endfunction()
 
+# tenon_add_fuzzer(NAME SOURCES ... [LIBRARIES ...] [CORPUS folder...] [OPTIONS ...]) makes
+# fuzz_NAME, a libFuzzer program with ASan and UBSan, and a test of that name with the labels "fuzz"
+# and "long", which builds and runs it. Clang compiles SOURCES whatever the build's compiler is, and
+# only they are instrumented: list the harness and the parser's own sources. OPTIONS are libFuzzer's.
+function(tenon_add_fuzzer name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES;CORPUS;OPTIONS" ${ARGN})
+  set(scripts ${PROJECT_SOURCE_DIR}/tests/fuzz)
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${arg_SOURCES})
+  target_link_libraries(fuzz_${name} PRIVATE ${arg_LIBRARIES})
+  set_target_properties(fuzz_${name} PROPERTIES
+    CXX_COMPILER_LAUNCHER ${scripts}/compile CXX_LINKER_LAUNCHER ${scripts}/compile
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  list(TRANSFORM arg_CORPUS PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ REGEX "^[^/]")
+  add_test(NAME fuzz_${name}
+    COMMAND ${scripts}/run ${PROJECT_BINARY_DIR} fuzz_${name} ${arg_OPTIONS} ${arg_CORPUS})
+  set_tests_properties(fuzz_${name} PROPERTIES LABELS "fuzz;long" RESOURCE_LOCK build TIMEOUT 86400)
+endfunction()
+
 # Tests find their data through this link, so that no path is compiled into them.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/tests/source SYMBOLIC)

@@ -13,3 +13,12 @@ tenon_add_test(checkpoint_test LONG
 target_include_directories(checkpoint_test PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
 # So that the core and the plugins get file_calls.cpp's functions in place of the C library's.
 set_target_properties(checkpoint_test PROPERTIES ENABLE_EXPORTS ON)
+
+foreach(parser safetensors npy index)
+  tenon_add_fuzzer(${parser} SOURCES fuzz/main.cpp ${parsers}
+    LIBRARIES Tenon::hal nlohmann_json::nlohmann_json PkgConfig::xxhash
+    CORPUS fuzz/corpus/${parser}
+    OPTIONS -max_len=4096 -dict=${CMAKE_CURRENT_SOURCE_DIR}/fuzz/words.dict)
+  target_include_directories(fuzz_${parser} PRIVATE ../../core/include ../../core/src)
+  set_property(TARGET fuzz_${parser} APPEND PROPERTY COMPILE_DEFINITIONS TARGET=${parser})
+endforeach()
