@@ -1,10 +1,7 @@
 // tenon ckpt ls|print|verify|convert
-#include <unistd.h>
-
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstdio>
 #include <filesystem>
 #include <future>
@@ -15,6 +12,7 @@
 #include "size_flag.hpp"
 #include "support/size_text.hpp"
 #include "tenon/checkpoint.hpp"
+#include "tenon/progress_line.hpp"
 #include "tenon/transfer.hpp"
 
 namespace tenon::cli {
@@ -42,35 +40,6 @@ std::string printable(const std::string& text) {
   }
   return shown;
 }
-
-// One line on a terminal, which appears once the work has taken a moment and goes when it ends.
-class ProgressLine {
- public:
-  explicit ProgressLine(std::string doing) : doing_(std::move(doing)) {}
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine() {
-    if (shown_) std::cerr << "\r\033[K";
-  }
-
-  Progress function() {
-    if (isatty(STDERR_FILENO) == 0) return {};
-    return [this](std::uint64_t done, std::uint64_t total) {
-      if (Clock::now() - last_ < std::chrono::milliseconds(100)) return;
-      last_ = Clock::now();
-      shown_ = true;
-      std::cerr << "\r\033[K" + doing_ + " " + detail::size_text(done) + " of " +
-                       detail::size_text(total) + " (" + std::to_string(done * 100 / total) + "%)";
-    };
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-
-  std::string doing_;
-  Clock::time_point last_ = Clock::now();
-  bool shown_ = false;
-};
 
 std::uint64_t size_of(const Checkpoint& checkpoint, const std::string& name) {
   std::uint64_t bits = dtype_bits(checkpoint.dtype(name));

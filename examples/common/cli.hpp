@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <cstdio>
 #include <functional>
+#include <iostream>
 #include <sstream>
 
 #include "common/flags.hpp"
+#include "common/text.hpp"
 #include "tenon/runtime.hpp"
 
 namespace tenon::examples {
@@ -57,6 +59,18 @@ inline void add_common_flags(CLI::App& command, CommonFlags& flags) {
   command.add_flag("--json", flags.json, "Print the results and statistics as one JSON object");
 }
 
+// For a command that reads the user's text files.
+inline void add_encoding_flag(CLI::App& command, CommonFlags& flags) {
+  command
+      .add_option("--encoding", flags.encoding,
+                  "Of text files that have no byte-order mark (default: UTF-8)")
+      ->check([](const std::string& name) {
+        return is_encoding(name) ? ""
+                                 : name + " is not an encoding such as windows-1251 or UTF-16LE";
+      })
+      ->type_name("E");
+}
+
 // Adds --version, parses, and calls `body`. Gives main's result: what `body` returns, 1 if it
 // throws or the output cannot be written, or 2 for wrong usage.
 inline int run_main(CLI::App& app, int argc, char** argv, const std::function<int()>& body) {
@@ -68,9 +82,12 @@ inline int run_main(CLI::App& app, int argc, char** argv, const std::function<in
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
     std::perror((name + ": cannot write the output").c_str());
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    std::ostringstream message;
+    const int status = app.exit(error, std::cout, message);
+    std::fputs(printable(message.str()).c_str(), stderr);
+    return status == 0 ? 0 : 2;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s: %s\n", name.c_str(), error.what());
+    std::fprintf(stderr, "%s: %s\n", name.c_str(), printable(error.what()).c_str());
   }
   return 1;
 }

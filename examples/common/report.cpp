@@ -32,7 +32,18 @@ void Report::set(const std::string& key, const std::vector<std::string>& values)
 }
 
 void Report::print() const {
-  std::puts(fields_->object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace).c_str());
+  const std::string text =
+      fields_->object.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  // JSON lets DEL and the controls from U+0080 to U+009F stand, but a terminal obeys them.
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const bool upper = text[at] == '\xC2' && static_cast<unsigned char>(text[at + 1]) < 0xA0;
+    if (upper || text[at] == '\x7F') {
+      std::printf("\\u%04x", static_cast<unsigned char>(text[upper ? ++at : at]));
+    } else {
+      std::putchar(text[at]);
+    }
+  }
+  std::putchar('\n');
 }
 
 }  // namespace tenon::examples

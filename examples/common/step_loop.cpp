@@ -5,9 +5,9 @@
 #include <deque>
 
 #include "common/interruption.hpp"
-#include "common/progress.hpp"
 #include "tenon/checkpoint.hpp"
 #include "tenon/error.hpp"
+#include "tenon/progress_line.hpp"
 #include "tenon/trace.hpp"
 
 namespace tenon::examples {
@@ -48,7 +48,7 @@ class Losses {
   }
 
   const StepLoop& loop_;
-  ProgressBar progress_;
+  ProgressLine progress_;
   std::deque<Tensor> unread_;
   std::vector<double> values_;
 };

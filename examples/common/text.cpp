@@ -1,153 +1,146 @@
 #include "common/text.hpp"
 
-#include <iconv.h>
+#include <unicode/uchar.h>
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+#include <unicode/utf8.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdint>
-#include <cstdio>
 #include <cstring>
-#include <memory>
+#include <filesystem>
+#include <fstream>
 
 #include "tenon/error.hpp"
 
 namespace tenon::examples {
 namespace {
 
-using namespace std::string_view_literals;
-
-constexpr std::string_view replacement_character = "\xEF\xBF\xBD";
-constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-
-std::string read_bytes(const std::string& path) {
-  const auto close = [](std::FILE* open) { std::fclose(open); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rb"), close);
-  std::string bytes;
-  std::array<char, 1 << 16> block{};
-  while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
-    bytes.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
-  }
-  if (!file || std::ferror(file.get()) != 0) {
-    const int cause = errno;
-    throw Error(cause == ENOENT ? ErrorCode::not_found : ErrorCode::io,
-                "cannot read " + path + ": " + std::strerror(cause));
-  }
-  return bytes;
+icu::LocalUConverterPointer open_strictly(const char* encoding) {
+  UErrorCode status = U_ZERO_ERROR;
+  icu::LocalUConverterPointer converter(ucnv_open(encoding, &status));
+  ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr, nullptr, nullptr,
+                      &status);
+  if (U_FAILURE(status)) converter.adoptInstead(nullptr);
+  return converter;
 }
 
-// Turns one encoding into UTF-8.
-class Decoder {
- public:
-  explicit Decoder(const std::string& encoding) : handle_(iconv_open("UTF-8", encoding.c_str())) {
-    if (reinterpret_cast<std::intptr_t>(handle_) == -1) {
-      throw Error(ErrorCode::unsupported, "this system's iconv cannot read " + encoding);
+// Files that were joined have a byte-order mark at the start of a later line too.
+void make_lines_plain(std::string& text) {
+  std::size_t to = 0;
+  for (std::size_t from = 0; from < text.size(); ++from) {
+    if ((to == 0 || text[to - 1] == '\n') && text.compare(from, 3, "\uFEFF") == 0) {
+      from += 2;
+    } else if (text[from] != '\r' || text[from + 1] != '\n') {
+      text[to++] = text[from] == '\r' ? '\n' : text[from];
     }
   }
-  ~Decoder() { iconv_close(handle_); }
-  Decoder(const Decoder&) = delete;
-  Decoder& operator=(const Decoder&) = delete;
-
-  // `mend` gives the text for each `unit` bytes that the encoding does not allow.
-  template <typename Mend>
-  std::string decode(std::string_view bytes, std::size_t unit, Mend mend) const {
-    std::string text;
-    std::array<char, 1024> block{};
-    while (!bytes.empty()) {
-      char* from = const_cast<char*>(bytes.data());
-      std::size_t left = bytes.size();
-      char* to = block.data();
-      std::size_t room = block.size();
-      const bool stuck = iconv(handle_, &from, &left, &to, &room) == SIZE_MAX && errno != E2BIG;
-      text.append(block.data(), to);
-      bytes = {from, left};
-      if (stuck) {
-        const std::string_view bad = bytes.substr(0, unit);
-        text += mend(bad);
-        bytes.remove_prefix(bad.size());
-      }
-    }
-    return text;
-  }
-
-  std::string decode(std::string_view bytes, std::size_t unit = 1) const {
-    return decode(bytes, unit, [](std::string_view) { return replacement_character; });
-  }
-
- private:
-  iconv_t handle_;
-};
-
-// UTF-16 with no mark shows itself by the zero halves of its ASCII characters.
-bool mostly_zero(std::string_view bytes, std::size_t parity) {
-  std::array<std::size_t, 2> zeros{};
-  for (std::size_t at = 0; at < bytes.size(); ++at) zeros[at % 2] += bytes[at] == 0 ? 1 : 0;
-  return zeros[parity] > bytes.size() / 16 && zeros[parity] > 8 * zeros[1 - parity];
-}
-
-std::string to_utf8(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE\0\0"sv)) return Decoder("UTF-32LE").decode(bytes, 4);
-  if (bytes.starts_with("\0\0\xFE\xFF"sv)) return Decoder("UTF-32BE").decode(bytes, 4);
-  if (bytes.starts_with("\xFF\xFE")) return Decoder("UTF-16LE").decode(bytes, 2);
-  if (bytes.starts_with("\xFE\xFF")) return Decoder("UTF-16BE").decode(bytes, 2);
-  if (bytes.find('\0') != std::string_view::npos) {
-    if (mostly_zero(bytes, 1)) return Decoder("UTF-16LE").decode(bytes, 2);
-    if (mostly_zero(bytes, 0)) return Decoder("UTF-16BE").decode(bytes, 2);
-  }
-  // Byte by byte, so that one stray byte does not garble a file that is otherwise UTF-8.
-  const Decoder legacy("CP1252");
-  return Decoder("UTF-8").decode(bytes, 1,
-                                 [&](std::string_view bad) { return legacy.decode(bad); });
+  text.resize(to);
 }
 
 }  // namespace
 
-std::string read_text_file(const std::string& path) {
-  std::string text = to_utf8(read_bytes(path));
-  if (text.find('\0') != std::string::npos) {
-    throw Error(ErrorCode::bad_data, path +
-                                         " is not a text file: it holds zero bytes. If it is "
-                                         "compressed or a document, save it as plain text first");
+bool is_encoding(const std::string& name) {
+  // Plain "UTF-16" and "UTF-32" leave the order of the bytes to be guessed.
+  const icu::LocalUConverterPointer converter = open_strictly(name.c_str());
+  return !name.empty() && converter.isValid() && ucnv_getType(converter.getAlias()) != UCNV_UTF16 &&
+         ucnv_getType(converter.getAlias()) != UCNV_UTF32;
+}
+
+std::string read_text_file(const std::string& path, const std::string& encoding,
+                           std::size_t most_mib) {
+  const auto refuse = [&](const std::string& problem, const char* advice) {
+    throw Error(ErrorCode::bad_data, path + problem + (encoding.empty() ? advice : ""));
+  };
+  const auto check_size = [&](std::uintmax_t bytes) {
+    if (bytes <= most_mib << 20) return;
+    refuse(" is larger than the limit of " + std::to_string(most_mib) + " MiB", "");
+  };
+  std::error_code no_size;
+  if (const auto size = std::filesystem::file_size(path, no_size); !no_size) check_size(size);
+
+  std::ifstream file(path, std::ios::binary);
+  std::string name = encoding.empty() ? "UTF-8" : encoding, text;
+  icu::LocalUConverterPointer converter;
+  std::array<char, 1 << 14> bytes{};
+  std::array<UChar, 4 * bytes.size()> units{};
+  for (std::size_t offset = 0; !file.eof(); offset += file.gcount()) {
+    if (!file.read(bytes.data(), bytes.size()) && !file.eof()) {
+      throw Error(errno == ENOENT ? ErrorCode::not_found : ErrorCode::io,
+                  "cannot read " + path + ": " + std::strerror(errno));
+    }
+    check_size(offset + file.gcount());
+    UErrorCode status = U_ZERO_ERROR;
+    if (offset == 0) {
+      const char* marked =
+          ucnv_detectUnicodeSignature(bytes.data(), file.gcount(), nullptr, &status);
+      if (marked != nullptr) name = marked;
+      converter = open_strictly(name.c_str());
+      if (converter.isNull()) refuse(" cannot be read: there is no encoding " + name, "");
+    }
+    const char* from = bytes.data();
+    UChar* to = units.data();
+    ucnv_toUnicode(converter.getAlias(), &to, to + units.size(), &from, from + file.gcount(),
+                   nullptr, static_cast<UBool>(file.eof()), &status);
+    if (std::find(units.data(), to, 0) != to) {
+      refuse(" is not a text file: it holds zero bytes",
+             ". Save it as plain text or, if it is UTF-16, pass --encoding UTF-16LE");
+    }
+    if (U_FAILURE(status)) {
+      std::array<char, 32> invalid{};
+      std::int8_t count = invalid.size();
+      status = U_ZERO_ERROR;
+      ucnv_getInvalidChars(converter.getAlias(), invalid.data(), &count, &status);
+      refuse(" is not " + name + " at byte offset " +
+                 std::to_string(offset + (from - bytes.data()) - count),
+             ". Save it as UTF-8, or name its encoding, as in --encoding windows-1252");
+    }
+    icu::UnicodeString(0, units.data(), to - units.data()).toUTF8String(text);
   }
-  std::size_t from = 0;
-  while (std::string_view(text).substr(from).starts_with(byte_order_mark)) {
-    from += byte_order_mark.size();
-  }
-  std::size_t to = 0;
-  for (; from < text.size(); ++from) {
-    if (text[from] == '\r' && text[from + 1] == '\n') continue;
-    text[to++] = text[from] == '\r' ? '\n' : text[from];
-  }
-  text.resize(to);
+  make_lines_plain(text);
   return text;
 }
 
-std::vector<Line> split_lines(const std::string& text) {
+std::vector<Line> split_lines(std::string_view text, const std::string& path,
+                              std::size_t most_lines) {
   std::vector<Line> lines;
-  for (std::size_t begin = 0, number = 1; begin < text.size(); ++number) {
-    const std::size_t end = std::min(text.find('\n', begin), text.size());
-    std::string line = text.substr(begin, end - begin);
-    if (line.find_first_not_of(" \t\v\f") != std::string::npos) {
-      lines.push_back({number, std::move(line)});
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (line.find_first_not_of(" \t\v\f") == std::string::npos) continue;
+    if (lines.size() == most_lines) {
+      throw Error(ErrorCode::bad_data,
+                  path + " has more than the limit of " + std::to_string(most_lines) + " lines");
     }
-    begin = end + 1;
+    lines.push_back({number, std::string(line)});
   }
   return lines;
 }
 
+std::string repair_utf8(std::string_view bytes) {
+  std::string text;
+  return icu::UnicodeString::fromUTF8(bytes).toUTF8String(text);
+}
+
+std::string take_whole_characters(std::string& bytes) {
+  std::size_t whole = bytes.size();
+  U8_TRUNCATE_IF_INCOMPLETE(reinterpret_cast<const std::uint8_t*>(bytes.data()), 0, whole);
+  std::string text = repair_utf8(std::string_view(bytes).substr(0, whole));
+  bytes.erase(0, whole);
+  return text;
+}
+
 std::string printable(std::string_view bytes) {
-  const std::string text = Decoder("UTF-8").decode(bytes);
-  std::string shown;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const auto byte = static_cast<unsigned char>(text[at]);
-    const bool upper_control = byte == 0xC2 && static_cast<unsigned char>(text[at + 1]) < 0xA0;
-    if (upper_control) ++at;
-    if (upper_control || byte == 0x7F || (byte < ' ' && byte != '\n' && byte != '\t')) {
-      shown += replacement_character;
-    } else {
-      shown += text[at];
+  icu::UnicodeString text = icu::UnicodeString::fromUTF8(bytes);
+  for (std::int32_t at = 0; at < text.length(); ++at) {
+    const char16_t unit = text[at];
+    if (u_charType(unit) == U_CONTROL_CHAR && unit != '\n' && unit != '\t') {
+      text.setCharAt(at, u'\uFFFD');
     }
   }
-  return shown;
+  std::string shown;
+  return text.toUTF8String(shown);
 }
 
 }  // namespace tenon::examples

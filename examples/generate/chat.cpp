@@ -15,7 +15,7 @@ hub::Json read_settings(const std::filesystem::path& folder) {
 
 std::string read_template(const std::filesystem::path& folder, const hub::Json& settings) {
   if (const auto path = folder / "chat_template.jinja"; std::filesystem::exists(path)) {
-    return examples::read_text_file(path);
+    return examples::read_text_file(path, "UTF-8");
   }
   return settings["chat_template"].text_or("");
 }

@@ -4,11 +4,11 @@
 #include <cstdio>
 
 #include "common/cli.hpp"
-#include "common/progress.hpp"
 #include "common/report.hpp"
 #include "generate/prompts.hpp"
 #include "generate/transcript.hpp"
 #include "hub/model_folder.hpp"
+#include "tenon/progress_line.hpp"
 
 namespace tenon::generate {
 namespace {
@@ -24,15 +24,14 @@ struct Flags {
 
 Llama load_model(const Stream& stream, const std::filesystem::path& folder,
                  const LlamaConfig& config) {
-  examples::ProgressBar bar("loading");
-  return {stream, folder, config,
-          [&](std::uint64_t done, std::uint64_t total) { bar.update(done, total); }};
+  ProgressLine bar("loading");
+  return {stream, folder, config, bar.function()};
 }
 
 int generate(Flags flags) {
-  const std::vector<Prompt> prompts = flags.prompts_file
-                                          ? read_prompts(*flags.prompts_file, flags.prompt)
-                                          : std::vector{flags.prompt};
+  const std::vector<Prompt> prompts =
+      flags.prompts_file ? read_prompts(*flags.prompts_file, flags.common.encoding, flags.prompt)
+                         : std::vector{flags.prompt};
   const std::filesystem::path folder = hub::find_model(flags.model);
   const LlamaConfig config(folder);
   const hub::Tokenizer tokenizer(folder / "tokenizer.json");
@@ -63,7 +62,7 @@ int generate(Flags flags) {
     engine.warm_up();
     device.end_warmup();
 
-    examples::ProgressBar bar("generating", flags.common.json || isatty(STDOUT_FILENO) == 0);
+    ProgressLine bar("generating", flags.common.json || isatty(STDOUT_FILENO) == 0);
     for (std::size_t finished = 0; !engine.done();) {
       for (const Update& update : engine.step()) {
         const std::size_t input = input_of[update.request];
@@ -133,6 +132,7 @@ void add_flags(CLI::App& app, Flags& flags) {
         }
       },
       "Batch sizes to pad to: LEAST:STEP:MOST, a list, or off (default: 1:8:BATCH)");
+  examples::add_encoding_flag(app, flags.common);
   examples::add_common_flags(app, flags.common);
 }
 

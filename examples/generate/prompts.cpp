@@ -45,8 +45,10 @@ std::int64_t fresh_seed() {
 
 }  // namespace
 
-std::vector<Prompt> read_prompts(const std::string& path, const Prompt& defaults) {
-  const std::vector<examples::Line> lines = examples::split_lines(examples::read_text_file(path));
+std::vector<Prompt> read_prompts(const std::string& path, const std::string& encoding,
+                                 const Prompt& defaults) {
+  const std::vector<examples::Line> lines =
+      examples::split_lines(examples::read_text_file(path, encoding), path);
   if (lines.empty()) throw std::runtime_error(path + " has no prompts");
   const bool json = path.ends_with(".jsonl") || path.ends_with(".json") ||
                     std::ranges::any_of(lines, looks_like_request);

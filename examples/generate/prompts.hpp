@@ -24,7 +24,8 @@ struct Prompt {
 
 // Reads a prompt per line, or JSON Lines whose fields override `defaults`. A malformed line gives
 // a prompt with an error.
-std::vector<Prompt> read_prompts(const std::string& path, const Prompt& defaults);
+std::vector<Prompt> read_prompts(const std::string& path, const std::string& encoding,
+                                 const Prompt& defaults);
 
 // Throws if the prompt is empty, is not UTF-8, or does not fit the model's context.
 Request make_request(const Prompt& prompt, const hub::Tokenizer& tokenizer,

@@ -3,7 +3,6 @@
 #include <cstdio>
 
 #include "common/text.hpp"
-#include "hub/utf8.hpp"
 
 namespace tenon::generate {
 
@@ -22,11 +21,11 @@ Transcript::Transcript(std::size_t inputs, bool shown, bool numbered)
 
 void Transcript::append(std::size_t input, std::string_view bytes) {
   unfinished_[input] += bytes;
-  texts[input] += hub::take_whole_characters(unfinished_[input]);
+  texts[input] += examples::take_whole_characters(unfinished_[input]);
 }
 
 void Transcript::end(std::size_t input, Ending ending) {
-  texts[input] += hub::repair_utf8(unfinished_[input]);
+  texts[input] += examples::repair_utf8(unfinished_[input]);
   endings[input] = ending_name(ending);
 }
 

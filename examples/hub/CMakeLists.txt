@@ -6,7 +6,8 @@ if(NOT pcre2_FOUND)
   return()
 endif()
 
-add_library(tenon_hub STATIC json.cpp model_folder.cpp tokenizer.cpp utf8.cpp)
+add_library(tenon_hub STATIC generation_config.cpp json.cpp model_folder.cpp tokenizer.cpp)
 target_include_directories(tenon_hub PUBLIC ..)
 target_compile_options(tenon_hub PRIVATE $<$<CONFIG:Release>:-O1>)
-target_link_libraries(tenon_hub PRIVATE nlohmann_json::nlohmann_json PkgConfig::pcre2)
+target_link_libraries(tenon_hub PRIVATE
+  tenon_examples_common nlohmann_json::nlohmann_json PkgConfig::pcre2)

@@ -1,29 +1,64 @@
 #include "hub/json.hpp"
 
-#include <cerrno>
 #include <cmath>
-#include <cstring>
-#include <fstream>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <stdexcept>
 
-#include "hub/utf8.hpp"
+#include "common/text.hpp"
+#include "hub/model_folder.hpp"
 
 namespace tenon::hub {
 namespace {
 
-const nlohmann::json& node(const void* value) {
-  static const nlohmann::json absent;
-  return value == nullptr ? absent : *static_cast<const nlohmann::json*>(value);
+std::string shortened(std::string_view text, std::size_t longest) {
+  return examples::repair_utf8(text.substr(0, longest)) + (text.size() > longest ? "..." : "");
 }
 
 std::string describe(const nlohmann::json& value) {
-  constexpr std::size_t longest = 60;
   if (value.is_null()) return "missing";
   if (value.is_structured()) return value.is_array() ? "a list" : "an object";
-  const std::string text = value.dump();
-  return text.size() <= longest ? text : repair_utf8(text.substr(0, longest)) + "...";
+  return shortened(value.dump(), 60);
+}
+
+// Whether `target` is `value` or lies in it. If so, puts the way there before `path`.
+bool find_path(const nlohmann::json& value, const void* target, std::string& path) {
+  if (&value == target) return true;
+  if (!value.is_structured()) return false;
+  for (const auto& item : value.items()) {
+    if (!find_path(item.value(), target, path)) continue;
+    path.insert(0, value.is_array() ? "[" + item.key() + "]" : "." + shortened(item.key(), 60));
+    return true;
+  }
+  return false;
+}
+
+// Checks the limits, and respells the numbers that Python writes and standard JSON lacks.
+std::string standard_json(std::string_view text, const std::string& source) {
+  const auto check = [&](std::size_t count, std::size_t most, const char* what) {
+    if (count <= most) return;
+    throw std::runtime_error(source + ": the JSON has more than the limit of " +
+                             std::to_string(most) + what);
+  };
+  std::string standard;
+  standard.reserve(text.size());
+  std::size_t depth = 0, values = 1, copied = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (letter == '"') {
+      for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+    } else if (letter == '[' || letter == '{' || letter == ',') {
+      if (letter != ',') check(++depth, Json::most_depth, " levels of nesting");
+      check(++values, Json::most_values, " values");
+    } else if ((letter == ']' || letter == '}') && depth > 0) {
+      --depth;
+    } else if (const std::string_view word = letter == 'N' ? "NaN" : "Infinity";
+               letter == word[0] && text.substr(at).starts_with(word)) {
+      standard.append(text.substr(copied, at - copied)).append(letter == 'N' ? "null" : "1e308 ");
+      copied = at + word.size();
+    }
+  }
+  standard.append(text.substr(copied));
+  return standard;
 }
 
 }  // namespace
@@ -33,20 +68,25 @@ struct Json::Document {
   nlohmann::json root;
 };
 
+const auto& Json::node() const {
+  static const nlohmann::json absent;
+  return missing_.empty() ? *static_cast<const nlohmann::json*>(nearest_) : absent;
+}
+
 Json Json::read(const std::filesystem::path& path) {
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) throw std::runtime_error("cannot read " + path.string() + ": " + std::strerror(errno));
-  std::ostringstream text;
-  text << file.rdbuf();
-  return parse(text.view(), path);
+  return parse(examples::read_text_file(path, "UTF-8", most_file_mib), path);
+}
+
+Json Json::read_if_there(const std::filesystem::path& path) {
+  return is_there(path) ? read(path) : parse("null", path);
 }
 
 Json Json::parse(std::string_view text, const std::string& source) {
   try {
     const auto document = std::make_shared<Document>();
     document->source = source;
-    document->root = nlohmann::json::parse(text);
-    return {document, &document->root, {}};
+    document->root = nlohmann::json::parse(standard_json(text, source));
+    return {document, &document->root};
   } catch (const nlohmann::json::exception& error) {
     // The library's message begins with its own error number, in brackets.
     std::string_view reason = error.what();
@@ -55,29 +95,30 @@ Json Json::parse(std::string_view text, const std::string& source) {
         column != std::string_view::npos && text.find('\n') == std::string_view::npos) {
       reason.remove_prefix(column);
     }
-    throw std::runtime_error(source + ": not valid JSON: " + repair_utf8(reason.substr(0, 200)));
+    throw std::runtime_error(source + ": not valid JSON: " + shortened(reason, 200));
   }
 }
 
-Json::operator bool() const { return !node(value_).is_null(); }
-bool Json::is_text() const { return node(value_).is_string(); }
-bool Json::is_list() const { return node(value_).is_array(); }
+Json::operator bool() const { return !node().is_null(); }
+bool Json::is_boolean() const { return node().is_boolean(); }
+bool Json::is_number() const { return node().is_number(); }
+bool Json::is_text() const { return node().is_string(); }
+bool Json::is_list() const { return node().is_array(); }
+bool Json::is_object() const { return node().is_object(); }
 
 Json Json::operator[](const std::string& key) const {
-  const nlohmann::json& object = node(value_);
-  if (*this && !object.is_object()) refuse("it must be an object");
-  const auto found = object.find(key);
-  return {document_, found == object.end() ? nullptr : &*found,
-          field_.empty() ? key : field_ + "." + key};
+  if (*this && !is_object()) refuse("it must be an object");
+  if (const auto found = node().find(key); found != node().end()) return {document_, &*found};
+  return {document_, nearest_, missing_ + "." + shortened(key, 60)};
 }
 
 bool Json::boolean() const {
-  if (!node(value_).is_boolean()) refuse("it must be true or false");
-  return node(value_).get<bool>();
+  if (!is_boolean()) refuse("it must be true or false");
+  return node().get<bool>();
 }
 
 std::int64_t Json::integer(std::int64_t least, std::int64_t most) const {
-  const nlohmann::json& value = node(value_);
+  const nlohmann::json& value = node();
   // Data-frame libraries write 3 as 3.0 in a column that has gaps.
   const bool whole_float =
       value.is_number_float() && std::abs(number()) <= 0x1p53 && std::trunc(number()) == number();
@@ -91,37 +132,39 @@ std::int64_t Json::integer(std::int64_t least, std::int64_t most) const {
 }
 
 double Json::number() const {
-  if (!node(value_).is_number()) refuse("it must be a number");
-  return node(value_).get<double>();
+  if (!is_number()) refuse("it must be a number");
+  return node().get<double>();
 }
 
 const std::string& Json::text() const {
   if (!is_text()) refuse("it must be a string");
-  return node(value_).get_ref<const std::string&>();
+  return node().get_ref<const std::string&>();
 }
 
 std::vector<Json> Json::list() const {
   if (*this && !is_list()) refuse("it must be a list");
   std::vector<Json> items;
-  for (const nlohmann::json& item : node(value_)) {
-    items.push_back({document_, &item, field_ + "[" + std::to_string(items.size()) + "]"});
-  }
+  items.reserve(node().size());
+  for (const nlohmann::json& item : node()) items.push_back({document_, &item});
   return items;
 }
 
 std::vector<std::pair<std::string, Json>> Json::fields() const {
-  const nlohmann::json& object = node(value_);
-  if (*this && !object.is_object()) refuse("it must be an object");
+  if (*this && !is_object()) refuse("it must be an object");
   std::vector<std::pair<std::string, Json>> members;
-  for (auto member = object.begin(); member != object.end(); ++member) {
-    members.emplace_back(member.key(), (*this)[member.key()]);
+  members.reserve(node().size());
+  for (const auto& member : node().items()) {
+    members.emplace_back(member.key(), Json(document_, &member.value()));
   }
   return members;
 }
 
 void Json::refuse(const std::string& problem) const {
-  throw std::runtime_error(document_->source + ": " + (field_.empty() ? "the whole" : field_) +
-                           " is " + describe(node(value_)) + ", but " + problem);
+  std::string path = missing_;
+  find_path(document_->root, nearest_, path);
+  if (path.starts_with('.')) path.erase(0, 1);
+  throw std::runtime_error(document_->source + ": " + (path.empty() ? "the whole" : path) + " is " +
+                           describe(node()) + ", but " + problem);
 }
 
 }  // namespace tenon::hub

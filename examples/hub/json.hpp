@@ -13,17 +13,29 @@
 namespace tenon::hub {
 
 // A value in a document, or the absence of one. Asking for the wrong type throws.
+//
+// It reads what Python writes: NaN counts as null, as it does in a data frame, and Infinity as
+// 1e308. A document past one of the limits is refused before any of it is built.
 class Json {
  public:
-  // The file may begin with a byte order mark.
+  static constexpr std::size_t most_file_mib = 128;
+  static constexpr std::size_t most_depth = 128;
+  static constexpr std::size_t most_values = 1 << 24;
+
+  // The file is UTF-8, unless a byte-order mark says otherwise.
   static Json read(const std::filesystem::path& path);
+  // Likewise, but a file that is not there gives an absent value.
+  static Json read_if_there(const std::filesystem::path& path);
   // `source` names the text in errors.
   static Json parse(std::string_view text, const std::string& source);
 
   // False for null, and for a field that is not there.
   explicit operator bool() const;
+  bool is_boolean() const;
+  bool is_number() const;
   bool is_text() const;
   bool is_list() const;
+  bool is_object() const;
 
   // A field of an object. An absent value has only absent fields.
   Json operator[](const std::string& key) const;
@@ -48,12 +60,16 @@ class Json {
  private:
   struct Document;
 
-  Json(std::shared_ptr<const Document> document, const void* value, std::string field)
-      : document_(std::move(document)), value_(value), field_(std::move(field)) {}
+  Json(std::shared_ptr<const Document> document, const void* nearest, std::string missing = {})
+      : document_(std::move(document)), nearest_(nearest), missing_(std::move(missing)) {}
+
+  const auto& node() const;
 
   std::shared_ptr<const Document> document_;
-  const void* value_;  // a node of the document, whose type stays out of this header
-  std::string field_;
+  // The value, or else the nearest object above it, and the fields that lead on from there. The
+  // node's type stays out of this header, and its path is found only for an error.
+  const void* nearest_;
+  std::string missing_;
 };
 
 }  // namespace tenon::hub

@@ -10,4 +10,10 @@ namespace tenon::hub {
 // is in the Hugging Face cache. Downloads nothing: if it is neither, the error says how to get it.
 std::filesystem::path find_model(const std::string& model);
 
+// Whether a file that a model may do without was meant to be read. A link that leads nowhere, as an
+// unfinished download leaves, counts: reading it then fails, where skipping it would lose settings.
+inline bool is_there(const std::filesystem::path& path) {
+  return std::filesystem::exists(std::filesystem::symlink_status(path));
+}
+
 }  // namespace tenon::hub

@@ -9,8 +9,8 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "common/text.hpp"
 #include "hub/json.hpp"
-#include "hub/utf8.hpp"
 
 namespace tenon::hub {
 namespace {
@@ -97,7 +97,8 @@ class Tokenizer::Tables {
   // Special tokens are not looked for in the bytes from `plain_begin` up to `plain_end`.
   void encode(std::string_view text, std::size_t plain_begin, std::size_t plain_end,
               std::vector<Token>& tokens) const {
-    if (repair_utf8(text) != text) throw std::runtime_error("the text is not valid UTF-8");
+    if (examples::repair_utf8(text) != text)
+      throw std::runtime_error("the text is not valid UTF-8");
     std::size_t done = 0;
     for (std::size_t place = 0; place < text.size();) {
       const Added* longest = nullptr;
@@ -337,7 +338,7 @@ std::string_view Tokenizer::bytes(Token token) const {
 std::string Tokenizer::decode(std::span<const Token> tokens) const {
   std::string text;
   for (const Token token : tokens) text += bytes(token);
-  return repair_utf8(text);
+  return examples::repair_utf8(text);
 }
 
 std::optional<Token> Tokenizer::find(const std::string& name) const {

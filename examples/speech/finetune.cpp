@@ -30,7 +30,7 @@ class Finetuner {
   explicit Finetuner(const FinetuneSettings& settings)
       : settings_(settings),
         original_(hub::find_model(settings.model)),
-        rows_(read_manifest(settings.data)),
+        rows_(read_manifest(settings.data, settings.encoding)),
         device_(open_device(settings.device)),
         stream_(device_.create_stream("compute")),
         parameters_(stream_, DType::f32),
@@ -101,10 +101,11 @@ class Finetuner {
   void prepare_evaluation() {
     if (settings_.eval.empty()) return;
     std::vector<std::string> paths;
-    for_each_row(*model_, read_manifest(settings_.eval), [&](const Utterance& row, std::int64_t) {
-      paths.push_back(row.audio);
-      references_.push_back(row.text);
-    });
+    for_each_row(*model_, read_manifest(settings_.eval, settings_.encoding),
+                 [&](const Utterance& row, std::int64_t) {
+                   paths.push_back(row.audio);
+                   references_.push_back(row.text);
+                 });
     evaluator_.emplace(device_, *model_, settings_.batch, paths);
   }
 

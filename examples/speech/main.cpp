@@ -57,6 +57,7 @@ int main(int argc, char** argv) {
       ->required()
       ->check(tenon::examples::not_empty());
   option("--eval", settings.eval, "MANIFEST", "Give its word error rate before and after");
+  add_encoding_flag(finetune, settings);
   option("--learning-rate", settings.learning_rate, "X", "Constant")
       ->capture_default_str()
       ->check(between(0, 10));

@@ -181,7 +181,7 @@ std::vector<Utterance> read_rows(const std::string& path, const std::string& tex
       utterances.push_back(read_object(object, place_of(path, utterances.size() + 1)));
     }
   } else if (content.starts_with('{')) {
-    for (const examples::Line& line : examples::split_lines(text)) {
+    for (const examples::Line& line : examples::split_lines(text, path)) {
       const std::string place = place_of(path, line.number);
       utterances.push_back(read_object(hub::Json::parse(line.text, place), place));
     }
@@ -193,8 +193,8 @@ std::vector<Utterance> read_rows(const std::string& path, const std::string& tex
 
 }  // namespace
 
-std::vector<Utterance> read_manifest(const std::string& path) {
-  std::vector<Utterance> utterances = read_rows(path, examples::read_text_file(path));
+std::vector<Utterance> read_manifest(const std::string& path, const std::string& encoding) {
+  std::vector<Utterance> utterances = read_rows(path, examples::read_text_file(path, encoding));
   if (utterances.empty()) refuse(path, "it has no rows");
   for (Utterance& utterance : utterances) {
     std::string audio = trimmed(utterance.audio);

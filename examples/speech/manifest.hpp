@@ -14,6 +14,6 @@ struct Utterance {
 
 // Reads JSON Lines, or a table split by commas, semicolons or tabs, with `audio` and `text` in any
 // case. Throws, naming the file and row, for what is malformed, and if there is no utterance.
-std::vector<Utterance> read_manifest(const std::string& path);
+std::vector<Utterance> read_manifest(const std::string& path, const std::string& encoding = {});
 
 }  // namespace tenon::speech

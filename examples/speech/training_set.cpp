@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "audio.hpp"
-#include "common/progress.hpp"
+#include "tenon/progress_line.hpp"
 
 namespace tenon::speech {
 namespace {
@@ -21,7 +21,7 @@ std::int64_t count_samples(const Model& model, const std::string& audio) {
 
 void for_each_row(const Model& model, const std::vector<Utterance>& rows,
                   const std::function<void(const Utterance&, std::int64_t)>& use) {
-  examples::ProgressBar progress("checking the audio");
+  ProgressLine progress("checking the audio");
   for (std::size_t done = 0; const Utterance& row : rows) {
     progress.update(done++, rows.size());
     try {

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "audio.hpp"
-#include "common/progress.hpp"
 #include "common/report.hpp"
 #include "common/text.hpp"
+#include "tenon/progress_line.hpp"
 #include "tenon/trace.hpp"
 
 namespace tenon::speech {
@@ -57,7 +57,7 @@ std::vector<Transcript> Transcriber::run() const {
   std::vector<std::size_t> order(paths_.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater{}, [&](std::size_t file) { return lengths_[file]; });
-  examples::ProgressBar progress("transcribing");
+  ProgressLine progress("transcribing");
   const auto total = static_cast<std::uint64_t>(
       std::accumulate(lengths_.begin(), lengths_.end(), std::int64_t{0}));
   std::uint64_t done = 0;

@@ -47,6 +47,7 @@ int main(int argc, char** argv) {
       ->check(CLI::IsMember({"data", "vocab"}));
   option("--sample", settings.sample, "N", "Bytes of text to generate at the end")
       ->transform(whole_number(0, 1'000'000));
+  add_encoding_flag(app, settings);
   add_common_flags(app, settings);
 
   return run_main(app, argc, argv, [&] {

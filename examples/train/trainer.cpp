@@ -27,7 +27,7 @@ constexpr std::int64_t steps_per_line = 50;
 constexpr std::int32_t ignored_label = -100;
 
 std::string read_training_text(const TrainSettings& settings) {
-  std::string text = read_text_file(settings.text);
+  std::string text = read_text_file(settings.text, settings.encoding, 16 << 10);
   if (text.empty()) throw Error(ErrorCode::bad_data, settings.text + " is empty");
   if (std::ssize(text) <= settings.context) {
     throw Error(ErrorCode::bad_data, settings.text + " has " + std::to_string(text.size()) +

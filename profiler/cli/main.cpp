@@ -6,10 +6,10 @@
 #include <optional>
 
 #include "cli/size_flag.hpp"
-#include "progress.hpp"
 #include "record.hpp"
 #include "render/render.hpp"
 #include "tenon/error.hpp"
+#include "tenon/progress_line.hpp"
 #include "text.hpp"
 
 namespace tenon::profiler {
@@ -27,7 +27,7 @@ void show(const std::string& result) {
 Report report_on(const std::string& path) {
   Report report;
   {
-    Progress progress;
+    ProgressLine progress("tenon-prof:");
     std::error_code unknown;
     const auto size = static_cast<double>(std::filesystem::file_size(path, unknown));
     const Trace trace = read_trace(path, [&](std::uint64_t done) {

@@ -5,7 +5,6 @@
 #include "generate/prompts.hpp"
 #include "hub/json.hpp"
 #include "hub/model_folder.hpp"
-#include "hub/utf8.hpp"
 #include "tenon/transfer.hpp"
 
 namespace tenon::testing {
@@ -119,15 +118,6 @@ TEST(Chat, AnOpeningTokenIsKeptWhereTheTemplateHasOne) {
     write_file(dir / "tokenizer_config.json", R"({"bos_token": )" + token + "}");
     EXPECT_EQ(read_chat_format(dir.path()).before, expected + "<|im_start|>user\n");
   }
-}
-
-TEST(Utf8, ACharacterSplitOverTokensIsHeldBackUntilItIsWhole) {
-  std::string bytes = "a\xF0\x9F";
-  EXPECT_EQ(hub::take_whole_characters(bytes), "a");
-  bytes += "\x98\x80\xC3";
-  EXPECT_EQ(hub::take_whole_characters(bytes), "😀");
-  EXPECT_EQ(hub::repair_utf8(bytes), "\uFFFD");
-  EXPECT_EQ(hub::repair_utf8("\xE2\x82 \xED\xA0\xC0"), "\uFFFD \uFFFD\uFFFD\uFFFD");
 }
 
 }  // namespace

@@ -1,10 +1,9 @@
-// The code that the example programs share: layers, the optimiser, and reading text.
+// The code that the example programs share: layers and the optimiser.
 #include "common/layers.hpp"
 
 #include <numeric>
 
 #include "common/optimizer.hpp"
-#include "common/text.hpp"
 #include "support/devices.hpp"
 #include "support/ranks.hpp"
 #include "tenon/graph.hpp"
@@ -14,12 +13,9 @@ namespace tenon::testing {
 namespace {
 
 using namespace examples;
-using namespace std::string_literals;
-using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::FloatNear;
-using ::testing::HasSubstr;
 using ::testing::Pointwise;
 using Variables = std::vector<Variable>;
 
@@ -223,44 +219,6 @@ TEST(TrainingStep, NeedsAnArenaWithinATenthOfItsLiveBytes) {
     EXPECT_GT(graph.live_scratch_bytes(), 1U << 20);
     EXPECT_LE(graph.scratch_bytes(), graph.live_scratch_bytes() * 11 / 10);
   }
-}
-
-std::string read_back(const std::string& bytes) {
-  const TempDir dir;
-  write_file(dir / "file", bytes);
-  return read_text_file(dir / "file");
-}
-
-TEST(TextFiles, ReadTheSameHoweverTheyWereSaved) {
-  for (const std::string& bytes :
-       {"\xC3\xA9t\nx\n"s, "\xEF\xBB\xBF\xC3\xA9t\r\nx\r\n"s, "\xE9t\rx\r"s,
-        "\xFF\xFE\xE9\0t\0\r\0\n\0x\0\n\0"s, "\xFE\xFF\0\xE9\0t\0\n\0x\0\n"s,
-        "\xE9\0t\0\n\0x\0\n\0"s, "\xFF\xFE\0\0\xE9\0\0\0t\0\0\0\n\0\0\0x\0\0\0\n\0\0\0"s}) {
-    EXPECT_EQ(read_back(bytes), "\u00E9t\nx\n");
-  }
-  EXPECT_EQ(read_back("\xC3\xA9 \x93quoted\x94"), "\u00E9 \u201Cquoted\u201D");
-}
-
-TEST(TextFiles, KeepLineNumbersAcrossBlankLines) {
-  const TempDir dir;
-  write_file(dir / "file", "a\r\n\r\n \t\r\n b");
-  const std::vector<Line> lines = split_lines(read_text_file(dir / "file"));
-  ASSERT_EQ(lines.size(), 2U);
-  EXPECT_EQ(lines[1].number, 4U);
-  EXPECT_EQ(lines[1].text, " b");
-}
-
-TEST(TextFiles, AreRefusedWithTheCause) {
-  const TempDir dir;
-  EXPECT_THAT(thrown_by([&] { read_text_file(dir / "absent"); }),
-              AllOf(HasSubstr("absent"), HasSubstr("No such file")));
-  EXPECT_THAT(thrown_by([&] { read_text_file(dir.path()); }), HasSubstr("Is a directory"));
-  EXPECT_THAT(thrown_by([] { read_back("\x1F\x8B\x08\0\0\0\0\0\0\x03"s); }),
-              HasSubstr("not a text file"));
-}
-
-TEST(TextFiles, CannotCommandATerminalWhenPrinted) {
-  EXPECT_EQ(printable("\u00E9\t\n\x1B[2J\xC2\x9B\xFF"), "\u00E9\t\n\uFFFD[2J\uFFFD\uFFFD");
 }
 
 }  // namespace

@@ -1,13 +1,11 @@
 #include "tenon/buckets.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <charconv>
-#include <cstdio>
 #include <string>
 
 #include "support/fail.hpp"
+#include "tenon/progress_line.hpp"
 
 namespace tenon {
 namespace {
@@ -26,22 +24,6 @@ std::vector<std::int64_t> split_numbers(std::string_view text, char separator) {
     next = stop;
   }
 }
-
-// A line on the terminal that is rewritten in place, and wiped at the end.
-class ProgressLine {
- public:
-  ProgressLine() = default;
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine() { show({}); }
-
-  void show(const std::string& text) const {
-    if (terminal_) std::fprintf(stderr, "\r\033[K%s", text.c_str());
-  }
-
- private:
-  bool terminal_ = isatty(STDERR_FILENO) != 0;
-};
 
 }  // namespace
 
@@ -88,12 +70,12 @@ std::int64_t Buckets::fit(std::int64_t size) const {
 
 void warm_up(std::string_view label, const Buckets& buckets,
              const std::function<void(std::int64_t size)>& prepare) {
-  const ProgressLine line;
+  ProgressLine line("warming up " + std::string(label) + ":");
   const std::vector<std::int64_t>& sizes = buckets.sizes();
   for (std::size_t number = 1; number <= sizes.size(); ++number) {
     const std::int64_t size = sizes[sizes.size() - number];
-    line.show("warming up " + std::string(label) + ": bucket " + std::to_string(size) + " (" +
-              std::to_string(number) + " of " + std::to_string(sizes.size()) + ")");
+    line.show("bucket " + std::to_string(size) + " (" + std::to_string(number) + " of " +
+              std::to_string(sizes.size()) + ")");
     prepare(size);
   }
 }
