@@ -56,4 +56,9 @@ std::int64_t resume(const CheckpointFolder& folder, const Metadata& identity,
   return *step;
 }
 
+std::string bookmark_at(std::int64_t step, std::int64_t example_count, const Metadata& identity) {
+  return "position=" + std::to_string(step) + ",examples=" + std::to_string(example_count) +
+         ",batch_size=" + identity.at("batch") + ",seed=" + identity.at("seed");
+}
+
 }  // namespace tenon::examples

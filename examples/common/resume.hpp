@@ -18,4 +18,7 @@ std::string fingerprint(std::string_view data);
 std::int64_t resume(const CheckpointFolder& folder, const Metadata& identity,
                     std::string_view folder_flag, const AdamW& optimizer, bool quiet = false);
 
+// The loader's bookmark after `step` steps of the run with this `identity`.
+std::string bookmark_at(std::int64_t step, std::int64_t example_count, const Metadata& identity);
+
 }  // namespace tenon::examples

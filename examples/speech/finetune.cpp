@@ -161,7 +161,8 @@ class Finetuner {
             .batch_size(settings_.batch)
             .shuffle(settings_.seed)
             .epochs(0)
-            .start_at(first_step_));
+            .pad()
+            .start_at(examples::bookmark_at(first_step_, std::ssize(clips_), identity_)));
     examples::StepLoop loop{.label = "fine-tuning",
                             .first_step = first_step_ + 1,
                             .last_step = settings_.steps,

@@ -133,7 +133,8 @@ class Trainer {
       }
     };
     LoaderOptions options;
-    options.batch_size(settings_.batch).shuffle(settings_.seed).epochs(0).start_at(first_step_);
+    options.batch_size(settings_.batch).shuffle(settings_.seed).epochs(0).pad();
+    options.start_at(bookmark_at(first_step_, std::ssize(text_) - context, identity_));
     if (splits_batch()) options.shard(ranks_.rank(), ranks_.size());
     return {device_, std::ssize(text_) - context, source, options};
   }

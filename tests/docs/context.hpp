@@ -25,6 +25,8 @@ extern tenon::Device device;
 extern tenon::Stream stream, compute;
 extern tenon::Communicator ranks;
 extern tenon::Tensor x, y, weight, bias, hidden, labels, gradient, loss_scale, my_rows, norm;
+extern tenon::Loader loader;
+extern tenon::LoaderOptions loader_options;
 extern tenon::NamedTensors tensors, state;
 extern tenon::examples::ByteModel model;
 extern tenon::examples::AdamW optimizer;

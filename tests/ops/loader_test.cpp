@@ -1,11 +1,15 @@
 #include "tenon/loader.hpp"
 
+#include <pthread.h>
+
 #include <latch>
 #include <numeric>
 #include <set>
 #include <thread>
 
 #include "support/devices.hpp"
+#include "support/ranks.hpp"
+#include "tenon/fused_head.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -33,9 +37,73 @@ std::vector<Numbers> drain(std::int64_t count, const LoaderOptions& options) {
   return batches;
 }
 
-TEST(Loader, PadsTheLastBatchAndMasksIt) {
+std::string bookmark_after(int batches, std::int64_t count, const LoaderOptions& options) {
+  const Loader loader(open_device("cpu"), count, number_rows, options);
+  for (int batch = 0; batch < batches; ++batch) loader.next();
+  return loader.bookmark();
+}
+
+template <typename Body>
+std::optional<ErrorCode> code_thrown_by(const Body& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    return error.code();
+  }
+  return std::nullopt;
+}
+
+// The mean loss of three examples, in a program that knows nothing of padding.
+float loss_of_three(std::int64_t batch_size, const Communicator& ranks) {
   const Stream stream = open_device("cpu").create_stream();
-  const Loader loader(stream.device(), 5, number_rows, LoaderOptions().batch_size(3).epochs(2));
+  const auto source = [](BatchBuilder& batch) {
+    const auto x = batch.add<float>("x", {batch.rows(), 2});
+    const auto labels = batch.add<std::int32_t>("labels", {batch.rows()});
+    for (std::size_t row = 0; const std::int64_t index : batch.indices()) {
+      labels[row] = static_cast<std::int32_t>(index % 2);
+      x[2 * row++ + index % 2] = 5;
+    }
+  };
+  const Batch batch =
+      Loader(stream.device(), 3, source,
+             LoaderOptions().batch_size(batch_size).shard(ranks.rank(), ranks.size()))
+          .next();
+  const Tensor weight = upload(stream, std::vector<float>{1, 0, 0, 1}, {2, 2});
+  const HeadResult head = fused_head_backward(stream, batch.at("x"), weight, batch.at("labels"),
+                                              HeadOptions().split_tokens(ranks));
+  return to_vector<float>(stream, head.loss())[0];
+}
+
+TEST(Loader, AShortBatchGivesTheLossOfItsExamplesOnAnyNumberOfRanks) {
+  for (const int count : {1, 2, 4}) {
+    ThreadRanks(count).run([](const Communicator& ranks) {
+      for (const int batch_size : {3, 8}) {
+        EXPECT_NEAR(loss_of_three(batch_size, ranks), std::log1p(std::exp(-5.0)), 1e-6);
+      }
+    });
+  }
+}
+
+TEST(Loader, RanksShareABatchEvenlyAndEachGetsEveryBatch) {
+  const Stream stream = open_device("cpu").create_stream();
+  std::vector<Numbers> rows;
+  for (int rank = 0; rank < 4; ++rank) {
+    const Loader loader(stream.device(), 11, number_rows,
+                        LoaderOptions().batch_size(9).shard(rank, 4));
+    rows.emplace_back();
+    while (const Batch batch = loader.next()) {
+      rows.back().push_back(batch.at("numbers").extent(0));
+      EXPECT_EQ(to_vector<bool>(stream, batch.mask()), std::vector(batch.indices().size(), true));
+      EXPECT_EQ(batch.global_indices().size(), loader.position() == 1 ? 9U : 2U);
+    }
+  }
+  EXPECT_THAT(rows, ElementsAre(Numbers{3, 1}, Numbers{2, 1}, Numbers{2, 0}, Numbers{2, 0}));
+}
+
+TEST(Loader, PadsTheLastBatchAndMasksItWhenAsked) {
+  const Stream stream = open_device("cpu").create_stream();
+  const Loader loader(stream.device(), 5, number_rows,
+                      LoaderOptions().batch_size(3).epochs(2).pad());
   EXPECT_EQ(loader.batches_per_epoch(), 2);
   for (const std::int64_t epoch : {0, 1}) {
     EXPECT_THAT(to_vector<int>(stream, loader.next().mask()), ElementsAre(1, 1, 1));
@@ -94,13 +162,14 @@ TEST(Loader, DrawsEveryOrderOfASmallSetAboutEquallyOften) {
 }
 
 TEST(Loader, ResumesAtAnyPositionOnAnyNumberOfRanks) {
-  const auto options = LoaderOptions().batch_size(7).epochs(2).shuffle(3);
+  auto options = LoaderOptions().batch_size(7).epochs(2).shuffle(3);
   const std::vector<Numbers> unbroken = drain(23, options);
   for (const int ranks : {1, 2, 3, 8}) {
     for (const int position : {0, 3, 5, 8}) {
+      const std::string bookmark = bookmark_after(position, 23, options.pad(position % 2 == 1));
       std::vector<Numbers> joined(unbroken.size() - position);
       for (int rank = 0; rank < ranks; ++rank) {
-        const auto parts = drain(23, LoaderOptions(options).shard(rank, ranks).start_at(position));
+        const auto parts = drain(23, LoaderOptions(options).shard(rank, ranks).start_at(bookmark));
         ASSERT_EQ(parts.size(), joined.size());
         for (std::size_t i = 0; i < parts.size(); ++i) {
           joined[i].insert(joined[i].end(), parts[i].begin(), parts[i].end());
@@ -109,6 +178,33 @@ TEST(Loader, ResumesAtAnyPositionOnAnyNumberOfRanks) {
       EXPECT_EQ(joined, std::vector(unbroken.begin() + position, unbroken.end()));
     }
   }
+}
+
+TEST(Loader, ReadsAndWritesBookmarksAsEveryReleaseHas) {
+  EXPECT_EQ(bookmark_after(2, 5, {}), "position=2,examples=5,batch_size=1,seed=none");
+  EXPECT_EQ(bookmark_after(1, 5, LoaderOptions().batch_size(2).shuffle(-7)),
+            "position=1,examples=5,batch_size=2,seed=-7");
+  EXPECT_THAT(drain(5, LoaderOptions().start_at("position=4,examples=5,batch_size=1,seed=none\n")),
+              ElementsAre(Numbers{5}));
+  for (const char* text : {"", "4", "position=4", "position=-1,examples=5,batch_size=1,seed=none",
+                           "position=4,examples=5,batch_size=1,seed=",
+                           "position=4,examples=5,batch_size=1,seed=0,more"}) {
+    EXPECT_THAT(thrown_by([&] { LoaderOptions().start_at(text); }), HasSubstr("Loader::bookmark"))
+        << text;
+  }
+}
+
+TEST(Loader, RefusesToResumeInAnotherOrder) {
+  const auto options = LoaderOptions().batch_size(4).shuffle(0);
+  const std::string bookmark = bookmark_after(2, 23, options);
+  const auto refusal = [&](std::int64_t count, LoaderOptions other) {
+    return thrown_by([&] { drain(count, other.start_at(bookmark)); });
+  };
+  EXPECT_THAT(refusal(24, options), HasSubstr(": the example count was 23 (now 24), so"));
+  EXPECT_THAT(refusal(23, LoaderOptions().batch_size(4)), HasSubstr("seed was 0 (now none)"));
+  EXPECT_THAT(refusal(23, LoaderOptions().batch_size(5).shuffle(1)),
+              HasSubstr("the batch size was 4 (now 5) and the seed was 0 (now 1)"));
+  EXPECT_EQ(drain(23, LoaderOptions(options).epochs(2).start_at(bookmark)).size(), 10U);
 }
 
 TEST(Loader, LetsRanksAgreeOnAShapeThatChangesByBatch) {
@@ -169,6 +265,80 @@ TEST(Loader, DeliversWhatCameBeforeAnErrorAndThenTheError) {
   EXPECT_EQ(thrown_by([&] { loader.next(); }), "clip 3 is unreadable");
   EXPECT_EQ(thrown_by([&] { loader.next(); }), "clip 3 is unreadable");
   EXPECT_EQ(loader.position(), 3);
+}
+
+// Each batch takes 3 MiB, and holds its position.
+void large_batch(BatchBuilder& batch) {
+  std::ranges::fill(batch.add<std::int64_t>("x", {3 << 17}), batch.position());
+}
+
+std::int64_t value_of(const Stream& stream, const Batch& batch) {
+  return to_vector<std::int64_t>(stream, batch.at("x")).back();
+}
+
+TEST(Loader, GoesOnAfterALackOfMemoryAndAsksTheSourceOnceForEachBatch) {
+  Simulator sim("memory=16MiB");
+  const Stream stream = sim.create_stream();
+  Tensor hoard = empty(stream, {14 << 20}, DType::u8);
+  Numbers asked;
+  const Loader loader(sim.device(), 6, [&](BatchBuilder& batch) {
+    asked.push_back(batch.position());
+    large_batch(batch);
+  });
+  for (int call = 0; call < 2; ++call) {
+    EXPECT_EQ(code_thrown_by([&] { loader.next(); }), ErrorCode::out_of_memory);
+  }
+  EXPECT_EQ(loader.position(), 0);
+  hoard = {};
+  Numbers given;
+  while (const Batch batch = loader.next()) given.push_back(value_of(stream, batch));
+  EXPECT_THAT(given, ElementsAre(0, 1, 2, 3, 4, 5));
+  EXPECT_EQ(asked, given);
+}
+
+TEST(Loader, LaterBatchesGiveUpTheRoomThatAnEarlierOneNeeds) {
+  Simulator sim("memory=6MiB");
+  const Stream stream = sim.create_stream();
+  const auto source = [&](BatchBuilder& batch) {
+    if (batch.position() == 0) {
+      while (sim.device().statistic(Statistic::live_bytes) < 3 << 20) std::this_thread::yield();
+    }
+    large_batch(batch);
+  };
+  const Loader loader(sim.device(), 4, source, LoaderOptions().workers(2));
+  for (const int position : {0, 1, 2, 3}) EXPECT_EQ(value_of(stream, loader.next()), position);
+}
+
+TEST(Loader, ASourceThatRunsOutOfHostMemoryIsAskedAgain) {
+  std::atomic<bool> short_of_memory = true;
+  const auto source = [&](BatchBuilder& batch) {
+    number_rows(batch);
+    if (batch.position() == 1 && short_of_memory) throw std::bad_alloc();
+  };
+  const Loader loader(open_device("cpu"), 4, source, LoaderOptions().workers(3).depth(3));
+  EXPECT_THAT(loader.next().indices(), ElementsAre(0));
+  EXPECT_EQ(code_thrown_by([&] { loader.next(); }), ErrorCode::out_of_memory);
+  short_of_memory = false;
+  for (const int index : {1, 2, 3}) EXPECT_THAT(loader.next().indices(), ElementsAre(index));
+  EXPECT_FALSE(loader.next());
+}
+
+TEST(Loader, AThreadThatCannotStartIsAnError) {
+  Simulator sim;  // whose streams need no threads of their own
+  pthread_attr_t usual, impossible;
+  ASSERT_EQ(pthread_getattr_default_np(&usual), 0);
+  pthread_attr_init(&impossible);
+  pthread_attr_setstacksize(&impossible, std::size_t{1} << 60);
+  ASSERT_EQ(pthread_setattr_default_np(&impossible), 0);
+  const auto start = [&] { Loader(sim.device(), 1, number_rows); };
+  const std::string message = thrown_by(start);
+  const std::optional<ErrorCode> code = code_thrown_by(start);
+  pthread_setattr_default_np(&usual);
+  pthread_attr_destroy(&usual);
+  pthread_attr_destroy(&impossible);
+  EXPECT_THAT(message, HasSubstr("cannot start worker thread 1 of 1"));
+  EXPECT_EQ(code, ErrorCode::busy);
+  EXPECT_TRUE(Loader(sim.device(), 1, number_rows).next());
 }
 
 TEST(Loader, IsDestroyedWithAFullQueueAndItsCopiesHeld) {

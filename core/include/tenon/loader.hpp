@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "tenon/tensor.hpp"
@@ -25,7 +26,8 @@ class TENON_API BatchBuilder {
   std::span<const std::int64_t> indices() const;
   // The examples of all ranks, from which every rank can choose the same bucket.
   std::span<const std::int64_t> global_indices() const;
-  // The same in every batch. Rows past `indices().size()` are padding.
+  // One for each of `indices()`. With LoaderOptions::pad it is the same in every batch, and the
+  // further rows are padding.
   std::int64_t rows() const;
   // As Loader::position counts. Seed augmentation with it, and a resumed run repeats exactly.
   std::int64_t position() const;
@@ -53,10 +55,12 @@ class TENON_API Batch {
 
   // What the source added under that name.
   Tensor at(std::string_view name) const;
-  // bool [rows]: true where the row holds an example.
+  // bool [rows]: true where the row holds an example, and false where it is padding.
   Tensor mask() const;
   // This rank's examples, by row.
   std::span<const std::int64_t> indices() const;
+  // The examples of all ranks. A mean over the batch divides by their number.
+  std::span<const std::int64_t> global_indices() const;
   std::int64_t epoch() const;
 
  private:
@@ -76,10 +80,16 @@ class TENON_API LoaderOptions {
   LoaderOptions& depth(int batches);
   // Threads that call the source, at most `depth` at a time. Default 1.
   LoaderOptions& workers(int threads);
-  // Loads one rank's share of each batch: ceil(batch_size / ranks) rows.
+  // Gives every batch ceil(batch_size / ranks) rows, so that shapes stay the same. The program
+  // must then keep the padding out of its results. Default: a row for each example.
+  LoaderOptions& pad(bool wanted = true);
+  // Loads one rank's share of each batch. Every rank gets every batch, even with no example in it.
   LoaderOptions& shard(int rank, int ranks);
-  // Resumes from a saved Loader::position, which may come from any number of ranks.
-  LoaderOptions& start_at(std::int64_t position);
+  // Resumes from a saved Loader::bookmark, which may come from any number of ranks. The loader
+  // refuses one that is from another example count, batch size or seed.
+  LoaderOptions& start_at(std::string_view bookmark);
+  // A number does not say which order it counts in: save Loader::bookmark, not Loader::position.
+  LoaderOptions& start_at(std::int64_t position) = delete;
 
  private:
   friend class detail::LoaderState;
@@ -97,12 +107,15 @@ class TENON_API Loader {
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
   // The next batch in order, or an empty one after the last epoch. Waits for the source, but never
-  // for the copies. If the source threw for this batch, or the device had no room for it, this
-  // call throws, and so does every later one; a new loader can start at `position()`.
+  // for the copies. If there is no memory for this batch, the call throws and the next one tries
+  // again. If the source threw anything else for it, this call throws that, and so does every later
+  // one; a new loader can start at `bookmark()`.
   Batch next() const;
 
   // How many batches `next` has given, counted from the first epoch's start.
   std::int64_t position() const;
+  // The position with the order that it counts in, as text to save and give to `start_at`.
+  std::string bookmark() const;
   std::int64_t batches_per_epoch() const;
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,18 +9,13 @@
 namespace tenon::detail {
 
 struct BatchState {
-  struct Field {
-    std::string name;
-    Tensor tensor;  // pinned while the source fills it, then on the device
-  };
-
   Device device;
   std::int64_t position = 0;
   std::int64_t epoch = 0;
   std::int64_t rows = 0;
   std::vector<std::int64_t> global_indices;
-  std::span<const std::int64_t> indices;  // a part of `global_indices`
-  std::vector<Field> fields;
+  std::span<const std::int64_t> indices;              // a part of `global_indices`
+  std::map<std::string, Tensor, std::less<>> fields;  // pinned at first, then on the device
   Tensor mask;
 };
 
