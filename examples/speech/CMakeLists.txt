@@ -5,10 +5,10 @@ if(NOT audio_FOUND OR NOT TARGET tenon_hub)
   return()
 endif()
 
-add_library(tenon_speech STATIC audio.cpp collator.cpp finetune.cpp log_mel.cpp manifest.cpp
+add_library(tenon_speech STATIC alphabet.cpp audio.cpp collator.cpp finetune.cpp log_mel.cpp manifest.cpp
             model.cpp output_folder.cpp training_set.cpp transcribe.cpp wav2vec2.cpp whisper.cpp
-            word_errors.cpp)
-target_link_libraries(tenon_speech PUBLIC tenon_examples_common tenon_hub PRIVATE PkgConfig::audio)
+            whisper_generation.cpp word_errors.cpp)
+target_link_libraries(tenon_speech PUBLIC tenon_examples_common tenon_hub PRIVATE PkgConfig::audio ICU::uc)
 tenon_compile_quickly(tenon_speech)
 # These touch every sample.
 set_source_files_properties(audio.cpp log_mel.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -12,6 +12,8 @@
 namespace tenon::speech {
 namespace {
 
+constexpr double highest_hertz = 8000;  // whatever the sample rate
+
 // Slaney's scale: linear up to 1 kHz, which is 15 mel, and logarithmic above.
 const double log_step = std::log(6.4) / 27;
 
@@ -30,7 +32,7 @@ LogMel::LogMel(int sample_rate, int fft_size, int hop, int bands) : hop_(hop) {
     window_.push_back(
         static_cast<float>(0.5 - 0.5 * std::cos(2 * std::numbers::pi * i / fft_size)));
   }
-  const auto edge = [&](int i) { return to_hertz(to_mel(sample_rate / 2.0) * i / (bands + 1)); };
+  const auto edge = [&](int i) { return to_hertz(to_mel(highest_hertz) * i / (bands + 1)); };
   // Triangles of equal area.
   for (int band = 0; band < bands; ++band) {
     const double low = edge(band);

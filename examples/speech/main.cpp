@@ -28,7 +28,7 @@ int main(int argc, char** argv) {
         ->required();
     command
         ->add_option("--language", settings.language,
-                     "Whisper's, such as en (default: detected; in training, en)")
+                     "Whisper's, such as de (default: the model's own, or else detected)")
         ->type_name("CODE");
     command->add_option("--batch", settings.batch, "Clips at a time")
         ->type_name("N")

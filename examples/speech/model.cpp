@@ -8,12 +8,24 @@ namespace tenon::speech {
 
 Weights::Weights(const Stream& stream, const std::filesystem::path& folder,
                  examples::Parameters* parameters,
-                 const std::function<bool(const std::string&)>& trains)
+                 const std::function<bool(const std::string&)>& trains,
+                 const std::pair<std::string, std::string>& tied)
     : folder_(folder) {
-  for (const auto& [name, tensor] : load(stream, folder_, LoadOptions().cast(DType::f32))) {
+  const NamedTensors stored = load(stream, folder_, LoadOptions().cast(DType::f32));
+  auto [kept, twin] = tied;
+  if (!stored.contains(kept)) std::swap(kept, twin);
+  const auto values = [&](const std::string& name) {
+    return to_vector<float>(stream, stored.at(name));
+  };
+  const bool ties = !kept.empty() && stored.contains(kept) &&
+                    (!stored.contains(twin) || values(kept) == values(twin));
+  for (const auto& [name, tensor] : stored) {
+    if (ties && name == twin) continue;
     const bool trained = parameters != nullptr && trains(name);
     variables_[name] = trained ? parameters->add(name, tensor) : Variable{tensor};
   }
+  if (ties) variables_[twin] = at(kept);
+  if (ties && !stored.contains(twin)) not_stored_ = twin;
 }
 
 const Variable& Weights::at(const std::string& name) const {
@@ -28,7 +40,9 @@ Variable Weights::find(const std::string& name) const {
 
 NamedTensors Weights::tensors() const {
   NamedTensors all;
-  for (const auto& [name, variable] : variables_) all[name] = variable.value;
+  for (const auto& [name, variable] : variables_) {
+    if (name != not_stored_) all.emplace(name, variable.value);
+  }
   return all;
 }
 
@@ -51,6 +65,14 @@ Variable Weights::attention(Tape& tape, const std::string& name, const Variable&
                 examples::attention(tape, query, key, value, heads, causal, key_lengths));
 }
 
+void Model::set_language(const std::string& /*code_or_name*/) {
+  throw Error(ErrorCode::invalid_argument, "--language is for Whisper, and this model is not one");
+}
+
+std::vector<std::string> Model::detect_languages(const Tensors& /*batch*/, std::size_t count) {
+  return std::vector<std::string>(count);
+}
+
 std::unique_ptr<Model> load_model(const Stream& stream, const ModelSettings& settings,
                                   examples::Parameters* parameters) {
   const std::filesystem::path folder = hub::find_model(settings.model);
@@ -60,13 +82,17 @@ std::unique_ptr<Model> load_model(const Stream& stream, const ModelSettings& set
     config["model_type"].refuse("only wav2vec2 and whisper are supported");
   }
   // Newer versions of transformers save it inside the processor's file.
-  const bool nested =
-      !exists(folder / "preprocessor_config.json") && exists(folder / "processor_config.json");
-  const hub::Json preprocessor =
-      nested ? hub::Json::read(folder / "processor_config.json")["feature_extractor"]
-             : hub::Json::read(folder / "preprocessor_config.json");
+  const hub::Json processor = hub::Json::read_if_there(folder / "processor_config.json");
+  hub::Json preprocessor = processor["feature_extractor"];
+  if (!preprocessor) preprocessor = processor["audio_processor"];
+  if (!preprocessor) preprocessor = hub::Json::read(folder / "preprocessor_config.json");
+  for (const hub::Json& kind : {processor["processor_class"], preprocessor["processor_class"]}) {
+    if (kind.text_or("").ends_with("WithLM")) kind.refuse("a language model is not supported");
+  }
   const ModelSource source{stream, settings, folder, config, preprocessor, parameters};
-  return type == "whisper" ? load_whisper(source) : load_wav2vec2(source);
+  std::unique_ptr<Model> model = type == "whisper" ? load_whisper(source) : load_wav2vec2(source);
+  if (!settings.language.empty()) model->set_language(settings.language);
+  return model;
 }
 
 GraphCache make_graph_cache(const Stream& stream, const examples::CommonFlags& flags,
@@ -86,6 +112,12 @@ void require_text(const hub::Json& field, const std::string& supported) {
 
 void require_false(const hub::Json& field) {
   if (field.boolean_or(false)) field.refuse("only false is supported");
+}
+
+void require_number(const hub::Json& field, std::int64_t supported) {
+  if (field && field.number() != static_cast<double>(supported)) {
+    field.refuse("only " + std::to_string(supported) + " fits this model");
+  }
 }
 
 }  // namespace tenon::speech

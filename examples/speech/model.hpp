@@ -20,7 +20,7 @@ using examples::Variable;
 
 struct ModelSettings : examples::CommonFlags {
   std::string model;
-  std::string language;       // Whisper's, such as "en"
+  std::string language;       // Whisper's, such as "de"; it overrides the folder's
   std::int64_t batch = 4;     // the most rows
   double bucket_seconds = 0;  // the step between input lengths; 0 chooses by the device
   bool freeze_encoder = false;
@@ -29,9 +29,11 @@ struct ModelSettings : examples::CommonFlags {
 // A Hugging Face folder's tensors, as f32, and the layers that are made of them by name.
 class Weights {
  public:
-  // Those that `trains` accepts become `parameters`, if there are any.
+  // Those that `trains` accepts become `parameters`, if there are any. The two names in `tied` are
+  // one variable, unless the folder holds different values for them.
   Weights(const Stream& stream, const std::filesystem::path& folder,
-          examples::Parameters* parameters, const std::function<bool(const std::string&)>& trains);
+          examples::Parameters* parameters, const std::function<bool(const std::string&)>& trains,
+          const std::pair<std::string, std::string>& tied = {});
 
   // Throws if there is none.
   const Variable& at(const std::string& name) const;
@@ -49,6 +51,19 @@ class Weights {
  private:
   std::string folder_;
   std::map<std::string, Variable> variables_;
+  std::string not_stored_;  // a tied name that the folder does without
+};
+
+// The text of one window.
+struct Heard {
+  enum Ending : std::uint8_t {
+    whole,
+    cut_short,  // by the most tokens that the model can write
+    repeating,  // likewise, but they say the same over and over
+  };
+
+  std::string text;
+  Ending ending = whole;
 };
 
 class Model {
@@ -62,6 +77,8 @@ class Model {
   virtual std::int64_t window() const = 0;
   // With buckets for inputs of these many samples, and none for labels.
   virtual Collator collator(std::vector<std::int64_t> lengths) const = 0;
+  // Whether it makes up words where there is no sound.
+  virtual bool hears_words_in_silence() const { return false; }
   // An example without labels.
   virtual Example listen(std::vector<float> samples) const = 0;
   // Throws for what the vocabulary cannot spell.
@@ -69,6 +86,20 @@ class Model {
   // How many of the labels, without a start token, can be learned from that many samples.
   virtual std::size_t fitting_labels(std::span<const std::int32_t> labels,
                                      std::int64_t samples) const = 0;
+
+  // Whisper's language. The other models have none.
+
+  // The "language" (a code such as de) and "task" that the prompt names, if it does. Put into
+  // generation_config.json, they give this prompt again.
+  virtual std::map<std::string, std::string> prompt_settings() const { return {}; }
+  // Whether neither --language nor the folder names one of its languages. It then detects each
+  // window's, and has no prompt for `spell`.
+  virtual bool detects_language() const { return false; }
+  // For `spell` and `transcribe` from now on. Throws for a language that the model does not have.
+  virtual void set_language(const std::string& code_or_name);
+  // The likeliest code for each of the first `count` rows of a pinned batch, which has at most
+  // --batch rows. It uses the graphs of `transcribe`.
+  virtual std::vector<std::string> detect_languages(const Tensors& batch, std::size_t count);
 
   // On the device, for a collator's batch.
 
@@ -80,7 +111,7 @@ class Model {
   // Captures and compiles what `transcribe` needs for such a batch.
   virtual void prepare(const Tensors& batch) = 0;
   // The greedy text of the first `count` rows of a pinned batch.
-  virtual std::vector<std::string> transcribe(const Tensors& batch, std::size_t count) = 0;
+  virtual std::vector<Heard> transcribe(const Tensors& batch, std::size_t count) = 0;
 };
 
 // Takes the architecture from the folder's config. With `parameters`, adds what is to be trained.
@@ -110,5 +141,6 @@ Tensor channels_last(const Stream& stream, const Tensor& weight);
 // Throws unless the field is absent or has the one value that is supported.
 void require_text(const hub::Json& field, const std::string& supported);
 void require_false(const hub::Json& field);
+void require_number(const hub::Json& field, std::int64_t supported);
 
 }  // namespace tenon::speech

@@ -45,7 +45,8 @@ std::vector<Transcript> Transcriber::run() const {
     const trace::Span span("transcribe batch");
     const Tensors batch =
         collator_.collate(device_, examples, row_buckets_.fit(std::ssize(examples)));
-    for (std::size_t row = 0; const std::string& text : model_.transcribe(batch, examples.size())) {
+    for (std::size_t row = 0; const Heard& heard : model_.transcribe(batch, examples.size())) {
+      const std::string& text = heard.text;
       std::string& whole = transcripts[owners[row++]].text;
       whole += (whole.empty() || text.empty() ? "" : " ") + text;
     }

@@ -1,10 +1,10 @@
 // wav2vec2 with a CTC head. Padding does not change its output: the first norm takes its statistics
 // over real frames, padded frames are zero for the position convolution, and keys are masked.
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <numeric>
 
+#include "alphabet.hpp"
 #include "audio.hpp"
 #include "common/layers.hpp"
 #include "model.hpp"
@@ -15,68 +15,6 @@ namespace {
 
 constexpr std::int64_t window_seconds = 30;
 constexpr std::int64_t largest_size = 1 << 20;
-
-// Characters as CTC classes.
-class Alphabet {
- public:
-  explicit Alphabet(const ModelSource& source)
-      : blank(static_cast<std::int32_t>(source.config["pad_token_id"].integer(0, largest_size))) {
-    for (const auto& [name, id] : hub::Json::read(source.folder / "vocab.json").fields()) {
-      const auto token = static_cast<std::int32_t>(id.integer(0, largest_size));
-      tokens_[name == "|" ? " " : name] = token;
-      names_[token] = name == "|" ? " " : name;
-    }
-  }
-
-  std::int32_t start_token() const { return tokens_.contains("<s>") ? tokens_.at("<s>") : -1; }
-
-  // Transcripts in the form "<s> words </s>" are common.
-  std::vector<std::int32_t> spell(std::string_view text) const {
-    std::vector<std::int32_t> labels;
-    if (text.starts_with("<s>")) {
-      if (start_token() >= 0) labels.push_back(start_token());
-      text.remove_prefix(text.starts_with("<s> ") ? 4 : 3);
-    }
-    if (text.ends_with("</s>")) text.remove_suffix(text.ends_with(" </s>") ? 5 : 4);
-    for (std::size_t at = 0; at < text.size();) {
-      std::size_t end = at + 1;
-      while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
-      labels.push_back(token_of(std::string(text.substr(at, end - at))));
-      at = end;
-    }
-    return labels;
-  }
-
-  // Merges repeats, then drops blanks.
-  std::string read(std::span<const std::int32_t> path) const {
-    std::string text;
-    for (std::size_t t = 0; t < path.size(); ++t) {
-      const auto name = names_.find(path[t]);
-      if (path[t] == blank || (t > 0 && path[t] == path[t - 1]) || name == names_.end()) continue;
-      if (name->second != " " || !text.empty()) text += name->second;
-    }
-    return text.erase(text.find_last_not_of(' ') + 1);
-  }
-
-  const std::int32_t blank;
-
- private:
-  // A vocabulary usually has one case only, and a plain apostrophe.
-  std::int32_t token_of(const std::string& character) const {
-    std::string other = character == "\u2019" ? "'" : character;
-    if (const auto c = static_cast<unsigned char>(other[0]); std::isalpha(c) != 0) {
-      other[0] = static_cast<char>(std::islower(c) != 0 ? std::toupper(c) : std::tolower(c));
-    }
-    for (const std::string& name : {character, other}) {
-      const auto found = tokens_.find(name);
-      if (found != tokens_.end() && found->second != blank) return found->second;
-    }
-    throw Error(ErrorCode::bad_data, "'" + character + "' is not in the model's vocabulary");
-  }
-
-  std::map<std::string, std::int32_t> tokens_;
-  std::map<std::int32_t, std::string> names_;
-};
 
 class Wav2Vec2 : public Model {
  public:
@@ -92,7 +30,7 @@ class Wav2Vec2 : public Model {
                        ? ops::LossReduction::mean
                        : ops::LossReduction::sum),
         zero_infinity_(source.config["ctc_zero_infinity"].boolean_or(false)),
-        alphabet_(source),
+        alphabet_(source.folder, source.config["pad_token_id"]),
         weights_(stream_, source.folder, source.parameters,
                  [&](const std::string& name) {
                    return name.starts_with("lm_head.") ||
@@ -102,10 +40,16 @@ class Wav2Vec2 : public Model {
         best_paths_(make_graph_cache(stream_, source.settings, [this](const Tensors& batch) {
           return Tensors{ops::argmax(stream_, logits(batch))};
         })) {
+    const hub::Json loss_blank = source.config["pad_token_id"];
+    if (source.parameters != nullptr && loss_blank.integer_or(0) != alphabet_.blank()) {
+      loss_blank.refuse("the tokenizer's pad_token is " + std::to_string(alphabet_.blank()) +
+                        ", so training and decoding would have different blanks");
+    }
+    const bool has_bias = source.config["conv_bias"].boolean_or(false);
     for (const hub::Json& stride : source.config["conv_stride"].list()) {
       const std::string name = conv_name(convolutions_.size()) + "conv.";
       convolutions_.push_back({channels_last(stream_, weights_.at(name + "weight").value),
-                               weights_.find(name + "bias").value,
+                               has_bias ? weights_.at(name + "bias").value : Tensor{},
                                stride.integer(1, largest_size)});
     }
     if (convolutions_.empty()) source.config["conv_stride"].refuse("it must list the strides");
@@ -169,20 +113,20 @@ class Wav2Vec2 : public Model {
     Tensor total =
         ops::ctc_loss(stream_, ops::log_softmax(stream_, scores.value), batch[labels_part],
                       batch[frames_part], batch[label_lengths_part], grad, reduction_,
-                      alphabet_.blank, zero_infinity_, cast(stream_, is_real, DType::f32));
+                      alphabet_.blank(), zero_infinity_, cast(stream_, is_real, DType::f32));
     if (grad) scores.gradient.add(stream_, grad);
     return total;
   }
 
   void prepare(const Tensors& batch) override { best_paths_.prepare(batch); }
 
-  std::vector<std::string> transcribe(const Tensors& batch, std::size_t count) override {
+  std::vector<Heard> transcribe(const Tensors& batch, std::size_t count) override {
     const Tensor paths = download(stream_, best_paths_(batch).front());
-    std::vector<std::string> texts;
+    std::vector<Heard> texts;
     for (std::size_t row = 0; row < count; ++row) {
       const auto frames = static_cast<std::size_t>(batch[frames_part].read<std::int32_t>()[row]);
       const Tensor path = paths.select(0, static_cast<std::int64_t>(row));
-      texts.push_back(alphabet_.read(path.read<std::int32_t>().first(frames)));
+      texts.push_back({alphabet_.read(path.read<std::int32_t>().first(frames))});
     }
     return texts;
   }
@@ -292,9 +236,7 @@ std::unique_ptr<Model> load_wav2vec2(const ModelSource& source) {
   require_text(source.config["hidden_act"], "gelu");
   require_false(source.config["do_stable_layer_norm"]);
   require_false(source.config["add_adapter"]);
-  if (!source.settings.language.empty()) {
-    throw Error(ErrorCode::invalid_argument, "--language is for Whisper, and this is wav2vec2");
-  }
+  require_number(source.preprocessor["feature_size"], 1);
   return std::make_unique<Wav2Vec2>(source);
 }
 

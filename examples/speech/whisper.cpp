@@ -1,111 +1,97 @@
 // Whisper: an encoder over a fixed window of log-mel frames, and a decoder of text.
 #include <algorithm>
-#include <cmath>
+#include <set>
 
 #include "common/layers.hpp"
 #include "hub/tokenizer.hpp"
 #include "log_mel.hpp"
 #include "model.hpp"
 #include "tenon/transfer.hpp"
+#include "whisper_generation.hpp"
 
 namespace tenon::speech {
 namespace {
 
 using hub::Token;
+using Generation = WhisperGeneration;
 
 constexpr double epsilon = 1e-5;
 constexpr std::int64_t largest_size = 1 << 20;
 const std::string encoder = "model.encoder.";
 const std::string decoder = "model.decoder.";
+const std::string embeddings_name = decoder + "embed_tokens.weight";
+const std::string head_name = "proj_out.weight";
 
-// What generation_config.json says of decoding.
-struct Generation {
-  // Which tokens a step may choose.
-  enum Choice : std::uint8_t { later_word, first_word, language, choice_count };
-  // Stands in the prompt where the model is to detect the language.
-  static constexpr Token detected = -1;
+// Each has transformers' default.
+int feature_setting(const ModelSource& source, const char* key, int absent, int least, int most) {
+  const hub::Json field = source.preprocessor[key];
+  return field ? static_cast<int>(field.integer(least, most)) : absent;
+}
 
-  Generation(const ModelSource& source, std::int64_t classes) {
-    const hub::Json file = hub::Json::read(source.folder / "generation_config.json");
-    const auto token = [&](const hub::Json& id) {
-      return static_cast<Token>(id.integer(0, classes - 1));
-    };
-    end = token(file["eos_token_id"]);
-    prompt.push_back(token(file["decoder_start_token_id"]));
-    const std::string& asked = source.settings.language;
-    const hub::Json languages = file["lang_to_id"];
-    const bool multilingual = file["is_multilingual"].boolean_or(false);
-    if (!asked.empty() &&
-        !(multilingual ? static_cast<bool>(languages["<|" + asked + "|>"]) : asked == "en")) {
-      throw Error(ErrorCode::invalid_argument,
-                  "the model has no language '" + asked + "'; give a code such as en");
-    }
-    if (multilingual) {
-      english = token(languages["<|en|>"]);
-      prompt.push_back(asked.empty() ? detected : token(languages["<|" + asked + "|>"]));
-      prompt.push_back(token(file["task_to_id"]["transcribe"]));
-    }
-    prompt.push_back(token(file["no_timestamps_token_id"]));
+LogMel make_log_mel(const ModelSource& source, int sample_rate, int hop, int bands) {
+  const int fft_size = feature_setting(source, "n_fft", 400, 2, 1 << 14);
+  if (fft_size % 2 != 0) source.preprocessor["n_fft"].refuse("it must be even");
+  return {sample_rate, fft_size, hop, bands};
+}
 
-    penalties.resize(static_cast<std::size_t>(choice_count * classes));
-    const auto penalty = [&](Choice choice, const hub::Json& id) -> float& {
-      return penalties[static_cast<std::size_t>(choice * classes + token(id))];
-    };
-    for (const hub::Json& id : file["suppress_tokens"].list()) {
-      penalty(later_word, id) = penalty(first_word, id) = -INFINITY;
-    }
-    for (const hub::Json& id : file["begin_suppress_tokens"].list())
-      penalty(first_word, id) = -INFINITY;
-    std::fill(penalties.begin() + language * classes, penalties.end(), -INFINITY);
-    for (const auto& [name, id] : languages.fields()) penalty(language, id) = 0;
-  }
-
-  std::vector<Token> prompt;
-  Token end;
-  Token english = 0;
-  std::vector<float> penalties;  // [choice_count, classes], added to the logits
-};
-
-LogMel make_log_mel(const hub::Json& preprocessor) {
-  const auto number = [&](const char* key) {
-    return static_cast<int>(preprocessor[key].integer(2, largest_size));
+Weights load_weights(const ModelSource& source) {
+  const auto trains = [&](const std::string& name) {
+    return name.starts_with(decoder) || name == head_name ||
+           (!source.settings.freeze_encoder && name.starts_with(encoder + "layer"));
   };
-  if (number("n_fft") % 2 != 0) preprocessor["n_fft"].refuse("it must be even");
-  return {number("sampling_rate"), number("n_fft"), number("hop_length"), number("feature_size")};
+  std::pair<std::string, std::string> tied;
+  if (source.config["tie_word_embeddings"].boolean_or(true)) tied = {embeddings_name, head_name};
+  return {source.stream, source.folder, source.parameters, trains, tied};
+}
+
+// Whether most runs of three tokens have come before, as they do not in speech.
+bool repeats_itself(const std::vector<Token>& tokens) {
+  std::set<std::tuple<Token, Token, Token>> runs;
+  for (std::size_t i = 2; i < tokens.size(); ++i) {
+    runs.emplace(tokens[i - 2], tokens[i - 1], tokens[i]);
+  }
+  return runs.size() * 3 < tokens.size();
 }
 
 class Whisper : public Model {
  public:
   explicit Whisper(const ModelSource& source)
       : stream_(source.stream),
-        sample_rate_(static_cast<int>(source.preprocessor["sampling_rate"].integer(1000, 192000))),
-        hop_(source.preprocessor["hop_length"].integer(1, largest_size)),
-        bands_(source.preprocessor["feature_size"].integer(1, largest_size)),
+        sample_rate_(feature_setting(source, "sampling_rate", 16000, 1000, 192000)),
+        hop_(feature_setting(source, "hop_length", 160, 2, 1 << 14)),
+        bands_(feature_setting(source, "feature_size", 80, 2, 1 << 10)),
         encoder_layers_(source.config["encoder_layers"].integer(0, largest_size)),
         encoder_heads_(source.config["encoder_attention_heads"].integer(1, largest_size)),
         decoder_layers_(source.config["decoder_layers"].integer(0, largest_size)),
         decoder_heads_(source.config["decoder_attention_heads"].integer(1, largest_size)),
         most_rows_(source.settings.batch),
-        log_mel_(make_log_mel(source.preprocessor)),
+        log_mel_(make_log_mel(source, sample_rate_, hop_, bands_)),
         tokenizer_(source.folder / "tokenizer.json"),
-        weights_(stream_, source.folder, source.parameters,
-                 [&](const std::string& name) {
-                   return name.starts_with(decoder) ||
-                          (!source.settings.freeze_encoder && name.starts_with(encoder + "layer"));
-                 }),
-        embeddings_(weights_.at(decoder + "embed_tokens.weight")),
+        weights_(load_weights(source)),
+        embeddings_(weights_.at(embeddings_name)),
+        head_(weights_.at(head_name)),
         text_positions_(weights_.at(decoder + "embed_positions.weight")),
         audio_positions_(weights_.at(encoder + "embed_positions.weight").value),
         first_filter_(channels_last(stream_, weights_.at(encoder + "conv1.weight").value)),
         second_filter_(channels_last(stream_, weights_.at(encoder + "conv2.weight").value)),
-        generation_(source, embeddings_.value.extent(0)),
-        penalties_(upload(stream_, generation_.penalties,
+        generation_(source.folder, source.config, embeddings_.value.extent(0)),
+        padding_(source.config["pad_token_id"].integer_or(INT64_MIN)),
+        penalties_(upload(stream_, generation_.penalties(),
                           {Generation::choice_count, embeddings_.value.extent(0)})),
         listen_graphs_(make_graph_cache(
             stream_, source.settings, [this](const Tensors& in) { return remember_audio(in[0]); })),
         step_graphs_(make_graph_cache(stream_, source.settings, [this](const Tensors& in) {
           return Tensors{next_tokens(in)};
         })) {
+    const hub::Json seconds = source.preprocessor["chunk_length"];
+    if (seconds.number_or(30) * sample_rate_ != static_cast<double>(input_frames() * hop_)) {
+      seconds.refuse("with this sampling_rate and hop_length it must give the model's " +
+                     std::to_string(input_frames()) + " frames");
+    }
+    require_number(source.preprocessor["feature_size"], first_filter_.extent(2));
+    if (std::ssize(generation_.prompt()) >= most_tokens()) {
+      throw Error(ErrorCode::bad_data, "forced_decoder_ids leaves no room for a text");
+    }
     std::vector<std::int32_t> numbers;
     while (std::ssize(numbers) < most_tokens())
       numbers.push_back(static_cast<std::int32_t>(numbers.size()));
@@ -115,11 +101,30 @@ class Whisper : public Model {
   int sample_rate() const override { return sample_rate_; }
   std::int64_t window() const override { return input_frames() * hop_; }
   const Weights& weights() const override { return weights_; }
+  bool hears_words_in_silence() const override { return true; }
+
+  std::map<std::string, std::string> prompt_settings() const override {
+    return generation_.prompt_settings();
+  }
+  bool detects_language() const override {
+    return std::ranges::count(generation_.prompt(), Generation::detected) > 0;
+  }
+  void set_language(const std::string& name) override { generation_.set_language(name); }
+
+  std::vector<std::string> detect_languages(const Tensors& batch, std::size_t count) override {
+    hear(batch);
+    const std::vector<Token> starts(count, generation_.prompt()[0]);
+    std::vector<std::string> codes;
+    for (const Token token : read(step(batch, starts, 0, Generation::any_language), count)) {
+      codes.push_back(generation_.language_of(token));
+    }
+    return codes;
+  }
 
   Collator collator(std::vector<std::int64_t> /*lengths*/) const override {
     return {.input_width = bands_,
             .input_buckets = Buckets({input_frames()}),
-            .start_token = generation_.prompt[0]};
+            .start_token = generation_.prompt()[0]};
   }
 
   Example listen(std::vector<float> samples) const override {
@@ -130,12 +135,22 @@ class Whisper : public Model {
   std::vector<Token> spell(const std::string& text) const override {
     const bool has_prompt = text.starts_with("<|");
     std::vector<Token> labels =
-        has_prompt ? tokenizer_.encode_between(text, "", "") : generation_.prompt;
+        has_prompt ? tokenizer_.encode_between(text, "", "") : generation_.prompt();
     if (!has_prompt) {
-      std::ranges::replace(labels, Generation::detected, generation_.english);
+      if (detects_language()) {
+        Generation english = generation_;
+        english.set_language("en");
+        labels = english.prompt();
+      }
+      if (labels.size() == 1) {
+        throw Error(ErrorCode::bad_data,
+                    "the model's folder gives no prompt to learn; it needs a "
+                    "generation_config.json with lang_to_id and no_timestamps_token_id");
+      }
       for (const Token token : tokenizer_.encode_between("", text, "")) labels.push_back(token);
     }
-    if (labels.empty() || labels.back() != generation_.end) labels.push_back(generation_.end);
+    const Token end = generation_.ends()[0];
+    if (labels.empty() || labels.back() != end) labels.push_back(end);
     if (std::ranges::max(labels) >= embeddings_.value.extent(0)) {
       throw Error(ErrorCode::bad_data, "the transcript has a token outside the model's vocabulary");
     }
@@ -149,12 +164,12 @@ class Whisper : public Model {
 
   Tensor logits(const Tensors& batch) const override {
     Tape tape(stream_, false);
-    return ops::linear(stream_, follow_labels(tape, batch).first.value, embeddings_.value);
+    return ops::linear(stream_, follow_labels(tape, batch).first.value, head_.value);
   }
 
   Tensor loss(Tape& tape, const Tensors& batch) const override {
     const auto [hidden, labels] = follow_labels(tape, batch);
-    return head_loss(tape, hidden, embeddings_, {}, labels);
+    return head_loss(tape, hidden, head_, {}, labels);
   }
 
   void prepare(const Tensors& batch) override {
@@ -164,41 +179,40 @@ class Whisper : public Model {
         step_arguments(batch[inputs_part].extent(0), {}, 0, Generation::later_word));
   }
 
-  std::vector<std::string> transcribe(const Tensors& batch, std::size_t count) override {
-    make_memory();
-    listen_graphs_({batch[inputs_part]});
-    const std::vector<Token>& prompt = generation_.prompt;
+  std::vector<Heard> transcribe(const Tensors& batch, std::size_t count) override {
+    generation_.require_greedy();
+    hear(batch);
+    const std::vector<Token>& prompt = generation_.prompt();
     std::vector<Token> tokens(count, prompt[0]);
     std::vector<std::vector<Token>> words(count);
     std::vector<bool> ended(count);
     // Each step reads the token at `position - 1`, and decides the one at `position`.
-    for (std::size_t position = 1;
-         std::cmp_less(position, most_tokens()) && std::ranges::count(ended, false) > 0;
-         ++position) {
-      const bool in_prompt = position < prompt.size();
-      const auto choice = in_prompt                   ? Generation::language
-                          : position == prompt.size() ? Generation::first_word
-                                                      : Generation::later_word;
-      const Tensor chosen =
-          step_graphs_(step_arguments(batch[inputs_part].extent(0), tokens,
-                                      static_cast<std::int64_t>(position) - 1, choice))[0];
+    for (std::int64_t position = 1;
+         position < most_tokens() && std::ranges::count(ended, false) > 0; ++position) {
+      const bool in_prompt = position < std::ssize(prompt);
+      const auto choice = in_prompt                        ? Generation::any_language
+                          : position == std::ssize(prompt) ? Generation::first_word
+                                                           : Generation::later_word;
+      const Tensor chosen = step(batch, tokens, position - 1, choice);
       if (in_prompt && prompt[position] != Generation::detected) {
         std::ranges::fill(tokens, prompt[position]);
         continue;
       }
-      std::copy_n(download(stream_, chosen).read<Token>().begin(), count, tokens.begin());
+      tokens = read(chosen, count);
       for (std::size_t row = 0; row < count && !in_prompt; ++row) {
-        ended[row] = ended[row] || tokens[row] == generation_.end;
-        // The tokens above the end token are marks, not text.
-        if (!ended[row] && tokens[row] < generation_.end) words[row].push_back(tokens[row]);
+        ended[row] = ended[row] || std::ranges::count(generation_.ends(), tokens[row]) > 0;
+        if (!ended[row]) words[row].push_back(tokens[row]);
+        generation_.require_room_for(std::ssize(words[row]));
       }
     }
-    std::vector<std::string> texts;
-    for (const std::vector<Token>& row : words) {
-      std::string& text = texts.emplace_back(tokenizer_.decode(row));
-      text.erase(text.find_last_not_of(' ') + 1).erase(0, text.find_first_not_of(' '));
+    std::vector<Heard> rows(count);
+    for (std::size_t row = 0; row < count; ++row) {
+      if (!ended[row]) {
+        rows[row].ending = repeats_itself(words[row]) ? Heard::repeating : Heard::cut_short;
+      }
+      rows[row].text = text_of(std::move(words[row]));
     }
-    return texts;
+    return rows;
   }
 
  private:
@@ -215,6 +229,31 @@ class Whisper : public Model {
   std::int64_t width() const { return embeddings_.value.extent(1); }
   static std::string layer_name(const std::string& side, std::int64_t layer) {
     return side + "layers." + std::to_string(layer) + ".";
+  }
+
+  std::string text_of(std::vector<Token> tokens) const {
+    // Timestamps are not among the tokenizer's special tokens.
+    std::erase_if(tokens, [&](Token token) {
+      return tokenizer_.bytes(token).starts_with("<|") && tokenizer_.bytes(token).ends_with("|>");
+    });
+    std::string text = tokenizer_.decode(tokens);
+    return text.erase(text.find_last_not_of(' ') + 1).erase(0, text.find_first_not_of(' '));
+  }
+
+  void hear(const Tensors& batch) {
+    make_memory();
+    listen_graphs_({batch[inputs_part]});
+  }
+
+  Tensor step(const Tensors& batch, std::span<const Token> tokens, std::int64_t position,
+              Generation::Choice choice) const {
+    return step_graphs_(step_arguments(batch[inputs_part].extent(0), tokens, position, choice))[0];
+  }
+
+  std::vector<Token> read(const Tensor& chosen, std::size_t count) const {
+    const Tensor on_host = download(stream_, chosen);
+    const auto tokens = on_host.read<Token>().first(count);
+    return {tokens.begin(), tokens.end()};
   }
 
   Variable feed_forward(Tape& tape, const std::string& name, const Variable& x) const {
@@ -244,7 +283,7 @@ class Whisper : public Model {
 
   Variable decode(Tape& tape, const Tensor& tokens, const Tensor& positions,
                   const Attend& attend) const {
-    const Variable words = embedding(tape, embeddings_, tokens, generation_.end);
+    const Variable words = embedding(tape, embeddings_, tokens, padding_);
     Variable x = add(tape, words, embedding(tape, text_positions_, positions));
     for (std::int64_t i = 0; i < decoder_layers_; ++i) {
       for (const bool at_text : {true, false}) {
@@ -262,7 +301,7 @@ class Whisper : public Model {
   std::pair<Variable, Tensor> follow_labels(Tape& tape, const Tensors& batch) const {
     const std::int64_t count = std::min(batch[labels_part].extent(1), most_tokens());
     const Tensor labels = contiguous(stream_, batch[labels_part].slice(1, 0, count));
-    const Tensor tokens = full(stream_, labels.shape(), generation_.prompt[0], DType::i32);
+    const Tensor tokens = full(stream_, labels.shape(), generation_.prompt()[0], DType::i32);
     copy(stream_, labels.slice(1, 0, count - 1), tokens.slice(1, 1, count));
     // What follows the last label has no effect, but must be a token.
     ops::maximum(stream_, tokens, full(stream_, {}, 0, DType::i32), tokens);
@@ -318,7 +357,7 @@ class Whisper : public Model {
       const auto set = [&](StepPart part, std::int64_t value) {
         parts[part].write<std::int32_t>()[row] = static_cast<std::int32_t>(value);
       };
-      set(step_tokens, row < std::ssize(tokens) ? tokens[row] : generation_.end);
+      set(step_tokens, row < std::ssize(tokens) ? tokens[row] : generation_.ends()[0]);
       set(step_positions, position);
       set(step_lengths, position + 1);
       set(step_places, row * most_tokens() + position);
@@ -351,15 +390,15 @@ class Whisper : public Model {
       return weights_.linear(tape, name + ".out_proj", {mixed.view({rows, width()})});
     };
     const Variable hidden = decode(tape, step[step_tokens], step[step_positions], attend);
-    const Tensor scores = ops::linear(stream_, hidden.value, embeddings_.value);
+    const Tensor scores = ops::linear(stream_, hidden.value, head_.value);
     ops::add(stream_, scores, ops::gather(stream_, penalties_, step[step_choices]), scores);
     return ops::argmax(stream_, scores);
   }
 
   const Stream stream_;
   const int sample_rate_;
-  const std::int64_t hop_;
-  const std::int64_t bands_;
+  const int hop_;
+  const int bands_;
   const std::int64_t encoder_layers_;
   const std::int64_t encoder_heads_;
   const std::int64_t decoder_layers_;
@@ -368,12 +407,14 @@ class Whisper : public Model {
   const LogMel log_mel_;
   const hub::Tokenizer tokenizer_;
   const Weights weights_;
-  const Variable embeddings_;  // the output layer's weight too
+  const Variable embeddings_;
+  const Variable head_;  // usually the same
   const Variable text_positions_;
   const Tensor audio_positions_;
   const Tensor first_filter_;
   const Tensor second_filter_;
-  const Generation generation_;
+  Generation generation_;
+  const std::int64_t padding_;
   const Tensor penalties_;
   const GraphCache listen_graphs_;
   const GraphCache step_graphs_;
@@ -386,9 +427,9 @@ class Whisper : public Model {
 std::unique_ptr<Model> load_whisper(const ModelSource& source) {
   require_text(source.config["activation_function"], "gelu");
   require_false(source.config["scale_embedding"]);
-  if (!source.config["tie_word_embeddings"].boolean_or(true)) {
-    source.config["tie_word_embeddings"].refuse("only true is supported");
-  }
+  require_number(source.preprocessor["dither"], 0);
+  require_number(source.preprocessor["padding_value"], 0);
+  require_text(source.preprocessor["padding_side"], "right");
   return std::make_unique<Whisper>(source);
 }
 

@@ -88,6 +88,7 @@ def make_tiny_whisper(folder):
     hf.WhisperFeatureExtractor(feature_size=20, chunk_length=8).save_pretrained(folder)
     generation = {
         **tokens,
+        "forced_decoder_ids": [[1, None], [2, ids["transcribe"]]],
         "is_multilingual": True,
         "lang_to_id": {f"<|{code}|>": ids[code] for code in ("en", "de")},
         "task_to_id": {"transcribe": ids["transcribe"]},
@@ -131,7 +132,7 @@ def run_whisper(name, clips):
         with torch.set_grad_enabled(i in TRAINING_CLIPS):
             result = model(inputs, labels=labels)
         logits.append(result.logits[0])
-        texts.append(bpe.decode(model.generate(inputs, task="transcribe")[0].tolist()).strip())
+        texts.append(bpe.decode(model.generate(inputs)[0].tolist()).strip())
         if i in TRAINING_CLIPS:
             loss += result.loss * labels.numel()
             count += labels.numel()
