@@ -15,4 +15,7 @@ TENON_API bool trace_attached();
 // Hands over the last device records and leaves. No tracing call reaches a plugin afterwards.
 TENON_API void trace_detach() noexcept;
 
+// For a failure that has no caller to throw to. Logs it, and turns an exit status of 0 into 1.
+TENON_API void report_lost_work(const std::string& what) noexcept;
+
 }  // namespace tenon::detail
