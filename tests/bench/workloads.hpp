@@ -38,6 +38,28 @@ void time_rate(benchmark::State& state, double amount, const Work& work) {
 
 inline constexpr std::int64_t launch_count = 100'000;
 
+// The mixed rows repeat a chain of eight operators on a small matrix: layer norm, linear, GELU,
+// add, multiply, softmax, exp and sum. Each makes a new tensor, and the time is for one operator.
+namespace mixed {
+inline constexpr std::int64_t rows = 4;
+inline constexpr std::int64_t width = 32;
+inline constexpr std::int64_t operators = 8;
+
+template <typename Tensor>
+struct Inputs {
+  // `make` takes the values and the shape.
+  template <typename Make>
+  explicit Inputs(const Make& make)
+      : x(make(random_floats(rows * width, 1), {rows, width})),
+        scale(make(random_floats(width, 2), {width})),
+        shift(make(random_floats(width, 3), {width})),
+        weight(make(random_floats(width * width, 4), {width, width})),
+        bias(make(random_floats(width, 5), {width})) {}
+
+  Tensor x, scale, shift, weight, bias;
+};
+}  // namespace mixed
+
 // Keeps state.range(0) tensors, of log-uniform sizes from 256 bytes to state.range(1), and times
 // replacing a random one. `allocate` takes a number of bytes.
 template <typename Allocate>

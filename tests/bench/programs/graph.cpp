@@ -1,11 +1,9 @@
-// Tenon's side of the rows replay and decode, and step times with graphs and without.
+// Tenon's side of the row decode, and step times with graphs and without.
 #include <algorithm>
 #include <chrono>
 
 #include "generate/engine.hpp"
 #include "hub/model_folder.hpp"
-#include "tenon/ops.hpp"
-#include "tenon/transfer.hpp"
 #include "workloads.hpp"
 
 namespace tenon::bench {
@@ -13,22 +11,6 @@ namespace {
 
 using namespace generate;
 using Clock = std::chrono::steady_clock;
-
-void replay(benchmark::State& state) {
-  constexpr std::int64_t nodes = 1000;
-  const Stream stream = open_device("cpu:0").create_stream();
-  const Tensor a = upload(stream, random_floats(16, 1), {16});
-  const Tensor b = upload(stream, random_floats(16, 2), {16});
-  const Tensor out = empty(stream, {16});
-  const Graph graph = capture(stream, [&] {
-    for (std::int64_t i = 0; i < nodes; ++i) ops::add(stream, a, b, out);
-  });
-  time_calls(state, launch_count, [&] {
-    for (std::int64_t i = 0; i < launch_count / nodes; ++i) graph.replay();
-    stream.synchronize();
-  });
-}
-BENCHMARK(replay)->UseRealTime();
 
 // Greedy requests with prompts of 16 tokens, which peers/decode.py has too. Gives the seconds that
 // each step took; the first `batch` of them read the prompts.

@@ -14,7 +14,7 @@ def on_disk():
         yield folder, lambda name: program("checkpoint", name, {"BENCH_FOLDER": folder})
 
 
-@row(unit="GB/s", better="higher", target=1.0)
+@row(unit="GB/s", better="higher", target=2)
 def load():
     with on_disk() as (folder, measure):
         measure("write_model")()

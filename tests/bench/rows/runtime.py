@@ -8,6 +8,11 @@ def launch():
     return program("runtime", "launch"), libtorch("runtime", "launch")
 
 
+@row(unit="ns", better="lower", target=8)
+def launch_mixed():
+    return program("runtime", "launch_mixed"), libtorch("runtime", "launch_mixed")
+
+
 @row(unit="ns", better="lower", target=3, rounds=15)
 def alloc():
     return program("runtime", "alloc"), libtorch("runtime", "alloc")

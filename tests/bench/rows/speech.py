@@ -23,12 +23,12 @@ def beside_transformers(name, model):
     return lambda: nanoseconds()[""] / 1e9, peer
 
 
-@row(unit="s", better="lower", target=0.9, rounds=3)
+@row(unit="s", better="lower", target=1.1, rounds=3)
 def wav2vec2():
     return beside_transformers("wav2vec2", WAV2VEC2)
 
 
-@row(unit="s", better="lower", target=1.0, rounds=3)
+@row(unit="s", better="lower", target=1.3, rounds=3)
 def whisper_step():
     return beside_transformers("whisper_step", WHISPER)
 

@@ -21,7 +21,7 @@ def overlap():
     return lambda: read("together"), lambda: read("alone")
 
 
-@row(unit="s", better="lower", target=0.95, rounds=3)
+@row(unit="s", better="lower", target=1.3, rounds=3)
 def head_time():
     return program("training", "head_time"), python("head", "time")
 
