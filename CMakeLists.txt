@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Tenon VERSION 1.0.0 LANGUAGES C CXX DESCRIPTION "A device layer for ML accelerators")
+project(Tenon VERSION 2.0.0 LANGUAGES C CXX DESCRIPTION "A device layer for ML accelerators")
 
 option(TENON_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_BUILD_EXAMPLES "Build the example programs" ${PROJECT_IS_TOP_LEVEL})

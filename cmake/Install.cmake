@@ -12,6 +12,10 @@ function(tenon_install component target)
     set(way_to_lib ../..)
   endif()
   set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${way_to_lib})
+  # A RUNPATH that CMake rewrites when it installs is padded with empty entries, which the loader
+  # takes for the working directory. So both trees have the same one.
+  set_target_properties(${target} PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS ${target} ${ARGN}
     RUNTIME DESTINATION bin COMPONENT ${component}
     LIBRARY DESTINATION ${folder} COMPONENT ${component}
@@ -40,7 +44,8 @@ function(tenon_install_library component name description)
     DESTINATION lib/pkgconfig COMPONENT ${component})
 endfunction()
 
-write_basic_package_version_file(TenonConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+# find_package precedes a build, so it asks about the source interface, which outlasts a soname.
+write_basic_package_version_file(TenonConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/TenonConfig.cmake ${PROJECT_BINARY_DIR}/TenonConfigVersion.cmake
   DESTINATION lib/cmake/Tenon COMPONENT core)
 install(DIRECTORY docs DESTINATION share/doc/tenon COMPONENT core)

@@ -150,11 +150,20 @@ def operators(page: str) -> str:
     return "".join(lines)
 
 
+def soname(corpus: str) -> int:
+    """The number in the soname of the library that the text of a LIBRARY.abi describes."""
+    return int(re.search(r"soname='[^']*\.so\.(\d+)'", corpus)[1])
+
+
+def soname_was_raised(known: Path, library: Path) -> bool:
+    return soname(symbols(library)) > soname(known.read_text())
+
+
 def symbols(library: Path) -> str:
     """The text of LIBRARY.abi: the exports that programs may use."""
     corpus = subprocess.check_output(["abidw", "--no-corpus-path", library], text=True)
-    soname = re.search(r"soname='[^']*'", corpus)[0]
-    text = re.match(r"<abi-corpus version='[^']*'", corpus)[0] + f" {soname}>\n"
+    name = re.search(r"soname='[^']*'", corpus)[0]
+    text = re.match(r"<abi-corpus version='[^']*'", corpus)[0] + f" {name}>\n"
     for section in ("elf-function-symbols", "elf-variable-symbols"):
         body = corpus.partition(f"<{section}>")[2].partition(f"</{section}>")[0]
         # Whether a weak symbol, such as an inline function, is emitted is up to the compiler.

@@ -69,10 +69,18 @@ class Guard(unittest.TestCase):
         if text:
             self.fail(f"see docs/abi.md\n{text}")
 
+
+class EverySoname(Guard):
+    """What holds in every release: all that plugins rely on, and headers that compile."""
+
     def test_each_header_compiles_alone_as_c11_and_cpp(self):
         for header in baseline.c_headers(HAL):
             for language in ("c", "c++"):
                 self.assert_silent(compile_strictly(language, HAL, f'#include "{header}"\n'))
+
+    def test_each_public_cpp_header_compiles_alone(self):
+        for header in [*baseline.api_headers(), *HAL.glob("tenon/hal/*.hpp")]:
+            self.assert_silent(compile_strictly("c++", HAL, f'#include "{header}"\n', *API_FLAGS))
 
     def test_no_size_offset_or_constant_has_changed(self):
         self.assert_silent(moved(HAL))
@@ -83,20 +91,24 @@ class Guard(unittest.TestCase):
     def test_no_member_has_changed_its_type(self):
         self.assert_silent(redeclared(HAL))
 
+    def test_operators_are_as_plugins_know_them(self):
+        self.assert_silent(lost_lines("operators.txt", baseline.operators(PAGE)))
+
+
+class OneSoname(Guard):
+    """What programs that were linked against this soname rely on."""
+
+    def test_the_baselines_are_of_this_soname(self):
+        if baseline.soname_was_raised(HERE / "libtenon.abi", LIBRARY):
+            self.fail("the soname was raised: tests/abi/refresh starts the C++ baselines anew")
+
     def test_public_classes_and_enumerators_are_as_programs_compiled_them(self):
         source = (HERE / "api_layout.hpp").read_text()
         self.assert_silent(compile_strictly("c++", HAL, source, *API_FLAGS))
 
-    def test_each_public_cpp_header_compiles_alone(self):
-        for header in [*baseline.api_headers(), *HAL.glob("tenon/hal/*.hpp")]:
-            self.assert_silent(compile_strictly("c++", HAL, f'#include "{header}"\n', *API_FLAGS))
-
     def test_public_functions_are_declared_as_they_were(self):
         now = baseline.declarations(baseline.api_headers())
         self.assert_silent(lost_lines("functions.txt", now))
-
-    def test_operators_are_as_plugins_know_them(self):
-        self.assert_silent(lost_lines("operators.txt", baseline.operators(PAGE)))
 
     def test_the_libraries_export_all_that_they_did(self):
         for known in HERE.glob("*.abi"):
@@ -152,6 +164,14 @@ class Drift(unittest.TestCase):
         self.assertIn("_ZN5tenon8shutdownEb", lost_symbols(known))
         known.write_text(re.sub(r".*_ZN5tenon8shutdownEv.*\n", "", text))
         self.assertEqual(lost_symbols(known), "")
+
+    def test_only_a_raised_soname_frees_the_baselines_and_any_other_is_noticed(self):
+        known, text = self.folder / "libtenon.abi", baseline.symbols(LIBRARY)
+        now = baseline.soname(text)
+        for before in (now - 1, now, now + 1):
+            known.write_text(text.replace(f".so.{now}'", f".so.{before}'"))
+            self.assertEqual(baseline.soname_was_raised(known, LIBRARY), before < now)
+            self.assertEqual(bool(lost_symbols(known)), before != now)
 
 
 unittest.main()

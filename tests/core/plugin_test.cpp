@@ -1,4 +1,6 @@
 // Finding, loading and refusing plugins; names and settings; the ways in which a process ends.
+#include <sys/resource.h>
+
 #include <iostream>
 #include <thread>
 
@@ -110,12 +112,39 @@ TEST(Plugins, WithNoneTheErrorListsTheFoldersSearched) {
   const TempDir dir;
   fs::create_directories(dir / "lib");
   fs::create_directories(dir / "bin");
-  fs::copy(build_dir() / "lib/libtenon.so.1", dir / "lib");
+  fs::copy(build_dir() / "lib/libtenon.so.2", dir / "lib");
   fs::copy(build_dir() / "bin/tenon", dir / "bin");
   const Outcome listing = run({"TENON_PLUGIN_PATH=/no/such/folder", dir / "bin/tenon", "devices"});
   EXPECT_EQ(listing.status, 1);
   EXPECT_THAT(listing.err,
               AllOf(HasSubstr("/no/such/folder"), HasSubstr(dir / "lib/tenon/plugins")));
+}
+
+TEST(Plugins, AnEmptyEntryOfThePathIsNotTheWorkingDirectory) {
+  const auto listing = [](const std::string& path) {
+    return run({"--chdir", odd_folder("long"), "TENON_PLUGIN_PATH=" + path,
+                build_dir() / "bin/tenon", "devices"})
+        .out;
+  };
+  EXPECT_THAT(listing("."), HasSubstr("long:0"));
+  for (const char* path : {"", ":", "/absent:", ":/absent", "/absent::/absent"}) {
+    EXPECT_THAT(listing(path), AllOf(HasSubstr("cpu:0"), Not(HasSubstr("long")))) << path;
+  }
+}
+
+TEST(Plugins, AFileThatCouldNotBeOpenedIsTriedAgain) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto load_twice = [file = odd_file("long")] {
+    rlimit usual{};
+    getrlimit(RLIMIT_NOFILE, &usual);
+    const rlimit none{0, usual.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &none);
+    const std::string first = thrown_by([&] { load_plugin(file); });
+    setrlimit(RLIMIT_NOFILE, &usual);
+    std::cerr << first << ", then " << load_plugin(file);
+    std::exit(0);
+  };
+  EXPECT_EXIT(load_twice(), ::testing::ExitedWithCode(0), "Too many open files, then long");
 }
 
 TEST(Plugins, TheFirstOfOneNameWinsAndALinkIsNoSecond) {

@@ -10,6 +10,7 @@ function(tenon_add_install_test name)
     ENVIRONMENT "CC=${CMAKE_C_COMPILER};CXX=${CMAKE_CXX_COMPILER}")
 endfunction()
 
+tenon_add_install_test(built)
 tenon_add_install_test(installed RESOURCE_LOCK install)
 tenon_add_install_test(fetched LABELS long)
 if(EXISTS /etc/debian_version)

@@ -17,6 +17,24 @@ fail() {
 # Shows a command's output only if it fails.
 quietly() { "$@" >"$work/log" 2>&1 || fail "$*"$'\n'"$(cat "$work/log")"; }
 
+# ignores_working_directory TREE: no program or library under TREE has a search path that is empty or
+# relative, and files in the working directory with the names of their libraries change nothing.
+ignores_working_directory() {
+  local tree=$1 file dynamic
+  mkdir decoys
+  while IFS= read -r -d '' file; do
+    dynamic=$(readelf --dynamic "$file")
+    ! grep -P 'R(UN)?PATH\).*[\[:](?!/|[$]ORIGIN| \[)' <<<"$dynamic" ||
+      fail "$file looks for libraries in the working directory"
+    grep -oP 'NEEDED.*\[\K[^]/]+(?=\])' <<<"$dynamic" | (cd decoys && xargs touch)
+  done < <(find "$tree"/{bin,lib} -type f \( -path "$tree/bin/*" -o -name '*.so*' \) -print0)
+  [[ -f decoys/libc.so.6 ]] || fail "$tree has no programs"
+  touch decoys/{libcuda.so.1,libcublas.so.{12,13}}
+  "$tree/bin/tenon" devices >devices
+  (cd decoys && "$tree/bin/tenon" devices) | diff devices - || fail "the decoys were loaded"
+  rm -r decoys devices
+}
+
 # Configures the outside project into ./outside/build. The arguments are CMake's.
 configure_outside() {
   cp -r "$source_dir"/{tests/install/outside,examples/common,examples/train} .

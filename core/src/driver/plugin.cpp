@@ -9,6 +9,7 @@
 
 #include "support/fail.hpp"
 #include "support/log.hpp"
+#include "tenon/hal/descriptor.hpp"
 
 namespace tenon::detail {
 namespace {
@@ -78,6 +79,7 @@ void check_table(const tenon_plugin& table) {
 
 Plugin load_plugin_file(const std::string& path) {
   namespace dll = boost::dll;
+  hal::reserve_standard_descriptors();
   check_is_whole(path);
   dll::shared_library library;
   try {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <deque>
 #include <filesystem>
 #include <optional>
@@ -13,6 +14,7 @@
 #include "support/log.hpp"
 #include "support/process.hpp"
 #include "support/settings.hpp"
+#include "tenon/hal/descriptor.hpp"
 
 namespace tenon {
 namespace detail {
@@ -33,31 +35,33 @@ std::deque<File>& files() {
   return known;
 }
 
-// Resolved as the library loads, before the program can change its working directory.
+// Resolved as the library loads, before the program can change its working directory. Empty if the
+// library's file cannot be found.
 const fs::path& own_plugin_folder = *new fs::path([] {
   Dl_info library{};
   dladdr(reinterpret_cast<void*>(&files), &library);
-  std::error_code ignored;
-  return fs::weakly_canonical(library.dli_fname, ignored).parent_path() / "tenon" / "plugins";
+  std::error_code error;
+  const fs::path file = fs::canonical(library.dli_fname, error);
+  return error ? fs::path() : file.parent_path() / "tenon" / "plugins";
 }());
 
 std::vector<std::string> search_folders() {
   std::vector<std::string> folders;
   std::istringstream list(setting("TENON_PLUGIN_PATH"));
-  for (std::string folder; std::getline(list, folder, ':');) {
-    if (!folder.empty()) folders.push_back(folder);
-  }
+  for (std::string folder; std::getline(list, folder, ':');) folders.push_back(folder);
   folders.push_back(own_plugin_folder);
+  std::erase(folders, "");  // unlike in PATH, it does not stand for the working directory
   return folders;
 }
 
+// A file that was skipped is tried again, since the cause may have passed.
 const File& add_file(const std::string& path) {
   struct stat status{};
   const bool exists = stat(path.c_str(), &status) == 0;
   const std::pair identity{status.st_dev, status.st_ino};
   // A loaded file's inode cannot be given to another file; that of a skipped one can.
   for (const File& file : files()) {
-    if (file.identity == identity && ((exists && file.plugin) || file.path == path)) return file;
+    if (file.plugin && file.identity == identity && (exists || file.path == path)) return file;
   }
   File file{path, identity, std::nullopt, {}};
   try {
@@ -72,13 +76,19 @@ const File& add_file(const std::string& path) {
   } catch (const Error& error) {
     file.reason = error.what();
     file.code = error.code();
+  }
+  const auto earlier = std::ranges::find_if(
+      files(), [&](const File& other) { return !other.plugin && other.path == path; });
+  File& entry = earlier != files().end() ? *earlier : files().emplace_back();
+  if (!file.plugin && file.reason != entry.reason) {
     log(LogLevel::info, concat("skipped ", path, ", which ", file.reason));
   }
-  return files().emplace_back(std::move(file));
+  return entry = std::move(file);
 }
 
 void scan() {
   read_log_level();
+  hal::reserve_standard_descriptors();
   for (const std::string& folder : search_folders()) {
     std::set<std::string> paths;
     std::error_code error;

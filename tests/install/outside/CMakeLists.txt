@@ -8,6 +8,7 @@ if(TENON_URL)
   FetchContent_Declare(Tenon GIT_REPOSITORY ${TENON_URL} GIT_TAG ${TENON_TAG})
   FetchContent_MakeAvailable(Tenon)
 else()
+  # As a project that was written for the first release asks.
   find_package(Tenon 1.0 REQUIRED COMPONENTS profiler)
 endif()
 find_package(CLI11 REQUIRED)
