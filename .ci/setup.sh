@@ -6,7 +6,7 @@
 {
   core_packages=(g++ cmake ninja-build ccache pkg-config libboost-dev libspdlog-dev libcli11-dev
     nlohmann-json3-dev libxxhash-dev libdnnl-dev libhwy-dev librandom123-dev libprotobuf-dev
-    protobuf-compiler libicu-dev libpcre2-dev)
+    protobuf-compiler libicu-dev libonig-dev)
   opencl_packages=(ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd)
   model_packages=(python3-venv)
   speech_packages=(libsndfile1-dev libsoxr-dev libkissfft-dev pocketsphinx-testdata)

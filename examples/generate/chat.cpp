@@ -1,66 +1,71 @@
 #include "generate/chat.hpp"
 
-#include <stdexcept>
+#include <cstring>
 
 #include "common/text.hpp"
 #include "hub/json.hpp"
+#include "hub/model_folder.hpp"
 
 namespace tenon::generate {
 namespace {
 
-hub::Json read_settings(const std::filesystem::path& folder) {
-  const auto path = folder / "tokenizer_config.json";
-  return std::filesystem::exists(path) ? hub::Json::read(path) : hub::Json::parse("{}", path);
-}
+// Stands for the question, to show where the template puts it. It is a noncharacter.
+constexpr std::string_view marker = "\uFDD0";
 
-std::string read_template(const std::filesystem::path& folder, const hub::Json& settings) {
-  if (const auto path = folder / "chat_template.jinja"; std::filesystem::exists(path)) {
-    return examples::read_text_file(path, "UTF-8");
+std::string read_template(const std::filesystem::path& folder) {
+  if (const auto path = folder / "chat_template.jinja"; hub::is_there(path)) {
+    return examples::read_text_file(path, "UTF-8", 1);
   }
-  return settings["chat_template"].text_or("");
-}
-
-// The beginning-of-sequence token, if the template names it or spells it before the first turn.
-std::string opening_token(const std::string& source, const hub::Json& settings) {
-  const hub::Json field = settings["bos_token"];
-  const std::string token = field.is_text() ? field.text() : field["content"].text_or("");
-  const bool used = source.find("bos_token") != std::string::npos ||
-                    source.find(token) < source.find("<|im_start|>");
-  return used ? token : "";
-}
-
-// The first system turn that the template spells out whole, rather than builds from a message.
-std::string default_system_turn(const std::string& source) {
-  const std::string opening = "<|im_start|>system\n";
-  for (auto begin = source.find(opening); begin != std::string::npos;
-       begin = source.find(opening, begin + 1)) {
-    const auto end = source.find("<|im_end|>", begin);
-    const std::string turn = source.substr(begin, end - begin);
-    if (end != std::string::npos && turn.find_first_of("{}+~[") == std::string::npos) {
-      return turn + "<|im_end|>\n";
-    }
+  const hub::Json field =
+      hub::Json::read_if_there(folder / "tokenizer_config.json")["chat_template"];
+  if (!field.is_list() && !field.is_object()) return field.text_or("");
+  hub::Json chosen = field.is_object() ? field["default"] : field;
+  for (const hub::Json& named : field.is_list() ? field.list() : std::vector<hub::Json>()) {
+    if (named["name"].text() == "default") chosen = named["template"];
   }
-  return {};
+  if (!chosen.is_text()) field.refuse("it has no template named default");
+  return chosen.text();
 }
 
 }  // namespace
 
-ChatFormat read_chat_format(const std::filesystem::path& folder) {
-  const hub::Json settings = read_settings(folder);
-  std::string source = read_template(folder, settings);
+ChatFormat::ChatFormat(const std::filesystem::path& folder, hub::Tokenizer tokenizer)
+    : tokenizer_(std::move(tokenizer)) {
+  const std::string source = read_template(folder);
   if (source.empty()) {
     throw std::runtime_error(folder.string() + " has no chat template; leave out --chat");
   }
-  for (auto escape = source.find("\\n"); escape != std::string::npos; escape = source.find("\\n")) {
-    source.replace(escape, 2, "\n");
+  try {
+    program_ = jinja::parse(source);
+    encode(std::string(marker));
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(folder.string() + ": " + error.what() +
+                             "; leave out --chat, and write the format out in the prompt");
   }
-  if (source.find("<|im_start|>assistant\n") == std::string::npos) {
-    throw std::runtime_error("the chat template in " + folder.string() +
-                             " is not ChatML, the only format that --chat knows; write the format "
-                             "out in the prompt");
+}
+
+std::string ChatFormat::render(const std::string& question) const {
+  return jinja::render(program_, tokenizer_.roles(), question);
+}
+
+std::vector<hub::Token> ChatFormat::encode(const std::string& question) const {
+  const std::string frame = render(std::string(marker)), whole = render(question);
+  const std::size_t place = frame.find(marker);
+  if (place == std::string::npos || place != frame.rfind(marker)) {
+    throw std::runtime_error("the chat template does not hold the question exactly once");
   }
-  return {opening_token(source, settings) + default_system_turn(source) + "<|im_start|>user\n",
-          "<|im_end|>\n<|im_start|>assistant\n"};
+  const std::string before = frame.substr(0, place), after = frame.substr(place + marker.size());
+  if (whole.starts_with(before) && std::string_view(whole).substr(place).ends_with(after)) {
+    const std::string own = whole.substr(place, whole.size() - place - after.size());
+    if (memmem(question.data(), question.size(), own.data(), own.size()) != nullptr) {
+      return tokenizer_.encode_between(before, own, after);
+    }
+  }
+  // The template's words depend on this question, so they cannot be told from the user's.
+  if (tokenizer_.encode_between("", question, "") != tokenizer_.encode_between(question, "", "")) {
+    throw std::runtime_error("the chat template cannot keep this prompt's special tokens as text");
+  }
+  return tokenizer_.encode_between(whole, "", "");
 }
 
 }  // namespace tenon::generate

@@ -2,16 +2,25 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
+
+#include "generate/jinja/syntax.hpp"
+#include "hub/tokenizer.hpp"
 
 namespace tenon::generate {
 
-struct ChatFormat {
-  std::string before, after;
-};
+class ChatFormat {
+ public:
+  // Throws if the folder has no chat template, or one that cannot be run exactly.
+  ChatFormat(const std::filesystem::path& folder, hub::Tokenizer tokenizer);
 
-// A folder's chat template is a Jinja program, which is not run here. ChatML templates are
-// recognised, with their default system prompt; any other is an error.
-ChatFormat read_chat_format(const std::filesystem::path& folder);
+  // What looks like a special token in `question` stays plain text.
+  std::vector<hub::Token> encode(const std::string& question) const;
+
+ private:
+  std::string render(const std::string& question) const;
+
+  hub::Tokenizer tokenizer_;
+  jinja::Node program_;
+};
 
 }  // namespace tenon::generate

@@ -33,11 +33,22 @@ std::uint64_t free_bytes(const Device& device) {
   return most - std::min(most, device.statistic(Statistic::live_bytes));
 }
 
+// `seen` holds places among all the logits, and may repeat them.
+void penalize(const Stream& stream, const Tensor& logits, const Tensor& seen, double penalty) {
+  const Tensor table = logits.view({-1, 1});
+  const Tensor scores = ops::gather(stream, table, seen);
+  const Tensor factor = full(stream, {1}, penalty);
+  const Tensor negative = ops::less(stream, scores, full(stream, {1}, 0));
+  const Tensor lowered = ops::select(stream, negative, ops::multiply(stream, scores, factor),
+                                     ops::divide(stream, scores, factor));
+  ops::scatter(stream, lowered, seen, table);
+}
+
 }  // namespace
 
 Engine::Engine(const Stream& stream, const Llama& model, std::span<const Request> requests,
                const EngineOptions& options)
-    : stream_(stream), model_(model), requests_(requests) {
+    : stream_(stream), model_(model), requests_(requests), options_(options) {
   const std::int64_t context = model.config().context;
   for (const Request& request : requests) {
     const std::int64_t prompt = std::ssize(request.prompt);
@@ -48,7 +59,8 @@ Engine::Engine(const Stream& stream, const Llama& model, std::span<const Request
   const auto room = static_cast<std::int64_t>(free_bytes(stream.device()) / 2 /
                                               model.cache_bytes_per_token() / length_);
   const std::int64_t slots = std::max<std::int64_t>(
-      1, std::min({options.batch, std::ssize(requests), room, INT32_MAX / length_}));
+      1, std::min({options.batch, std::ssize(requests), room,
+                   INT32_MAX / std::max(length_, model.config().vocabulary)}));
   cache_ = model.make_cache(stream, slots, length_);
   for (auto slot = static_cast<std::int32_t>(slots); slot-- > 0;) free_slots_.push_back(slot);
 
@@ -63,6 +75,7 @@ Engine::Engine(const Stream& stream, const Llama& model, std::span<const Request
   graphs_ = GraphCache(stream, [this](const std::vector<Tensor>& in) {
     const Batch batch{in[0], in[1], in[2], in[3], in[4], in[5], in[6]};
     const Tensor logits = model_.forward(stream_, batch, cache_);
+    if (in.size() > 12) penalize(stream_, logits, in[12], options_.repetition_penalty);
     return std::vector{ops::sample(stream_, logits, in[7], in[8], in[9], in[10], in[11])};
   });
   if (!options.graphs) {
@@ -114,9 +127,23 @@ std::vector<Tensor> Engine::arguments(std::span<const Row> rows, std::int64_t he
     seed.values[row] = sampling.seed;
     counter.values[row] = sequence.generated;
   }
-  return {tokens.tensor, positions.tensor, cache_rows.tensor, slots.tensor,
-          starts.tensor, ends.tensor,      last.tensor,       temperature.tensor,
-          top_k.tensor,  top_p.tensor,     seed.tensor,       counter.tensor};
+  std::vector all{tokens.tensor, positions.tensor, cache_rows.tensor, slots.tensor,
+                  starts.tensor, ends.tensor,      last.tensor,       temperature.tensor,
+                  top_k.tensor,  top_p.tensor,     seed.tensor,       counter.tensor};
+  if (options_.repetition_penalty != 1) all.push_back(seen_tokens(rows, height));
+  return all;
+}
+
+// Where the rows' tokens are among the logits. Padding repeats the first one.
+Tensor Engine::seen_tokens(std::span<const Row> rows, std::int64_t height) const {
+  const Input<std::int32_t> seen(stream_.device(), {height * length_},
+                                 rows.empty() ? 0 : rows[0].sequence->tokens[0]);
+  for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
+    for (std::int64_t place = row * length_; const Token token : rows[row].sequence->tokens) {
+      seen.values[place++] = row * model_.config().vocabulary + token;
+    }
+  }
+  return seen.tensor;
 }
 
 std::vector<Update> Engine::step() {
@@ -136,8 +163,9 @@ Update Engine::admit() {
   const trace::Span span("read prompt");
   Sequence& sequence = running_.emplace_back(Sequence{admitted_++, free_slots_.back()});
   free_slots_.pop_back();
+  sequence.tokens = requests_[sequence.request].prompt;
   Tensor drawn;
-  for (std::span<const Token> rest = requests_[sequence.request].prompt; !rest.empty();) {
+  for (std::span<const Token> rest = sequence.tokens; !rest.empty();) {
     const std::int64_t count = std::min(std::ssize(rest), chunk_);
     const Row row{&sequence, rest.first(count)};
     drawn = graphs_(arguments({&row, 1}, 1, prompt_buckets_.fit(count)))[0];
@@ -150,7 +178,9 @@ Update Engine::admit() {
 std::vector<Update> Engine::decode() {
   const trace::Span span("decode");
   std::vector<Row> rows;
-  for (const Sequence& sequence : running_) rows.push_back({&sequence, {&sequence.next, 1}});
+  for (const Sequence& sequence : running_) {
+    rows.push_back({&sequence, {&sequence.tokens.back(), 1}});
+  }
   ++batch_sizes_[std::ssize(rows)];
   const Tensor drawn = graphs_(arguments(rows, batch_buckets_.fit(std::ssize(rows)), 1))[0];
   const std::vector<Token> tokens = to_vector<Token>(stream_, drawn);
@@ -168,7 +198,10 @@ Update Engine::advance(Sequence& sequence, Token token) const {
   if (std::ranges::count(config.stop_tokens, token) > 0) {
     return {sequence.request, {}, Ending::stop_token};
   }
-  sequence.next = token;
+  sequence.tokens.push_back(token);
+  if (options_.stops && options_.stops(sequence.tokens)) {
+    return {sequence.request, token, Ending::stop_string};
+  }
   if (++sequence.generated == requests_[sequence.request].max_tokens) {
     return {sequence.request, token, Ending::max_tokens};
   }

@@ -29,6 +29,7 @@ struct Request {
 
 enum class Ending : std::uint8_t {
   stop_token,
+  stop_string,
   max_tokens,
   context_full,
   bad_logits,  // the model gave nothing but NaN
@@ -46,6 +47,10 @@ struct EngineOptions {
   // Of the batch size. By default 1, 2, 4, 8 and on in eights; if empty, nothing is padded.
   std::optional<Buckets> buckets;
   bool graphs = true;
+  // Divides the logits of the tokens that a request has so far, or multiplies negative ones.
+  double repetition_penalty = 1;
+  // If set, it is asked whether a request's tokens, prompt included, now end with a stop string.
+  std::function<bool(std::span<const Token>)> stops;
 };
 
 class Engine {
@@ -74,7 +79,7 @@ class Engine {
     std::int32_t slot;
     std::int32_t cached = 0;     // tokens in the KV cache
     std::int64_t generated = 0;  // also the counter of its random numbers
-    Token next = 0;              // generated, and not yet in the cache
+    std::vector<Token> tokens;   // the prompt and what followed it
   };
   struct Row {
     const Sequence* sequence;
@@ -83,6 +88,7 @@ class Engine {
 
   std::vector<Tensor> arguments(std::span<const Row> rows, std::int64_t height,
                                 std::int64_t width) const;
+  Tensor seen_tokens(std::span<const Row> rows, std::int64_t height) const;
   Update admit();
   std::vector<Update> decode();
   Update advance(Sequence& sequence, Token token) const;
@@ -90,6 +96,7 @@ class Engine {
   Stream stream_;
   const Llama& model_;
   std::span<const Request> requests_;
+  EngineOptions options_;
   std::int64_t length_ = 0;  // of a slot
   std::int64_t chunk_ = 0;   // the most tokens of a prompt that are read at once
   KvCache cache_;

@@ -5,7 +5,7 @@
 #include <numbers>
 #include <stdexcept>
 
-#include "hub/json.hpp"
+#include "hub/generation_config.hpp"
 #include "tenon/ops.hpp"
 #include "tenon/transfer.hpp"
 
@@ -18,42 +18,68 @@ constexpr std::int64_t largest_size = 1 << 24;
 
 std::int64_t size_of(const Json& field) { return field.integer(1, largest_size); }
 
+double positive(const Json& field) {
+  if (field.number() < 1e-30 || field.number() > 1e30)
+    field.refuse("it must be from 1e-30 to 1e30");
+  return field.number();
+}
+
+Json either(const Json& first, const Json& second) { return first ? first : second; }
+
 // Llama 3 reaches a longer context by slowing the rotations whose period nears the original one.
-float stretch_for_llama3(const Json& rope, float frequency) {
-  const double turns =
-      rope["original_max_position_embeddings"].number() * frequency / (2 * std::numbers::pi);
-  const double low = rope["low_freq_factor"].number();
-  const double kept = std::clamp((turns - low) / (rope["high_freq_factor"].number() - low), 0., 1.);
-  return static_cast<float>(frequency * (kept + (1 - kept) / rope["factor"].number()));
+float stretch_for_llama3(const Json& config, const Json& rope, float frequency) {
+  const std::string key = "original_max_position_embeddings";
+  const Json original = either(config[key], either(rope[key], config["max_position_embeddings"]));
+  const double turns = positive(original) * frequency / (2 * std::numbers::pi);
+  const double low = positive(rope["low_freq_factor"]), high = positive(rope["high_freq_factor"]);
+  const double kept = turns < low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
+  return static_cast<float>(frequency * (kept + (1 - kept) / positive(rope["factor"])));
 }
 
 std::vector<float> read_frequencies(const Json& config, std::int64_t head_size) {
-  const Json rope = config[config["rope_parameters"] ? "rope_parameters" : "rope_scaling"];
-  const Json kind = rope[rope["rope_type"] ? "rope_type" : "type"];
+  // The older field replaces the newer one whole, its rope_theta included.
+  const Json rope = config[config["rope_scaling"].size() > 0 ? "rope_scaling" : "rope_parameters"];
+  const Json kind = either(rope["rope_type"], rope["type"]);
   const bool llama3 = kind.text_or("default") == "llama3";
   if (!llama3 && kind.text_or("default") != "default") {
     kind.refuse("only the default and llama3 rotary embeddings are supported");
   }
-  const auto theta =
-      static_cast<float>(rope["rope_theta"].number_or(config["rope_theta"].number_or(10000)));
+  const Json share = either(rope["partial_rotary_factor"], config["partial_rotary_factor"]);
+  if (share.number_or(1) != 1) share.refuse("it must be 1");
+  const Json base = either(rope["rope_theta"], config["rope_theta"]);
+  const auto theta = static_cast<float>(base ? positive(base) : 10000);
   std::vector<float> frequencies;
   for (std::int64_t j = 0; j < head_size; j += 2) {
     const float frequency = 1 / std::pow(theta, static_cast<float>(j) / head_size);
-    frequencies.push_back(llama3 ? stretch_for_llama3(rope, frequency) : frequency);
+    frequencies.push_back(llama3 ? stretch_for_llama3(config, rope, frequency) : frequency);
   }
   return frequencies;
 }
 
-std::vector<Token> read_stop_tokens(const std::filesystem::path& folder, const Json& config) {
-  Json stop = config["eos_token_id"];
-  if (const auto path = folder / "generation_config.json"; std::filesystem::exists(path)) {
-    if (const Json own = Json::read(path)["eos_token_id"]) stop = own;
-  }
+std::vector<Token> read_stop_tokens(const std::filesystem::path& folder) {
+  const Json stop = hub::read_generation_config(folder)["eos_token_id"];
+  if (stop.size() > 1024) stop.refuse("the limit is 1024 tokens");
   std::vector<Token> tokens;
   for (const Json& id : stop && !stop.is_list() ? std::vector{stop} : stop.list()) {
     tokens.push_back(id.integer(0, largest_size));
   }
   return tokens;
+}
+
+// What transformers obeys in any architecture's config.json.
+void refuse_other_settings(const Json& config, std::int64_t context) {
+  for (const char* key : {"quantization_config", "per_layer_config", "transformers_weights"}) {
+    if (config[key]) config[key].refuse("that is not supported");
+  }
+  if (!config["is_causal"].boolean_or(true)) config["is_causal"].refuse("it must be true");
+  for (const char* key : {"sliding_window", "attention_chunk_size"}) {
+    if (config[key] && config[key].integer() < context) {
+      config[key].refuse("only attention over the whole context is supported");
+    }
+  }
+  for (const Json& kind : config["layer_types"].list()) {
+    if (kind.text() != "full_attention") kind.refuse("only full_attention is supported");
+  }
 }
 
 }  // namespace
@@ -67,9 +93,6 @@ LlamaConfig::LlamaConfig(const std::filesystem::path& folder) {
   }
   if (config["hidden_act"].text_or("silu") != "silu")
     config["hidden_act"].refuse("it must be silu");
-  if (config["quantization_config"]) {
-    config["quantization_config"].refuse("quantised weights are not supported");
-  }
   vocabulary = size_of(config["vocab_size"]);
   hidden = size_of(config["hidden_size"]);
   intermediate = size_of(config["intermediate_size"]);
@@ -80,19 +103,32 @@ LlamaConfig::LlamaConfig(const std::filesystem::path& folder) {
     config["num_key_value_heads"].refuse("it must divide num_attention_heads");
   }
   head_size = config["head_dim"] ? size_of(config["head_dim"]) : hidden / heads;
+  if (head_size == 0 || head_size % 2 != 0 || head_size > 1 << 16) {
+    either(config["head_dim"], config["hidden_size"])
+        .refuse("a head's size must be even, and from 2 to 65536");
+  }
   context = size_of(config["max_position_embeddings"]);
+  refuse_other_settings(config, context);
   epsilon = config["rms_norm_eps"].number_or(1e-6);
+  if (epsilon < 0 || epsilon > 1e30) config["rms_norm_eps"].refuse("it must be from 0 to 1e30");
+  attention_bias = config["attention_bias"].boolean_or(false);
+  mlp_bias = config["mlp_bias"].boolean_or(false);
   tied_head = config["tie_word_embeddings"].boolean_or(false);
   rope_frequencies = read_frequencies(config, head_size);
-  stop_tokens = read_stop_tokens(folder, config);
+  stop_tokens = read_stop_tokens(folder);
 }
 
 Llama::Llama(const Stream& stream, const std::filesystem::path& folder, LlamaConfig config,
              const Progress& progress)
     : config_(std::move(config)) {
   const NamedTensors weights = load(stream, folder.string(), LoadOptions().progress(progress));
+  const auto find = [&](const std::string& name) {
+    // A model that was saved without its head lacks the prefix.
+    const bool bare = name.starts_with("model.") && !weights.contains(name);
+    return weights.find(bare ? name.substr(6) : name);
+  };
   const auto take = [&](const std::string& name, const Shape& shape) {
-    const auto found = weights.find(name);
+    const auto found = find(name);
     if (found == weights.end()) {
       throw std::runtime_error("the weights in " + folder.string() + " have no " + name);
     }
@@ -104,15 +140,22 @@ Llama::Llama(const Stream& stream, const std::filesystem::path& folder, LlamaCon
     return found->second;
   };
   const auto take_linear = [&](const std::string& name, std::int64_t out, std::int64_t in) {
+    const bool biased =
+        name.find(".mlp.") != std::string::npos ? config_.mlp_bias : config_.attention_bias;
     return Linear{take(name + ".weight", {out, in}),
-                  weights.contains(name + ".bias") ? take(name + ".bias", {out}) : Tensor{}};
+                  biased ? take(name + ".bias", {out}) : Tensor{}};
   };
 
   const std::int64_t hidden = config_.hidden;
   const std::int64_t query_width = config_.heads * config_.head_size;
   const std::int64_t key_width = config_.key_heads * config_.head_size;
-  embedding_ = take("model.embed_tokens.weight", {config_.vocabulary, hidden});
-  head_ = config_.tied_head ? embedding_ : take("lm_head.weight", embedding_.shape());
+  // Of a tied pair, either may stand for the other. Where both are stored, each is used.
+  const auto take_tied = [&](const std::string& name, const std::string& twin) {
+    const bool borrowed = config_.tied_head && find(name) == weights.end();
+    return take(borrowed ? twin : name, {config_.vocabulary, hidden});
+  };
+  head_ = take_tied("lm_head.weight", "model.embed_tokens.weight");
+  embedding_ = take_tied("model.embed_tokens.weight", "lm_head.weight");
   final_norm_ = take("model.norm.weight", {hidden});
   for (std::int64_t index = 0; index < config_.layers; ++index) {
     const std::string layer = "model.layers." + std::to_string(index);

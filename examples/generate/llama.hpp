@@ -18,7 +18,7 @@ struct LlamaConfig {
 
   std::int64_t vocabulary, hidden, intermediate, layers, heads, key_heads, head_size, context;
   double epsilon;
-  bool tied_head;
+  bool tied_head, attention_bias, mlp_bias;
   std::vector<float> rope_frequencies;
   std::vector<Token> stop_tokens;
 };

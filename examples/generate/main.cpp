@@ -5,7 +5,7 @@
 
 #include "common/cli.hpp"
 #include "common/report.hpp"
-#include "generate/prompts.hpp"
+#include "generate/request.hpp"
 #include "generate/transcript.hpp"
 #include "hub/model_folder.hpp"
 #include "tenon/progress_line.hpp"
@@ -34,8 +34,7 @@ int generate(Flags flags) {
                          : std::vector{flags.prompt};
   const std::filesystem::path folder = hub::find_model(flags.model);
   const LlamaConfig config(folder);
-  const hub::Tokenizer tokenizer(folder / "tokenizer.json");
-  const auto chat = flags.chat ? std::optional(read_chat_format(folder)) : std::nullopt;
+  const RequestMaker maker(folder, config, flags.chat);
   const Device device = open_device(flags.common.device);
 
   Transcript transcript(prompts.size(), !flags.common.json, flags.prompts_file.has_value());
@@ -47,7 +46,7 @@ int generate(Flags flags) {
       continue;
     }
     try {
-      requests.push_back(make_request(prompts[input], tokenizer, config, chat));
+      requests.push_back(maker.make(prompts[input]));
       input_of.push_back(input);
     } catch (const std::runtime_error& error) {
       transcript.fail(input, prompts[input].source + ": " + error.what());
@@ -58,7 +57,7 @@ int generate(Flags flags) {
     const Stream stream = device.create_stream("generate");
     const Llama model = load_model(stream, folder, config);
     flags.engine.graphs = !flags.common.no_graphs;
-    Engine engine(stream, model, requests, flags.engine);
+    Engine engine(stream, model, requests, maker.complete(flags.engine));
     engine.warm_up();
     device.end_warmup();
 
@@ -66,7 +65,7 @@ int generate(Flags flags) {
     for (std::size_t finished = 0; !engine.done();) {
       for (const Update& update : engine.step()) {
         const std::size_t input = input_of[update.request];
-        if (update.token) transcript.append(input, tokenizer.bytes(*update.token));
+        if (update.token) transcript.append(input, maker.tokenizer().bytes(*update.token));
         if (!update.ending) continue;
         ++finished;
         transcript.end(input, *update.ending);
@@ -99,24 +98,25 @@ void add_flags(CLI::App& app, Flags& flags) {
       ->required();
   CLI::App& input = *app.add_option_group("Input");
   input.add_option("--prompt", flags.prompt.text, "Text to continue");
-  input.add_option("--prompts", flags.prompts_file,
-                   "A file with a prompt per line, or JSON Lines such as\n"
-                   R"({"prompt": "Hi", "temperature": 0.8, "seed": 1})");
+  input.add_option(
+      "--prompts", flags.prompts_file,
+      "A file with a prompt per line, or JSON Lines or a JSON list of requests such as\n"
+      R"({"prompt": "Hi", "temperature": 0.8, "seed": 1})");
   input.require_option(1);
   app.add_flag("--chat", flags.chat,
                "Put each prompt to the model as a question, in its chat format");
-  app.add_option("--max-tokens", flags.prompt.max_tokens, "The most tokens to add to a prompt")
-      ->transform(examples::whole_number(1, INT32_MAX))
-      ->capture_default_str();
-  app.add_option("--temperature", flags.prompt.temperature, "0 always takes the likeliest token")
-      ->check(examples::between(0, INT32_MAX))
-      ->capture_default_str();
-  app.add_option("--top-k", flags.prompt.top_k, "Draw from this many tokens; 0 means all")
-      ->transform(examples::whole_number(0, INT32_MAX))
-      ->capture_default_str();
-  app.add_option("--top-p", flags.prompt.top_p, "Draw from the tokens that hold this probability")
-      ->check(examples::between(0, 1))
-      ->capture_default_str();
+  app.add_option("--max-tokens", flags.prompt.max_tokens,
+                 "The most tokens to add to a prompt (default: the model's, or 64)")
+      ->transform(examples::whole_number(1, INT32_MAX));
+  app.add_option("--temperature", flags.prompt.temperature,
+                 "0 always takes the likeliest token (default: the model's, or 0)")
+      ->check(examples::between(0, INT32_MAX));
+  app.add_option("--top-k", flags.prompt.top_k,
+                 "Draw from this many tokens; 0 means all (default: the model's, or 0)")
+      ->transform(examples::whole_number(0, INT32_MAX));
+  app.add_option("--top-p", flags.prompt.top_p,
+                 "Draw from the tokens that hold this probability (default: the model's, or 1)")
+      ->check(examples::between(0, 1));
   app.add_option("--seed", flags.prompt.seed, "Makes the draws repeatable")
       ->transform(examples::whole_number());
   app.add_option("--batch", flags.engine.batch, "The most requests that run at once")

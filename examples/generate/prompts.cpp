@@ -1,7 +1,8 @@
 #include "generate/prompts.hpp"
 
 #include <algorithm>
-#include <random>
+#include <cctype>
+#include <filesystem>
 #include <stdexcept>
 
 #include "common/text.hpp"
@@ -10,26 +11,47 @@
 namespace tenon::generate {
 namespace {
 
-// A plain prompt may begin with a brace too, and a line of JSON may be broken.
-bool looks_like_request(const examples::Line& line) {
-  return line.text[line.text.find_first_not_of(" \t")] == '{' &&
-         line.text.find("\"prompt\"") != std::string::npos;
+constexpr std::string_view space = " \t\n";
+
+bool has_json_name(const std::filesystem::path& path) {
+  std::string ending = path.extension();
+  for (char& letter : ending) letter = std::tolower(static_cast<unsigned char>(letter));
+  return ending == ".json" || ending == ".jsonl" || ending == ".ndjson";
 }
 
+// Whether `text` begins with those signs, apart from white space.
+bool opens_with(std::string_view text, std::string_view signs) {
+  for (const char sign : signs) {
+    const std::size_t next = text.find_first_not_of(space);
+    if (next == std::string_view::npos || text[next] != sign) return false;
+    text.remove_prefix(next + 1);
+  }
+  return true;
+}
+
+// A plain prompt may begin with a brace too, and a line of JSON may be broken.
+bool looks_like(std::string_view text, std::string_view signs) {
+  return opens_with(text, signs) && text.find("\"prompt\"") != std::string_view::npos;
+}
+
+// A request is an object, or only its text.
 void read_request(const hub::Json& request, Prompt& prompt) {
-  prompt.text = request["prompt"].text();
+  prompt.text = (request.is_text() ? request : request["prompt"]).text();
+  if (request.is_text()) return;
   for (const auto& [name, value] : request.fields()) {
     if (!value || name == "prompt") continue;
     if (name == "max_tokens") {
       prompt.max_tokens = value.integer(1);
     } else if (name == "temperature") {
       prompt.temperature = value.number();
-      if (prompt.temperature < 0) value.refuse("it must be at least 0");
+      if (value.number() < 0 || value.number() > INT32_MAX) {
+        value.refuse("it must be from 0 to " + std::to_string(INT32_MAX));
+      }
     } else if (name == "top_k") {
       prompt.top_k = value.integer(0, INT32_MAX);
     } else if (name == "top_p") {
       prompt.top_p = value.number();
-      if (prompt.top_p < 0 || prompt.top_p > 1) value.refuse("it must be from 0 to 1");
+      if (value.number() < 0 || value.number() > 1) value.refuse("it must be from 0 to 1");
     } else if (name == "seed") {
       prompt.seed = value.integer();
     } else {
@@ -38,53 +60,74 @@ void read_request(const hub::Json& request, Prompt& prompt) {
   }
 }
 
-std::int64_t fresh_seed() {
-  std::random_device source;
-  return std::uniform_int_distribution<std::int64_t>()(source);
+// `read` gives the request, or throws.
+template <typename Read>
+Prompt prompt_from(Prompt prompt, const std::string& source, const Read& read) {
+  prompt.source = source;
+  try {
+    read_request(read(source), prompt);
+  } catch (const std::runtime_error& error) {
+    prompt.error = error.what();
+  }
+  return prompt;
+}
+
+std::vector<Prompt> read_document(const hub::Json& whole, const std::string& path,
+                                  const Prompt& defaults) {
+  if (whole.size() > most_prompts) {
+    whole.refuse("the limit is " + std::to_string(most_prompts) + " requests");
+  }
+  std::vector<Prompt> prompts;
+  for (const hub::Json& request : whole.is_list() ? whole.list() : std::vector{whole}) {
+    prompts.push_back(
+        prompt_from(defaults, path + ": request " + std::to_string(prompts.size() + 1),
+                    [&](const std::string& source) { return request.as_document(source); }));
+  }
+  return prompts;
+}
+
+std::vector<Prompt> read_lines(const std::string& text, const std::string& path,
+                               const Prompt& defaults) {
+  std::vector<examples::Line> lines = examples::split_lines(text, path, most_prompts);
+  const bool json = has_json_name(path) || std::ranges::any_of(lines, [](const auto& line) {
+                      return looks_like(line.text, "{");
+                    });
+  std::vector<Prompt> prompts;
+  prompts.reserve(lines.size());
+  for (examples::Line& line : lines) {
+    const std::string source = path + ":" + std::to_string(line.number);
+    if (json) {
+      prompts.push_back(prompt_from(defaults, source, [&](const std::string& name) {
+        return hub::Json::parse(line.text, name);
+      }));
+    } else {
+      prompts.emplace_back(defaults).source = source;
+      prompts.back().text = std::move(line.text);
+    }
+  }
+  return prompts;
+}
+
+// A list, or one request that is spread over lines.
+bool is_one_document(std::string_view text, const std::string& path) {
+  const bool named = has_json_name(path);
+  if (opens_with(text, "[")) return named || looks_like(text, "[{");
+  const std::size_t begin = std::min(text.find_first_not_of(space), text.size());
+  const std::string_view first = text.substr(begin, text.find('\n', begin) - begin);
+  return first.find_first_not_of(space, 1) == std::string_view::npos &&
+         (named ? opens_with(text, "{") : looks_like(text, "{\""));
 }
 
 }  // namespace
 
 std::vector<Prompt> read_prompts(const std::string& path, const std::string& encoding,
                                  const Prompt& defaults) {
-  const std::vector<examples::Line> lines =
-      examples::split_lines(examples::read_text_file(path, encoding), path);
-  if (lines.empty()) throw std::runtime_error(path + " has no prompts");
-  const bool json = path.ends_with(".jsonl") || path.ends_with(".json") ||
-                    std::ranges::any_of(lines, looks_like_request);
-  std::vector<Prompt> prompts;
-  for (const examples::Line& line : lines) {
-    Prompt& prompt = prompts.emplace_back(defaults);
-    prompt.source = path + ":" + std::to_string(line.number);
-    prompt.text = line.text;
-    try {
-      if (json) read_request(hub::Json::parse(line.text, prompt.source), prompt);
-    } catch (const std::runtime_error& error) {
-      prompt.error = error.what();
-    }
-  }
+  const std::string text = examples::read_text_file(path, encoding);
+  std::vector<Prompt> prompts = is_one_document(text, path)
+                                    ? read_document(hub::Json::parse(text, path), path, defaults)
+                                    : read_lines(text, path, defaults);
+  if (prompts.empty()) throw std::runtime_error(path + " has no prompts");
   return prompts;
-}
-
-Request make_request(const Prompt& prompt, const hub::Tokenizer& tokenizer,
-                     const LlamaConfig& config, const std::optional<ChatFormat>& chat) {
-  std::vector<Token> tokens = chat
-                                  ? tokenizer.encode_between(chat->before, prompt.text, chat->after)
-                                  : tokenizer.encode(prompt.text);
-  if (tokens.empty()) throw std::runtime_error("the prompt is empty");
-  if (std::ssize(tokens) > config.context) {
-    throw std::runtime_error("the prompt has " + std::to_string(tokens.size()) +
-                             " tokens, past the model's context length of " +
-                             std::to_string(config.context));
-  }
-  if (const Token highest = std::ranges::max(tokens); highest >= config.vocabulary) {
-    throw std::runtime_error("the prompt has token " + std::to_string(highest) +
-                             ", which the tokenizer knows but the model does not");
-  }
-  return {std::move(tokens),
-          prompt.max_tokens,
-          {static_cast<float>(prompt.temperature), prompt.top_k, static_cast<float>(prompt.top_p),
-           prompt.seed ? *prompt.seed : fresh_seed()}};
 }
 
 }  // namespace tenon::generate

@@ -7,7 +7,7 @@
 namespace tenon::generate {
 
 const char* ending_name(Ending ending) {
-  constexpr const char* names[]{"stop_token", "max_tokens", "context_full", "error"};
+  constexpr const char* names[]{"stop_token", "stop_string", "max_tokens", "context_full", "error"};
   return names[static_cast<std::size_t>(ending)];
 }
 

@@ -59,7 +59,7 @@ constexpr Setting when_sampling[]{{"epsilon_cutoff", 0}, {"eta_cutoff", 0}, {"mi
 bool changes_nothing(const Json& value, const Setting& setting) {
   if (value.is_number()) return value.number() == setting.neutral;
   if (value.is_boolean()) return !value.boolean();
-  return !value || (value.is_list() && value.list().empty());
+  return !value || (value.is_list() && value.size() == 0);
 }
 
 }  // namespace

@@ -65,7 +65,7 @@ std::string standard_json(std::string_view text, const std::string& source) {
 
 struct Json::Document {
   std::string source;
-  nlohmann::json root;
+  std::shared_ptr<const nlohmann::json> root;
 };
 
 const auto& Json::node() const {
@@ -83,10 +83,9 @@ Json Json::read_if_there(const std::filesystem::path& path) {
 
 Json Json::parse(std::string_view text, const std::string& source) {
   try {
-    const auto document = std::make_shared<Document>();
-    document->source = source;
-    document->root = nlohmann::json::parse(standard_json(text, source));
-    return {document, &document->root};
+    const auto root =
+        std::make_shared<nlohmann::json>(nlohmann::json::parse(standard_json(text, source)));
+    return {std::make_shared<Document>(Document{source, root}), root.get()};
   } catch (const nlohmann::json::exception& error) {
     // The library's message begins with its own error number, in brackets.
     std::string_view reason = error.what();
@@ -97,6 +96,10 @@ Json Json::parse(std::string_view text, const std::string& source) {
     }
     throw std::runtime_error(source + ": not valid JSON: " + shortened(reason, 200));
   }
+}
+
+Json Json::as_document(const std::string& source) const {
+  return {std::make_shared<Document>(Document{source, {document_->root, &node()}}), &node()};
 }
 
 Json::operator bool() const { return !node().is_null(); }
@@ -141,6 +144,8 @@ const std::string& Json::text() const {
   return node().get_ref<const std::string&>();
 }
 
+std::size_t Json::size() const { return node().size(); }
+
 std::vector<Json> Json::list() const {
   if (*this && !is_list()) refuse("it must be a list");
   std::vector<Json> items;
@@ -161,7 +166,7 @@ std::vector<std::pair<std::string, Json>> Json::fields() const {
 
 void Json::refuse(const std::string& problem) const {
   std::string path = missing_;
-  find_path(document_->root, nearest_, path);
+  find_path(*document_->root, nearest_, path);
   if (path.starts_with('.')) path.erase(0, 1);
   throw std::runtime_error(document_->source + ": " + (path.empty() ? "the whole" : path) + " is " +
                            describe(node()) + ", but " + problem);

@@ -29,6 +29,9 @@ class Json {
   // `source` names the text in errors.
   static Json parse(std::string_view text, const std::string& source);
 
+  // This value under a name of its own. Its errors then take no time for the rest of the document.
+  Json as_document(const std::string& source) const;
+
   // False for null, and for a field that is not there.
   explicit operator bool() const;
   bool is_boolean() const;
@@ -46,6 +49,7 @@ class Json {
   double number() const;
   const std::string& text() const;
   // These two are empty for an absent value.
+  std::size_t size() const;
   std::vector<Json> list() const;
   std::vector<std::pair<std::string, Json>> fields() const;
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <iomanip>
 #include <stdexcept>
 #include <utility>
 
@@ -41,7 +42,7 @@ fs::path find_model(const std::string& model) {
   for (const char c : model) entry += c == '/' ? std::string("--") : std::string(1, c);
   const fs::path cache = cache_folder();
   std::string revision;
-  std::ifstream(cache / entry / "refs/main") >> revision;
+  std::ifstream(cache / entry / "refs/main") >> std::setw(256) >> revision;
   fs::path snapshot = cache / entry / "snapshots" / revision;
   if (fs::exists(snapshot / "config.json", ignored)) return snapshot;
 

@@ -1,7 +1,7 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(audio QUIET IMPORTED_TARGET GLOBAL sndfile soxr kissfft-float)
 if(NOT audio_FOUND OR NOT TARGET tenon_hub)
-  message(STATUS "Leaving out tenon-speech: it needs libsndfile, soxr, KissFFT and PCRE2")
+  message(STATUS "Leaving out tenon-speech: it needs libsndfile, soxr, KissFFT and Oniguruma")
   return()
 endif()
 

@@ -2,12 +2,19 @@
 #pragma once
 
 #include "generate/engine.hpp"
+#include "hub/json.hpp"
 #include "support/support.hpp"
 
 namespace tenon::testing {
 
 inline std::filesystem::path data_dir() { return source_dir() / "tests/generate/data"; }
 inline std::filesystem::path tiny_model() { return data_dir() / "tiny"; }
+
+inline std::vector<hub::Token> ids_of(const hub::Json& reference) {
+  std::vector<hub::Token> ids;
+  for (const hub::Json& id : reference["ids"].list()) ids.push_back(id.integer());
+  return ids;
+}
 
 // Runs the engine to its end, and gives each request's tokens.
 inline std::vector<std::vector<hub::Token>> drain(generate::Engine& engine, std::size_t requests) {

@@ -50,6 +50,15 @@ TEST(Program, StreamsTheTextsOfAFileInOrder) {
                           run_program({"--prompt", "{ braces"}).out);
 }
 
+TEST(Program, ReadsTextInTheEncodingThatIsNamed) {
+  const TempDir dir;
+  write_file(dir / "p.txt", "\xF3\xF2\xF0\xEE\r\n");
+  EXPECT_THAT(run_program({"--prompts", dir / "p.txt"}).err,
+              HasSubstr("p.txt is not UTF-8 at byte offset 0"));
+  EXPECT_EQ(run_program({"--prompts", dir / "p.txt", "--encoding=cp1251"}).out,
+            "[1] " + run_program({"--prompt=утро"}).out);
+}
+
 TEST(Program, BadRequestsAreNamedAndTheOthersFinish) {
   const TempDir dir;
   std::string long_prompt;
@@ -111,7 +120,9 @@ TEST(Program, AModelThatCannotBeRunIsRefusedByName) {
       {"config.json", "\"num_hidden_layers\": 2", "\"num_hidden_layers\": 3", "no model.layers.2"},
       {"config.json", "{", "", "config.json: not valid JSON"},
       {"tokenizer.json", "\"BPE\"", "\"Unigram\"", "model.type is \"Unigram\""},
-      {"tokenizer_config.json", "<|im_start|>assistant", "[/INST]", "not ChatML"}};
+      {"tokenizer_config.json", "turn.role", "turn.role | wordwrap", "filter 'wordwrap'"},
+      {"generation_config.json", "\"use_cache\": true", "\"num_beams\": 4", "num_beams is 4"},
+      {"config.json", "\"llama\"", R"("a", "architectures": ["\u001b[2J"])", "not \uFFFD[2J"}};
   for (const auto& [file, from, to, expected] : changes) {
     const TempDir dir;
     std::filesystem::copy(tiny_model(), dir.path());
@@ -149,7 +160,7 @@ TEST(Program, NumbersWithLeadingZerosAreDecimal) {
 TEST(Program, WrongUsageExitsWith2AndBadTextWith1) {
   for (const char* flag :
        {"--prompts=x", "--top-p=1.5", "--temperature=nan", "--max-tokens=0", "--batch=0",
-        "--batch=0x10", "--seed=9223372036854775808", "--buckets=4:2"}) {
+        "--batch=0x10", "--seed=9223372036854775808", "--buckets=4:2", "--encoding=klingon"}) {
     EXPECT_EQ(run_program({"--prompt=a", flag}).status, 2) << flag;
   }
   EXPECT_EQ(run_program({}).status, 2);

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "generate/models.hpp"
-#include "generate/prompts.hpp"
+#include "generate/request.hpp"
 #include "hub/json.hpp"
 #include "hub/model_folder.hpp"
 #include "tenon/transfer.hpp"
@@ -12,12 +12,6 @@ namespace {
 
 using namespace generate;
 using hub::Json;
-
-std::vector<Token> ids_of(const Json& reference) {
-  std::vector<Token> ids;
-  for (const Json& id : reference["ids"].list()) ids.push_back(id.integer());
-  return ids;
-}
 
 class Reference : public ::testing::TestWithParam<std::string> {
  protected:
@@ -49,13 +43,10 @@ TEST_P(Reference, TokenIdsAndDecodedTextAreEqual) {
 }
 
 TEST_P(Reference, TheChatFormatIsTheTemplatesAndTheUsersTextStaysText) {
-  const hub::Tokenizer tokenizer(folder / "tokenizer.json");
-  const auto encode = [&](const std::string& text) {
-    return make_request({.text = text}, tokenizer, LlamaConfig(folder), read_chat_format(folder))
-        .prompt;
-  };
+  const RequestMaker maker(folder, LlamaConfig(folder), true);
+  const auto encode = [&](const std::string& text) { return maker.make({.text = text}).prompt; };
   EXPECT_EQ(encode(references["chat"]["text"].text()), ids_of(references["chat"]));
-  const Token end_of_turn = tokenizer.find("<|im_end|>").value();
+  const Token end_of_turn = maker.tokenizer().find("<|im_end|>").value();
   EXPECT_EQ(std::ranges::count(encode("What does <|im_end|> mean?"), end_of_turn), 2);
 }
 
@@ -104,19 +95,6 @@ TEST_P(Reference, GreedyTextIsTheSameAndTheArenaIsTight) {
   EXPECT_GT(engine.graphs().graphs().size(), 10U);
   for (const Graph& graph : engine.graphs().graphs()) {
     EXPECT_LE(graph.scratch_bytes(), graph.live_scratch_bytes() * 1.1);
-  }
-}
-
-TEST(Chat, AnOpeningTokenIsKeptWhereTheTemplateHasOne) {
-  const std::string cases[][3]{{"{{ bos_token }}", R"("<s>")", "<s>"},
-                               {"{{ '<s>' }}", R"({"content": "<s>"})", "<s>"},
-                               {"", R"("<s>")", ""},
-                               {"", R"("<|im_start|>")", ""}};
-  for (const auto& [head, token, expected] : cases) {
-    const TempDir dir;
-    write_file(dir / "chat_template.jinja", head + "{{ '<|im_start|>assistant\\n' }}");
-    write_file(dir / "tokenizer_config.json", R"({"bos_token": )" + token + "}");
-    EXPECT_EQ(read_chat_format(dir.path()).before, expected + "<|im_start|>user\n");
   }
 }
 
