@@ -5,7 +5,7 @@
 # shellcheck disable=SC2034  # the lists are for the scripts that source this file
 {
   core_packages=(g++ cmake ninja-build ccache pkg-config libboost-dev libspdlog-dev libcli11-dev
-    nlohmann-json3-dev libxxhash-dev libdnnl-dev libhwy-dev librandom123-dev libprotobuf-dev
+    nlohmann-json3-dev libxxhash-dev libzip-dev libdnnl-dev libhwy-dev librandom123-dev libprotobuf-dev
     protobuf-compiler libicu-dev libonig-dev)
   opencl_packages=(ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd)
   model_packages=(python3-venv)

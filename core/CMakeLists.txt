@@ -4,6 +4,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 tenon_add_library(core tenon ${sources})
@@ -17,7 +18,7 @@ target_compile_options(tenon_core PRIVATE -fno-semantic-interposition $<$<CONFIG
 target_link_options(tenon_core PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 target_link_libraries(tenon_core PRIVATE
   Tenon::hal tenon_rings Boost::headers spdlog::spdlog nlohmann_json::nlohmann_json PkgConfig::xxhash
-  Threads::Threads ${CMAKE_DL_LIBS})
+  PkgConfig::zip Threads::Threads ${CMAKE_DL_LIBS})
 tenon_install_library(core core "${PROJECT_DESCRIPTION}")
 
 tenon_add_subdirectories(.)

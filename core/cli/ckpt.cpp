@@ -25,6 +25,7 @@ struct Arguments {
   std::string device;
   std::string dtype;
   std::uint64_t shard_bytes = 0;
+  bool ignore_checksums = false;
 };
 
 // A file's names and metadata may hold anything, and must not steer the terminal.
@@ -66,8 +67,14 @@ std::vector<std::string> checkpoints_at(const std::string& path) {
 }
 
 // A training run's folder stands for the step that the run would resume from.
-Checkpoint open_one(const std::string& path) {
-  if (checkpoints_at(path).front() == path) return Checkpoint(path);
+Checkpoint open_one(const Arguments& arguments) {
+  const std::string& path = arguments.path;
+  if (checkpoints_at(path).front() == path) {
+    return {path, arguments.ignore_checksums ? Checksums::ignore : Checksums::check};
+  }
+  if (arguments.ignore_checksums) {
+    throw CLI::ValidationError("--ignore-checksums", "needs one step's file, not the run's folder");
+  }
   const CheckpointFolder folder(path);
   const std::string newest = folder.path(folder.newest().value());
   std::cerr << "the newest whole step is " << printable(newest) << '\n';
@@ -75,7 +82,7 @@ Checkpoint open_one(const std::string& path) {
 }
 
 void list(const Arguments& arguments) {
-  const Checkpoint checkpoint = open_one(arguments.path);
+  const Checkpoint checkpoint = open_one(arguments);
   std::vector<std::array<std::string, 4>> rows{{"name", "dtype", "shape", "size"}};
   for (const std::string& name : checkpoint.names()) {
     rows.push_back({printable(name), std::string(dtype_name(checkpoint.dtype(name))),
@@ -104,7 +111,7 @@ void list(const Arguments& arguments) {
 }
 
 void print_values(const Arguments& arguments) {
-  const Checkpoint checkpoint = open_one(arguments.path);
+  const Checkpoint checkpoint = open_one(arguments);
   const Stream stream = open_device("cpu:0").create_stream();
   for (const std::string& name : arguments.names.empty() ? checkpoint.names() : arguments.names) {
     // One at a time, so that a checkpoint need not fit in memory.
@@ -156,7 +163,7 @@ void convert_file(const Arguments& arguments) {
   if (arguments.shard_bytes != 0 && !arguments.output.ends_with(".index.json")) {
     throw CLI::ValidationError("--shard-size", "needs an OUT that ends in .index.json");
   }
-  const Checkpoint input = open_one(arguments.path);
+  const Checkpoint input = open_one(arguments);
   const Stream stream = open_device(arguments.device).create_stream();
   const std::vector<std::string> names = arguments.names.empty() ? input.names() : arguments.names;
   SaveOptions saving;
@@ -189,9 +196,13 @@ void add_ckpt_commands(CLI::App& app) {
     CLI::App* command = ckpt->add_subcommand(name, purpose);
     command
         ->add_option(path_label, arguments->path,
-                     "A safetensors file, shard index or .npy file, a model's folder, or a "
+                     "A safetensors file, shard index, .npy or .npz file, a model's folder, or a "
                      "training run's")
         ->required();
+    if (run != verify) {
+      command->add_flag("--ignore-checksums", arguments->ignore_checksums,
+                        "Read a file that another program has changed on purpose");
+    }
     command->footer("Example:\n  tenon ckpt " + name + " " + example);
     command->callback([arguments, run] { run(*arguments); });
     return command;

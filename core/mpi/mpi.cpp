@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "tenon/hal/descriptor.hpp"
+
 namespace tenon::mpi {
 namespace {
 
@@ -73,7 +75,8 @@ class Turn {
 };
 
 void initialise() {
-  int provided = 0;  // each Turn asks again
+  hal::reserve_standard_descriptors();  // MPI opens sockets and files
+  int provided = 0;                     // each Turn asks again
   check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread");
   // Finalising waits for the other ranks, which never come if they are waiting for this one.
   static const pid_t initialiser = getpid();

@@ -81,7 +81,7 @@ TEST_F(BadFiles, EveryFlippedDataBitNamesItsTensor) {
       const auto names_it = HasSubstr(position < -16 ? "tensor \"first\"" : "tensor \"second\"");
       flip_bit(path, position, bit);
       EXPECT_THAT(thrown_by([&] { load(stream, path); }), names_it);
-      EXPECT_THAT(thrown_by([&] { load(stream, path, LoadOptions().cast(DType::f16)); }), names_it);
+      EXPECT_THAT(thrown_by([&] { load(stream, path, LoadOptions().cast(DType::f64)); }), names_it);
       EXPECT_THAT(thrown_by([&] { Checkpoint(path).verify(); }), names_it);
       flip_bit(path, position, bit);
     }
@@ -90,7 +90,7 @@ TEST_F(BadFiles, EveryFlippedDataBitNamesItsTensor) {
 
 TEST_F(BadFiles, NoFlippedHeaderBitChangesWhatIsLoaded) {
   const NamedTensors tensors{{"w", random_bits(stream, {2, 2}, DType::i32, 1)}};
-  const Metadata metadata{{"position", "123"}};
+  const Metadata metadata{{"format", "pt"}, {"position", "123"}};
   save(stream, path, tensors, SaveOptions().metadata(metadata));
   const auto header_end = static_cast<std::int64_t>(std::filesystem::file_size(path)) - 16;
   for (std::int64_t position = 0; position < header_end; ++position) {
@@ -224,6 +224,17 @@ TEST_F(BadFiles, NpyArraysThatAreNotTensorsAreRefusedByName) {
   }
 }
 
+TEST_F(BadFiles, RowsOfAnArchivesArrayAreCheckedByItsWholeCrc) {
+  std::string bytes = read_file(source_dir() / "tests/checkpoint/fuzz/corpus/npz/stored");
+  const auto first_row = [&] {
+    write_file(path, bytes);
+    return to_vector<float>(stream, load(stream, path, LoadOptions().rows("a", 0, 1)).at("a"));
+  };
+  EXPECT_THAT(first_row(), ElementsAre(0, 1, 2));
+  ++bytes.at(bytes.find("\xa0\x40"));  // the 5 in the last row
+  EXPECT_THAT(thrown_by(first_row), HasSubstr("tensor \"a\", which is damaged"));
+}
+
 TEST_F(BadFiles, TheIndexDecidesWhatIsLoaded) {
   const NamedTensors model = small_model(stream, 1);
   std::filesystem::create_directories(dir / "blobs/sub");
@@ -268,7 +279,10 @@ TEST_F(BadFiles, AMissingShardFailsBeforeAnyUpload) {
 TEST(FuzzCorpus, ReplaysWithEachInputAcceptedOrRefusedAsItsNameSays) {
   namespace fuzz = checkpoint::fuzz;
   const std::map<std::string, bool (*)(std::string_view)> targets{
-      {"safetensors", fuzz::safetensors}, {"npy", fuzz::npy}, {"index", fuzz::index}};
+      {"safetensors", fuzz::safetensors},
+      {"npy", fuzz::npy},
+      {"npz", fuzz::npz},
+      {"index", fuzz::index}};
   for (const auto& [name, target] : targets) {
     const auto folder = source_dir() / "tests/checkpoint/fuzz/corpus" / name;
     ASSERT_GE(files_in(folder).size(), 4U);

@@ -141,7 +141,7 @@ TEST_P(Durability, EverythingIsSyncedBeforeTheRenameAndNothingRemovedUntilThatIs
   EXPECT_THAT(unsynced, IsEmpty());
   EXPECT_GT(writes, 3);
   EXPECT_EQ(renames, 1);
-  EXPECT_EQ(removals, sharded ? 3 : 0);
+  EXPECT_EQ(removals, sharded ? 4 : 1);  // with the lock
 }
 
 TEST_P(Durability, ADeviceErrorAtAnyCallLeavesTheOld) {

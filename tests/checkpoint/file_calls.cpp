@@ -28,24 +28,27 @@ std::atomic<Watch*> watch = nullptr;
 thread_local bool observing = false;
 
 // Sets errno if the call is to fail.
-bool fails(const char* name, const char* path) {
+bool fails(const char* name, const char* path, FileCall call = {}) {
   Watch* const current = watch;
   if (current == nullptr || observing || !std::string_view(path).starts_with(current->folder)) {
     return false;
   }
   const std::lock_guard lock(current->mutex);
   observing = true;
-  const int code = current->observe({name, path});
+  call.name = name;
+  call.path = path;
+  const int code = current->observe(call);
   observing = false;
   if (code != 0) errno = code;
   return code != 0;
 }
 
-bool fails(const char* name, int descriptor) {
+bool fails(const char* name, int descriptor, off_t offset = 0, std::string_view bytes = {}) {
   if (watch == nullptr) return false;
   std::array<char, 4096> path{};
   const std::string link = "/proc/self/fd/" + std::to_string(descriptor);
-  return readlink(link.c_str(), path.data(), path.size() - 1) > 0 && fails(name, path.data());
+  return readlink(link.c_str(), path.data(), path.size() - 1) > 0 &&
+         fails(name, path.data(), {.descriptor = descriptor, .offset = offset, .bytes = bytes});
 }
 
 }  // namespace
@@ -86,7 +89,10 @@ ssize_t pread(int file, void* bytes, size_t count, off_t offset) {
 }
 
 ssize_t pwrite(int file, const void* bytes, size_t count, off_t offset) {
-  return fails("write", file) ? -1 : REAL(pwrite)(file, bytes, count, offset);
+  if (fails("write", file, offset, {static_cast<const char*>(bytes), count})) {
+    return errno == tenon::testing::FileWatch::absorbed ? static_cast<ssize_t>(count) : -1;
+  }
+  return REAL(pwrite)(file, bytes, count, offset);
 }
 
 // Not passed on: only a power cut would show the difference, and the tests make thousands of saves.

@@ -2,8 +2,10 @@
 // program defines those functions itself, and passes each call but fsync on to the C library.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 
 namespace tenon::testing {
 
@@ -11,6 +13,10 @@ struct FileCall {
   // "open", "create", "resize", "read", "write", "sync", "lock", "rename", "unlink" or "mkdir"
   std::string name;
   std::string path;
+  int descriptor = -1;  // where the call takes one
+  // Of a write.
+  std::int64_t offset = 0;
+  std::string_view bytes;
 };
 
 // While it exists, `observe` is shown each call on anything under `folder` before it is made, on
@@ -18,6 +24,9 @@ struct FileCall {
 // Calls that `observe` itself makes are not shown.
 class FileWatch {
  public:
+  // What `observe` returns for a write that is to succeed without reaching the file.
+  static constexpr int absorbed = -1;
+
   FileWatch(const std::string& folder, std::function<int(const FileCall&)> observe);
   ~FileWatch();
   FileWatch(const FileWatch&) = delete;

@@ -1,6 +1,6 @@
 """Passes files of the safetensors and numpy packages through Tenon, and reads the results back.
 
-usage: reference.py TENON FOLDER safetensors|npy
+usage: reference.py TENON FOLDER safetensors|npy|npz
 """
 
 import itertools
@@ -23,6 +23,12 @@ def convert(source, target, *options):
     command = [tenon, "ckpt", "convert", folder / source, folder / target, "--device", "cpu:0"]
     subprocess.run([*command, *options], check=True)
     return folder / target
+
+
+def refusal(*words):
+    done = subprocess.run([tenon, "ckpt", *words], cwd=folder, capture_output=True, check=False)
+    assert done.returncode == 1, done
+    return done.stderr.decode()
 
 
 def random_array(code, shape):
@@ -60,6 +66,17 @@ def check_safetensors():
     with safetensors.safe_open(folder / "ours", "np") as file:
         save_file(arrays, folder / "again", file.metadata())
     expect_same(load_file(convert("again", "ours")), arrays)
+
+    # A file that was edited with Tenon's keys kept has a way in, and then has new checksums.
+    save_file({"w": np.zeros(3, "f4")}, folder / "theirs")
+    with safetensors.safe_open(convert("theirs", "ours"), "np") as file:
+        metadata = file.metadata()
+    assert metadata["format"] == "pt"
+    for edited in ({"w": np.ones(3, "f4")}, {"v": np.ones(5, "f2")}):
+        save_file(edited, folder / "edited", metadata)
+        assert "--ignore-checksums" in refusal("verify", "edited")
+        convert("edited", "edited", "--ignore-checksums")
+        expect_same(load_file(convert("edited", "ours")), edited)
 
     save_file({}, folder / "nothing")
     assert load_file(convert("nothing", "ours")) == {}
@@ -101,4 +118,31 @@ def check_npy():
     expect_same(load_file(convert("array.npy", "ours")), {"array": array})
 
 
-{"safetensors": check_safetensors, "npy": check_npy}[sys.argv[3]]()
+def check_npz():
+    arrays = {f"{c} é/{s}": random_array(c, s) for c, s in itertools.product(CODES, SHAPES)}
+    arrays["zeros"] = np.zeros(5_000_000, "f4")  # as compressed as can be
+    arrays["columns"] = np.asfortranarray(random_array("i8", (101, 67, 91)))
+    for write in (np.savez, np.savez_compressed):
+        write(folder / "a.npz", **arrays, swapped=np.arange(5, dtype=">i4"))
+        expected = arrays | {"swapped": np.arange(5, dtype="<i4")}
+        expect_same(load_file(convert("a.npz", "ours")), expected)
+
+        wide = random.standard_normal(1_100_000, "f4")
+        write(folder / "a.npz", wide)
+        narrow = load_file(convert("a.npz", "ours", "--dtype", "f16"))
+        expect_same(narrow, {"arr_0": wide.astype("f2")})
+        damaged = bytearray((folder / "a.npz").read_bytes())
+        damaged[len(damaged) // 2] ^= 1
+        (folder / "a.npz").write_bytes(damaged)
+        for words in (["verify", "a.npz"], ["print", "a.npz"], ["convert", "a.npz", "never"]):
+            assert '"arr_0", which is damaged' in refusal(*words)
+        (folder / "a.npz").write_bytes(damaged[:-30])
+        assert "truncated" in refusal("ls", "a.npz")
+
+        write(folder / "a.npz")
+        assert load_file(convert("a.npz", "ours")) == {}
+        write(folder / "a.npz", labels=np.array([{}]))
+        assert '"labels.npy", which holds an object array' in refusal("ls", "a.npz")
+
+
+{"safetensors": check_safetensors, "npy": check_npy, "npz": check_npz}[sys.argv[3]]()

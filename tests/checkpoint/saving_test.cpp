@@ -123,6 +123,7 @@ TEST_F(Saving, AViewWhoseBlocksEndInsideRowsSavesItsValues) {
 TEST_F(Saving, CastsFloatsAsTheDeviceDoesAndLeavesTheRest) {
   std::vector<float> values(1'200'000);  // more than a block
   std::iota(values.begin(), values.end(), -600'000.25F);
+  for (float& value : values) value /= 16;
   const Tensor wide = upload(stream, values, {1200, 1000});
   const Tensor ids = random_bits(stream, {5}, DType::i32, 1);
   save(stream, path, {{"w", wide}, {"ids", ids}});
@@ -138,9 +139,33 @@ TEST_F(Saving, CastsFloatsAsTheDeviceDoesAndLeavesTheRest) {
   EXPECT_THAT(thrown_by([] { LoadOptions().cast(DType::i8); }), HasSubstr("not to i8"));
 }
 
+TEST_F(Saving, ACastThatMakesAFiniteValueInfiniteIsRefused) {
+  const auto problems = [&](double value, DType from, DType to) {
+    const NamedTensors tensors{
+        {"w", cast(stream, upload(stream, std::vector{0.0, value}, {2}), from)}};
+    const SaveOptions narrow = SaveOptions().cast(to);
+    save(stream, path, tensors);
+    return std::vector{thrown_by([&] { save(stream, dir / "b", tensors, narrow); }), thrown_by([&] {
+                         convert(stream, Checkpoint(path), {"w"}, dir / "b", narrow);
+                       }),
+                       thrown_by([&] { load(stream, path, LoadOptions().cast(to)); })};
+  };
+  const auto refused = ::testing::Each(AllOf(HasSubstr("tensor \"w\""), HasSubstr("infinite")));
+  EXPECT_THAT(problems(65520, DType::f32, DType::f16), refused);
+  EXPECT_THAT(problems(-1e5, DType::bf16, DType::f16), refused);
+  EXPECT_THAT(problems(3.4e38, DType::f32, DType::bf16), refused);
+  EXPECT_THAT(problems(1e39, DType::f64, DType::f32), refused);
+  EXPECT_THAT(files_in(dir.path()), ElementsAre("model.safetensors"));
+  for (const double value : {65519.0F, INFINITY, -INFINITY, NAN}) {
+    EXPECT_THAT(problems(value, DType::f32, DType::f16), ::testing::Each("nothing was thrown"));
+  }
+}
+
 TEST_F(Saving, ConvertWritesWhatLoadAndSaveWouldInLessDeviceMemory) {
   NamedTensors tensors = every_dtype(stream);
   tensors["narrow"] = cast(stream, random_bits(stream, {2 * mib + 3}, DType::i8, 1), DType::bf16);
+  tensors.erase("f64");  // these two are past the range of f32
+  tensors.erase("scalar");
   tensors["wide"] = cast(stream, random_bits(stream, {mib + 5}, DType::i8, 2), DType::f64);
   tensors["packed"] = random_bits(stream, {6 * mib}, DType::f6_e2m3, 3);
   save(stream, path, tensors);
@@ -267,6 +292,7 @@ TEST_F(Saving, BadArgumentsAreRefusedBeforeAnyFileIsMade) {
   EXPECT_THAT(problem(dir / "a.npy", {{"a", one}, {"b", one}}), HasSubstr("one tensor, not 2"));
   EXPECT_THAT(problem(dir / "a.npy", {{"a", one}}, SaveOptions().cast(DType::bf16)),
               HasSubstr("has no bf16"));
+  EXPECT_THAT(problem(dir / "a.pt", {{"a", one}}), HasSubstr("another format"));
   EXPECT_THAT(problem(dir.path(), {}), HasSubstr("is a folder"));
   EXPECT_THAT(thrown_by([&] { save(stream, dir / "absent/a", {}); }),
               AllOf(HasSubstr("absent/a"), HasSubstr("No such file")));
@@ -313,15 +339,18 @@ TEST_F(Saving, AColumnMajorArrayOfSeveralBlocksLoadsWithNoCopyKernel) {
             contents_of(stream, {{"f", columns.transpose(0, 1)}}));
 }
 
-TEST_F(Saving, TheVersion1FixtureLoadsAndIsWhatASaveWrites) {
+TEST_F(Saving, TheVersion1FixtureLoads) {
   const std::string fixture = source_dir() / "tests/checkpoint/data/version1.safetensors";
   const NamedTensors loaded = load(stream, fixture);
   EXPECT_THAT(to_vector<float>(stream, loaded.at("weight")), ElementsAre(0, 0.5, 1, 1.5, 2, 2.5));
   EXPECT_THAT(to_vector<std::int64_t>(stream, loaded.at("ids")), ElementsAre(-1, 1LL << 40));
   EXPECT_TRUE(Checkpoint(fixture).has_checksums());
   EXPECT_EQ(Checkpoint(fixture).metadata(), (Metadata{{"step", "7"}}));
+
+  // A save still writes version 1, with the format that Hugging Face's libraries ask for.
   save(stream, path, loaded, SaveOptions().metadata({{"step", "7"}}));
-  EXPECT_EQ(read_file(path), read_file(fixture));
+  EXPECT_EQ(read_file(path),
+            read_file(source_dir() / "tests/checkpoint/data/with_format.safetensors"));
 }
 
 TEST_F(Saving, TheShardedVersion1FixtureLoadsWhole) {

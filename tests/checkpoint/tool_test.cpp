@@ -90,6 +90,13 @@ TEST_F(Tool, ConvertsInPlaceAndBetweenFormats) {
   EXPECT_EQ(Checkpoint(dir / "w.npy").dtype("w"), DType::f64);
 }
 
+TEST_F(Tool, ConvertsToNoOtherFormatsName) {
+  for (const char* name : {"a.npz", "a.pt", "a.GGUF", "pytorch_model.bin", "a.json", "a.NPY"}) {
+    EXPECT_THAT(ckpt({"convert", path, dir / name}).err, HasSubstr("stands for another format"));
+  }
+  EXPECT_THAT(files_in(dir.path()), ElementsAre("model.safetensors"));
+}
+
 TEST_F(Tool, WrongUsageExitsWith2) {
   EXPECT_EQ(ckpt({}).status, 2);
   EXPECT_EQ(ckpt({"ls"}).status, 2);
@@ -102,6 +109,7 @@ TEST_F(Tool, WrongUsageExitsWith2) {
 
 TEST_F(Tool, AgreesWithTheSafetensorsPackage) { compare_with_reference("safetensors"); }
 TEST_F(Tool, AgreesWithNumPy) { compare_with_reference("npy"); }
+TEST_F(Tool, ReadsNumPysArchives) { compare_with_reference("npz"); }
 
 }  // namespace
 }  // namespace tenon::testing

@@ -238,7 +238,7 @@ TEST_F(Folder, KeepsTheLastStepsAndResumesFromTheNewest) {
   const std::string newest = folder.path(100'000'000);
   EXPECT_EQ(contents_at(stream, newest), contents_of(stream, small_model(stream, 11)));
   EXPECT_EQ(Checkpoint(newest).metadata().at("position"), "352");
-  EXPECT_EQ(files_in(dir / "runs/a").size(), 3U);
+  EXPECT_EQ(files_in(dir / "runs/a").size(), 4U);  // with the lock
   EXPECT_THAT(thrown_by([&] { folder.save(stream, -1, {}); }), HasSubstr("negative"));
 }
 
@@ -254,7 +254,7 @@ TEST_F(Folder, PassesOverDamagedStepsWithAWarningForEach) {
 
   // The damaged steps above it do not push the resumed run's step out.
   CheckpointFolder(root, 1).save(stream, 15, small_model(stream, 15));
-  EXPECT_THAT(folder.steps(), ElementsAre(15, 20, 30));
+  EXPECT_THAT(folder.steps(), ElementsAre(15));
   EXPECT_EQ(folder.newest(), 15);
   flip_bit(folder.path(15), -1);
   EXPECT_THAT(thrown_by([&] { folder.newest(); }), HasSubstr("is whole"));
@@ -303,8 +303,8 @@ TEST_F(Folder, TwoWritersAndAReaderNeverSeeDamage) {
     const std::jthread second(write, 2);
     while (writing > 0) EXPECT_TRUE(folder.newest().has_value());
   }
-  EXPECT_THAT(log.lines, IsEmpty());
-  EXPECT_THAT(files_in(root), ElementsAre("step-00000015.safetensors"));
+  EXPECT_THAT(log.lines, ::testing::Each(HasSubstr("has gone back")));
+  EXPECT_THAT(folder.steps(), ElementsAre(15));
   EXPECT_THAT(contents_at(stream, folder.path(15)),
               ::testing::AnyOf(contents_of(stream, small_model(stream, 1)),
                                contents_of(stream, small_model(stream, 2))));
@@ -404,10 +404,10 @@ TEST_F(Ranks, AFailedFileCallOnAnyRankFailsAllAndLeavesTheLastStep) {
     }
     if (renamed) break;
     EXPECT_THAT(problems, ::testing::Each(HasSubstr("Input/output error")));
-    EXPECT_THAT(files_in(root), ElementsAre("step-00000001.safetensors"));
+    EXPECT_THAT(files_in(root), ElementsAre(".tenon-lock", "step-00000001.safetensors"));
   }
   EXPECT_GT(failing, 10);
-  EXPECT_THAT(files_in(root), ElementsAre("step-00000002.safetensors"));
+  EXPECT_THAT(files_in(root), ElementsAre(".tenon-lock", "step-00000002.safetensors"));
   EXPECT_THAT(to_vector<float>(stream, load(stream, folder.path(2)).at("w")),
               ElementsAre(2, 2, 2, 2));
 }

@@ -1,4 +1,4 @@
-// Saving and loading named tensors, as safetensors (single or sharded) and .npy files.
+// Saving and loading named tensors, as safetensors (single or sharded) and NumPy files.
 #pragma once
 
 #include <cstdint>
@@ -30,13 +30,18 @@ using Metadata = std::map<std::string, std::string>;
 // save's function must not wait for a thread or a callback that allocates.
 using Progress = std::function<void(std::uint64_t done, std::uint64_t total)>;
 
+// `ignore` is for a safetensors file that another program has changed on purpose, keeping Tenon's
+// metadata. It then opens as if it had no checksums.
+enum class Checksums : int { check = 0, ignore = 1 };
+
 // A checkpoint whose headers have been read. It keeps its files open, so it stays the same while
 // a save replaces it.
 class TENON_API Checkpoint {
  public:
-  // `path` is a safetensors file, a shard index, an .npy file (whose tensor is named after it), or
-  // a folder with model.safetensors or model.safetensors.index.json.
+  // `path` is a safetensors file, a shard index, an .npz file, an .npy file (whose tensor is named
+  // after it), or a folder with model.safetensors or model.safetensors.index.json.
   explicit Checkpoint(const std::string& path);
+  Checkpoint(const std::string& path, Checksums checksums);
 
   // Sorted.
   std::vector<std::string> names() const;
@@ -44,7 +49,7 @@ class TENON_API Checkpoint {
   DType dtype(const std::string& name) const;
   Shape shape(const std::string& name) const;
   const Metadata& metadata() const;
-  // Files that other programs wrote have none.
+  // Of the files that other programs wrote, only .npz files have any.
   bool has_checksums() const;
 
   // Reads all the data, on no device. Throws, naming the tensor, if a checksum does not match.
@@ -61,7 +66,8 @@ class TENON_API LoadOptions {
   LoadOptions& only(std::vector<std::string> names);
   // Loads the indices from `begin` up to `end` of that tensor's first axis.
   LoadOptions& rows(const std::string& name, std::int64_t begin, std::int64_t end);
-  // Casts the f16, bf16, f32 and f64 tensors. Others keep their dtype.
+  // Casts the f16, bf16, f32 and f64 tensors. Others keep their dtype. A finite value that would
+  // become infinite is an error.
   LoadOptions& cast(DType dtype);
   LoadOptions& progress(Progress progress);
 
@@ -80,7 +86,8 @@ class TENON_API SaveOptions {
  public:
   // Keys that begin with "tenon." are reserved.
   SaveOptions& metadata(Metadata metadata);
-  // Stores the f16, bf16, f32 and f64 tensors as `dtype`. Others keep theirs.
+  // Stores the f16, bf16, f32 and f64 tensors as `dtype`. Others keep theirs. A finite value that
+  // would become infinite is an error.
   SaveOptions& cast(DType dtype);
   // The data that a shard holds at most, unless one tensor is larger. The default is 5 GB.
   SaveOptions& shard_bytes(std::uint64_t bytes);
@@ -88,8 +95,8 @@ class TENON_API SaveOptions {
 
   // Makes the save collective: every rank calls it, with a path to the same place on a file system
   // that all share, and either all return or all throw. The checkpoint holds every rank's tensors
-  // and rank 0's metadata, and is like any other. A whole tensor that several ranks give is taken
-  // to be the same on each, and one of them writes it.
+  // and rank 0's metadata, and is like any other. A tensor that several ranks give must have the
+  // same bits on each, and one of them writes it.
   SaveOptions& across(const Communicator& communicator);
   // Says that this rank's tensor `name` is a part: the rows from `first_row` on, of `total_rows`.
   // The ranks together give each row once.
@@ -103,12 +110,14 @@ class TENON_API SaveOptions {
 // Writes the values as of this place in the stream, and returns when they are on the disk. At every
 // instant `path` holds the old checkpoint or the new one, whole. A path that ends in ".index.json"
 // gets shards beside it, one that ends in ".npy" takes one tensor, and any other is a safetensors
-// file. Every save begins with wait_for_saves().
+// file, but a name of another format, such as ".pt", is refused. Every save begins with
+// wait_for_saves().
 TENON_API void save(const Stream& stream, const std::string& path, const NamedTensors& tensors,
                     const SaveOptions& options = {});
 
 // Like `save`, for the tensors of `source` with these names, and without its metadata. They pass
 // through the device a block at a time, so they need not fit there. `path` may be the source's own.
+// The new files are no more open than the source's.
 TENON_API void convert(const Stream& stream, const Checkpoint& source,
                        const std::vector<std::string>& names, const std::string& path,
                        const SaveOptions& options = {});
@@ -136,12 +145,18 @@ TENON_API PendingSave save_in_background(const Stream& stream, const std::string
 // program has already been given it. Call it before the program ends.
 TENON_API void wait_for_saves();
 
-// The checkpoints of one training run, by step number.
+// The checkpoints of one training run, by step number. A save throws ErrorCode::busy if another job
+// has the folder, or has saved in it since this object was made or last called `newest`.
 class TENON_API CheckpointFolder {
  public:
   // The first save makes the folder. Each save leaves the last `keep` steps up to its own, or all
-  // of them if `keep` is 0.
+  // of them if `keep` is 0. It renames any above its own, which the run has abandoned.
   explicit CheckpointFolder(const std::string& path, int keep = 3);
+
+  // Makes the folder, and takes it for this process until this object and its copies are gone.
+  // Every save does so; calling it first refuses a second job before that has done any work. Of
+  // several ranks, only rank 0 calls it.
+  void claim() const;
 
   void save(const Stream& stream, std::int64_t step, const NamedTensors& tensors,
             const SaveOptions& options = {}) const;
@@ -152,7 +167,8 @@ class TENON_API CheckpointFolder {
   // Ascending; damaged ones too.
   std::vector<std::int64_t> steps() const;
   // The step to resume from: the highest that verifies, with a warning for each damaged one above
-  // it. Empty if there are no steps. Throws if there are some, and all are damaged.
+  // it. Empty if there are no steps. Throws if there are some, and all are damaged, or if one
+  // cannot be read.
   std::optional<std::int64_t> newest() const;
   // What to give to `load` or `Checkpoint`.
   std::string path(std::int64_t step) const;

@@ -149,7 +149,7 @@ void Communicator::broadcast(const Stream& stream, const Tensor& tensor, int roo
                     });
 }
 
-std::vector<std::string> Communicator::exchange(std::string_view message) const {
+std::vector<std::string> Communicator::exchange(std::string_view message) const try {
   if (size() == 1) return {std::string(message)};
   std::vector<std::uint64_t> lengths(size());
   lengths[rank()] = message.size();
@@ -164,6 +164,9 @@ std::vector<std::string> Communicator::exchange(std::string_view message) const 
     messages.push_back(parts.substr(longest * messages.size(), length));
   }
   return messages;
+} catch (const std::bad_alloc&) {
+  detail::fail(ErrorCode::out_of_memory, "the host ran out of memory in exchanging messages among ",
+               size(), " ranks");
 }
 
 void Communicator::abort(int status) const {

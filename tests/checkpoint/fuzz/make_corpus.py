@@ -3,6 +3,7 @@
 import io
 import json
 import struct
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -42,11 +43,26 @@ def npy_with_header(text, data=b""):
     return b"\x93NUMPY\1\0" + struct.pack("<H", len(text)) + text.encode() + data
 
 
+def npz(members, method=zipfile.ZIP_STORED, sizes=None):
+    """`sizes` are the compressed and the expanded size that the list claims for every member."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, contents in members.items():
+            info = zipfile.ZipInfo(name)
+            info.compress_type = method
+            with archive.open(info, "w", force_zip64=True) as member:
+                member.write(contents)
+            if sizes:
+                info.compress_size, info.file_size = sizes
+    return file.getvalue()
+
+
 def index(weight_map):
     return json.dumps({"metadata": {"total_size": 8}, "weight_map": weight_map}, indent=1).encode()
 
 
 grid = np.arange(6).reshape(2, 3)
+arrays = {"a.npy": npy(grid.astype("<f4")), "é/b.npy": npy(np.zeros(5000, ">i2"))}
 corpus = {
     "safetensors": {
         "plain": safetensors.numpy.save({"a": grid.astype("f4"), "é\n": grid > 2}, {"k": "v"}),
@@ -70,6 +86,15 @@ corpus = {
         "bad_structured": npy(np.zeros(1, [("x", "f4")])),
         "bad_string": npy(np.array(["ab"])),
         "bad_rank": npy(np.zeros((1,) * 9, "u1")),
+    },
+    "npz": {
+        "stored": npz({"a.npy": arrays["a.npy"], "empty.npy": npy(np.zeros((0, 2)))}),
+        "deflated": npz(arrays | {"é/": b""}, zipfile.ZIP_DEFLATED),
+        "empty": npz({}),
+        "bad_bzip2": npz(arrays, zipfile.ZIP_BZIP2),
+        "bad_expansion": npz(arrays, zipfile.ZIP_DEFLATED, (80, 2**40)),
+        "bad_overlap": npz(arrays, zipfile.ZIP_DEFLATED, (400, 400)),
+        "bad_pickle": npz({"model/data.pkl": b"\x80\2."}),
     },
     "index": {
         "plain": index({"a": "model-00001-of-00002.safetensors", "b": "more/b.safetensors"}),

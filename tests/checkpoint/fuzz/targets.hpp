@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "services/checkpoint/format.hpp"
+#include "services/checkpoint/npz.hpp"
 
 namespace tenon::checkpoint::fuzz {
 
@@ -65,6 +65,7 @@ inline void require_same(const Header& a, const Header& b) {
 
 inline bool safetensors(std::string_view bytes) {
   Header header;
+  if (accepts(parse_edited_safetensors, bytes, header)) require_inside(header, bytes.size());
   if (!identifies_and_accepts(parse_safetensors, bytes, header)) return false;
   require_inside(header, bytes.size());
   for (Entry& entry : header.entries) entry.checksums.resize(block_count(entry.bytes));
@@ -81,6 +82,23 @@ inline bool npy(std::string_view bytes) {
   const std::string again = write_npy(header.entries.at(0));
   require_same(header, parse_npy(input_of(again, again.size() + header.entries[0].bytes)));
   return true;
+}
+
+inline bool npz(std::string_view bytes) {
+  try {
+    const Archive archive(input_of(bytes, bytes.size()));
+    Archive::Cursor cursor;
+    for (const auto& [index, data_start, entry] : archive.members()) {
+      require(entry.bytes / max_zip_expansion <= bytes.size(), "an array is past the limit");
+      std::vector<std::byte> whole(entry.bytes), half(entry.bytes / 2);
+      archive.read(index, data_start, whole, cursor);
+      archive.read(index, data_start + whole.size() - half.size(), half, cursor);
+      require(std::equal(half.rbegin(), half.rend(), whole.rbegin()), "two reads differ");
+    }
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 inline bool index(std::string_view bytes) {

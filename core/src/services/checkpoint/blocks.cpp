@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <system_error>
 #include <thread>
 
 #include "services/checkpoint/format.hpp"
@@ -45,7 +44,7 @@ void run_blocks(std::size_t count, unsigned threads,
   for (unsigned i = 1; i < threads; ++i) {
     try {
       others.emplace_back(run);
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
       break;  // fewer threads do the same work
     }
   }

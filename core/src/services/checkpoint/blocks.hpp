@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "services/checkpoint/npz.hpp"
 #include "tenon/checkpoint.hpp"
 
 namespace tenon::checkpoint {
@@ -18,6 +19,8 @@ class Scratch {
   // Valid until the next call of the same function.
   std::span<std::byte> stored(std::size_t bytes) { return grown(stored_, bytes); }
   std::span<std::byte> converted(std::size_t bytes) { return grown(converted_, bytes); }
+
+  Archive::Cursor cursor;
 
  private:
   static std::span<std::byte> grown(std::vector<std::byte>& buffer, std::size_t bytes) {

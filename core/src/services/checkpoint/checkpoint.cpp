@@ -3,8 +3,8 @@
 
 #include "services/checkpoint/blocks.hpp"
 #include "services/checkpoint/checksum.hpp"
+#include "services/checkpoint/model_folder.hpp"
 #include "services/checkpoint/state.hpp"
-#include "support/log.hpp"
 #include "support/trace/hooks.hpp"
 
 namespace tenon {
@@ -13,36 +13,11 @@ namespace {
 
 using detail::CheckpointState;
 
-template <typename Result>
-Result parse(Result (*parser)(const Input&), const File& file) {
-  return with_context(in_quotes(file.path().native()) + " ", [&] { return parser(file.input()); });
-}
+using Parser = Header (*)(const Input&);
 
-// The file that stands for a Hugging Face model folder, chosen as transformers chooses it.
-Path model_file_in(const Path& folder) {
-  std::vector<std::string> names = list_folder(folder);
-  const bool single = std::ranges::count(names, "model.safetensors") != 0;
-  const bool sharded = std::ranges::count(names, "model.safetensors.index.json") != 0;
-  if (single && sharded) {
-    detail::log(LogLevel::warning,
-                in_quotes(folder.native()) +
-                    " has model.safetensors, which is used, and model.safetensors.index.json too");
-  }
-  if (single || sharded)
-    return folder / (single ? "model.safetensors" : "model.safetensors.index.json");
-  std::string hint;
-  std::ranges::sort(names);
-  for (const std::string& name : names) {
-    if (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json")) {
-      hint = "; name one of its files, such as " + in_quotes(name);
-    } else if (hint.empty() && name.starts_with("pytorch_model")) {
-      hint =
-          "; its weights are a PyTorch pickle, which Tenon never runs: convert them to safetensors";
-    }
-  }
-  throw Error(ErrorCode::not_found,
-              "the folder " + in_quotes(folder.native()) +
-                  " has neither model.safetensors nor model.safetensors.index.json" + hint);
+template <typename Read>
+auto parse(const Read& parser, const File& file) {
+  return with_context(in_quotes(file.path().native()) + " ", [&] { return parser(file.input()); });
 }
 
 void add_file(CheckpointState& state, const File& file, Header header) {
@@ -53,17 +28,34 @@ void add_file(CheckpointState& state, const File& file, Header header) {
   state.has_checksums = state.has_checksums && header.has_checksums;
 }
 
-void add_shards(CheckpointState& state, const File& index_file) {
+void add_arrays(CheckpointState& state, const File& file) {
+  state.archive = parse([](const Input& input) { return Archive(input); }, file);
+  for (const Archive::Member& member : state.archive->members()) {
+    state.tensors.push_back(
+        {&file, member.data_start, member.entry, &*state.archive, member.index});
+  }
+}
+
+void add_shards(CheckpointState& state, const File& index_file, Parser parser) {
+  const std::string index_name = in_quotes(index_file.path().native());
   std::map<std::string, std::vector<std::string>> names_by_shard;
   for (const auto& [name, shard] : parse(parse_index, index_file)) {
-    names_by_shard[shard].push_back(name);
+    names_by_shard[Path(shard).lexically_normal()].push_back(name);
+    if (names_by_shard.size() > max_shards) {
+      refuse(index_name + " names more shards than the limit of " + std::to_string(max_shards));
+    }
   }
-  const std::string index_name = in_quotes(index_file.path().native());
+  std::uint64_t header_bytes = 0;
   for (const auto& [shard, names] : names_by_shard) {
     const Path path = index_file.path().parent_path() / shard;
     const File& file = state.files.emplace_back(
         with_context(index_name + " lacks a shard: ", [&] { return File::for_reading(path); }));
-    Header header = parse(parse_safetensors, file);
+    Header header = parse(parser, file);
+    header_bytes += header.data_start;
+    if (header_bytes > max_shard_header_bytes) {
+      refuse(index_name + " names shards whose headers together are past the limit of " +
+             std::to_string(max_shard_header_bytes) + " bytes");
+    }
     // The index decides what the checkpoint holds. Both lists are sorted.
     std::erase_if(header.entries, [&listed = names](const Entry& entry) {
       return !std::ranges::binary_search(listed, entry.name);
@@ -79,7 +71,7 @@ void add_shards(CheckpointState& state, const File& index_file) {
             [](const Stored& a, const Stored& b) { return a.entry.name < b.entry.name; });
 }
 
-std::shared_ptr<const CheckpointState> open_checkpoint(const Path& given) {
+std::shared_ptr<const CheckpointState> open_checkpoint(const Path& given, Parser parser) {
   std::error_code ignored;
   const Path path = std::filesystem::is_directory(given, ignored) ? model_file_in(given) : given;
   for (;;) {
@@ -87,14 +79,18 @@ std::shared_ptr<const CheckpointState> open_checkpoint(const Path& given) {
     state->path = path;
     const File& file = state->files.emplace_back(File::for_reading(path));
     const Format format = parse(identify, file);
+    if (format == Format::npz) {
+      add_arrays(*state, file);
+      return state;
+    }
     if (format != Format::index) {
-      Header header = parse(format == Format::npy ? parse_npy : parse_safetensors, file);
+      Header header = parse(format == Format::npy ? parse_npy : parser, file);
       if (format == Format::npy) header.entries.front().name = path.stem();
       add_file(*state, file, std::move(header));
       return state;
     }
     try {
-      add_shards(*state, file);
+      add_shards(*state, file, parser);
       return state;
     } catch (const Error&) {
       // A save may have replaced the index just now, and removed the shards that this one names.
@@ -103,13 +99,42 @@ std::shared_ptr<const CheckpointState> open_checkpoint(const Path& given) {
   }
 }
 
+void verify_blocks(const CheckpointState& state, const Progress& progress) {
+  auto traced = detail::hooks::load(state.path);
+  std::vector<std::pair<const Stored*, std::uint64_t>> blocks;
+  std::uint64_t total = 0;
+  for (const Stored& tensor : state.tensors) {
+    for (std::uint64_t block = 0; block < block_count(tensor.entry.bytes); ++block) {
+      blocks.emplace_back(&tensor, block);
+    }
+    total += tensor.entry.bytes;
+  }
+  traced.set_bytes(total);
+  Meter meter(progress, total);
+  run_blocks(blocks.size(), state.threads_for(total), [&](std::size_t index, Scratch& scratch) {
+    const auto [tensor, block] = blocks[index];
+    const std::uint64_t offset = block * block_bytes;
+    const auto bytes = scratch.stored(std::min(block_bytes, tensor->entry.bytes - offset));
+    tensor->read(offset, bytes, scratch);
+    tensor->check(block, checksum_of(bytes));
+    meter.add(bytes.size());
+  });
+}
+
 }  // namespace
+
+void Stored::read(std::uint64_t offset, std::span<std::byte> bytes, Scratch& scratch) const {
+  if (archive == nullptr) return file->read(position + offset, bytes);
+  with_context(
+      in_quotes(file->path().native()) + " has tensor " + in_quotes(entry.name) + ", which ",
+      [&] { archive->read(member, position + offset, bytes, scratch.cursor); });
+}
 
 void Stored::check(std::uint64_t block, std::uint64_t checksum) const {
   if (entry.checksums.empty() || entry.checksums[block] == checksum) return;
   refuse(in_quotes(file->path().native()) + " is damaged: tensor " + in_quotes(entry.name) +
          " does not match its checksum in its bytes " + std::to_string(block * block_bytes) +
-         " to " + std::to_string(std::min(entry.bytes, (block + 1) * block_bytes)));
+         " to " + std::to_string(std::min(entry.bytes, (block + 1) * block_bytes)) + if_edited);
 }
 
 }  // namespace checkpoint
@@ -129,13 +154,22 @@ const Stored& detail::CheckpointState::at(const std::string& name) const {
                                         "; `tenon ckpt ls` lists those it has");
 }
 
-Checkpoint::Checkpoint(const std::string& path) : state_(checkpoint::open_checkpoint(path)) {}
+Checkpoint::Checkpoint(const std::string& path) : Checkpoint(path, Checksums::check) {}
+
+Checkpoint::Checkpoint(const std::string& path, Checksums checksums) {
+  using namespace checkpoint;
+  const Parser parser =
+      checksums == Checksums::ignore ? parse_edited_safetensors : parse_safetensors;
+  state_ = needing_memory("opening", path, [&] { return open_checkpoint(path, parser); });
+}
 
 std::vector<std::string> Checkpoint::names() const {
-  std::vector<std::string> names;
-  names.reserve(state_->tensors.size());
-  for (const Stored& tensor : state_->tensors) names.push_back(tensor.entry.name);
-  return names;
+  return checkpoint::needing_memory("listing", state_->path, [&] {
+    std::vector<std::string> names;
+    names.reserve(state_->tensors.size());
+    for (const Stored& tensor : state_->tensors) names.push_back(tensor.entry.name);
+    return names;
+  });
 }
 
 bool Checkpoint::contains(const std::string& name) const { return state_->find(name) != nullptr; }
@@ -145,26 +179,8 @@ const Metadata& Checkpoint::metadata() const { return state_->metadata; }
 bool Checkpoint::has_checksums() const { return state_->has_checksums; }
 
 void Checkpoint::verify(const Progress& progress) const {
-  using namespace checkpoint;
-  auto traced = detail::hooks::load(state_->path);
-  std::vector<std::pair<const Stored*, std::uint64_t>> blocks;
-  std::uint64_t total = 0;
-  for (const Stored& tensor : state_->tensors) {
-    for (std::uint64_t block = 0; block < block_count(tensor.entry.bytes); ++block) {
-      blocks.emplace_back(&tensor, block);
-    }
-    total += tensor.entry.bytes;
-  }
-  traced.set_bytes(total);
-  Meter meter(progress, total);
-  run_blocks(blocks.size(), threads_for(total), [&](std::size_t index, Scratch& scratch) {
-    const auto [tensor, block] = blocks[index];
-    const std::uint64_t offset = block * block_bytes;
-    const auto bytes = scratch.stored(std::min(block_bytes, tensor->entry.bytes - offset));
-    tensor->file->read(tensor->position + offset, bytes);
-    tensor->check(block, checksum_of(bytes));
-    meter.add(bytes.size());
-  });
+  checkpoint::needing_memory("verifying", state_->path,
+                             [&] { checkpoint::verify_blocks(*state_, progress); });
 }
 
 }  // namespace tenon

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <system_error>
 
 #include "support/file_io.hpp"
@@ -113,6 +114,15 @@ Path absolute_path(const std::string& path) {
   return absolute;
 }
 
+bool is_absent(const Path& path) {
+  struct stat status{};
+  return ::lstat(path.c_str(), &status) != 0 && errno == ENOENT;
+}
+
+void rename_file(const Path& from, const Path& to) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) throw_file_error("rename", from, errno);
+}
+
 void sync_folder(const Path& folder) {
   const File file(folder, O_RDONLY | O_DIRECTORY);
   // Some network file systems have no such call for folders, and say so with EINVAL.
@@ -135,12 +145,27 @@ void make_folder(const Path& folder) {
 std::vector<std::string> list_folder(const Path& folder) {
   std::vector<std::string> names;
   std::error_code error;
+  hal::reserve_standard_descriptors();
   std::filesystem::directory_iterator entry(folder, error);
   for (; !error && entry != std::filesystem::directory_iterator(); entry.increment(error)) {
     names.push_back(entry->path().filename());
   }
   if (error) throw_file_error("list", folder, error.value());
   return names;
+}
+
+std::set<Path> shards_named_by(const File& index) {
+  std::set<std::string> names;
+  try {
+    for (const auto& [tensor, shard] : parse_index(index.input())) names.insert(shard);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::io) throw;
+  }
+  std::set<Path> paths;
+  for (const std::string& name : names) {
+    paths.insert(index.path().parent_path() / Path(name).lexically_normal());
+  }
+  return paths;
 }
 
 }  // namespace tenon::checkpoint

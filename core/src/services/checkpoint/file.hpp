@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -19,16 +20,6 @@ using Path = std::filesystem::path;
 
 // Throws "cannot `action` `path`", with the reason that `code`, an errno, gives.
 [[noreturn]] void throw_file_error(const std::string& action, const Path& path, int code);
-
-// Runs `body`, and puts `prefix` before the message of an Error that it throws.
-template <typename Body>
-auto with_context(const std::string& prefix, Body&& body) {
-  try {
-    return body();
-  } catch (const Error& error) {
-    throw Error(error.code(), prefix + error.what());
-  }
-}
 
 class File {
  public:
@@ -74,10 +65,15 @@ class File {
 
 // Throws for an empty path.
 Path absolute_path(const std::string& path);
+// True only if it surely is. A link that leads nowhere is there.
+bool is_absent(const Path& path);
+void rename_file(const Path& from, const Path& to);
 // Makes the folder's entries durable.
 void sync_folder(const Path& folder);
 // Makes the folder, with its parents, durably.
 void make_folder(const Path& folder);
 std::vector<std::string> list_folder(const Path& folder);
+// Their paths. None if the file is no index.
+std::set<Path> shards_named_by(const File& index);
 
 }  // namespace tenon::checkpoint

@@ -1,18 +1,25 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <mutex>
+#include <set>
 
 #include "services/checkpoint/background.hpp"
+#include "services/checkpoint/leftovers.hpp"
 #include "services/checkpoint/save.hpp"
 #include "support/log.hpp"
 
 namespace tenon {
 
 using checkpoint::in_quotes;
+using checkpoint::Path;
 
 namespace {
+
+using Steps = std::vector<std::int64_t>;  // ascending
 
 constexpr std::string_view step_prefix = "step-";
 
@@ -29,38 +36,123 @@ std::optional<std::int64_t> step_named(const std::string& name) {
   return step >= 0 && name == file_name(step) ? std::optional(step) : std::nullopt;
 }
 
-// Steps above `saved` do not count. They are damaged, or another run's, and counting them could
-// remove the only step that this run can resume from.
-void remove_old_steps(const CheckpointFolder& folder, std::int64_t saved, std::size_t keep) {
-  try {
-    std::vector<std::int64_t> steps = folder.steps();
-    std::erase_if(steps, [&](std::int64_t step) { return step > saved; });
-    for (std::size_t i = 0; i + keep < steps.size(); ++i) {
-      const std::string path = folder.path(steps[i]);
-      if (::unlink(path.c_str()) != 0 && errno != ENOENT) {
-        checkpoint::throw_file_error("remove", path, errno);
+Steps steps_in(const Path& folder) {
+  return checkpoint::needing_memory("listing", folder.native(), [&] {
+    Steps steps;
+    try {
+      for (const std::string& name : checkpoint::list_folder(folder)) {
+        if (const std::optional<std::int64_t> step = step_named(name)) steps.push_back(*step);
       }
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::not_found) throw;
     }
-  } catch (const Error& error) {
-    detail::log(LogLevel::warning, std::string("older checkpoints stay: ") + error.what());
+    std::ranges::sort(steps);
+    return steps;
+  });
+}
+
+// The lowest goes first, so that the highest step is the old one until it is the new one.
+void abandon_steps(const Path& folder, std::span<const std::int64_t> steps) {
+  if (steps.empty()) return;
+  for (const std::int64_t step : steps) {
+    checkpoint::rename_file(folder / file_name(step), folder / ("abandoned-" + file_name(step)));
+  }
+  checkpoint::sync_folder(folder);
+  detail::log(LogLevel::warning,
+              "the run in " + in_quotes(folder.native()) + " has gone back, so its steps from " +
+                  std::to_string(steps.front()) + " on are now abandoned-step-*");
+}
+
+void remove_steps(const Path& folder, std::span<const std::int64_t> steps) {
+  for (const std::int64_t step : steps) {
+    const Path path = folder / file_name(step);
+    if (::unlink(path.c_str()) == 0 || errno == ENOENT) continue;
+    const std::string reason = std::generic_category().message(errno);
+    return detail::log(LogLevel::warning, "older checkpoints stay: cannot remove " +
+                                              in_quotes(path.native()) + ": " + reason);
   }
 }
 
 }  // namespace
 
+// Two things keep other jobs out. A lock stops one that runs at the same time. And a save is
+// refused if the highest step is new to it, which shows a job that came and went, one in this
+// process, or one on a file system without locks.
 struct CheckpointFolder::State {
-  checkpoint::Path folder;
-  std::size_t keep;
+  Path folder;
+  std::size_t keep = 0;
 
-  checkpoint::Save save_of(const CheckpointFolder& owner, const Stream& stream, std::int64_t step,
-                           const NamedTensors& tensors, const SaveOptions& options) const {
-    checkpoint::Save save = checkpoint::prepare(
-        options, [&] { return checkpoint::Save(stream, owner.path(step), tensors, options); });
-    save.before_writing = [path = folder] { checkpoint::make_folder(path); };
-    if (keep > 0) {
-      save.after_commit = [owner, step, count = keep] { remove_old_steps(owner, step, count); };
+  mutable std::mutex mutex;  // guards the rest, and is held through a commit
+  mutable checkpoint::File lock;
+  mutable bool has_looked = false;
+  mutable std::set<std::int64_t> known;  // the steps that this run has found here, or saved
+  mutable std::size_t rest = 0;          // the saves to go before the folder is listed again
+
+  void note(const Steps& steps) const {
+    has_looked = true;
+    known.insert(steps.begin(), steps.end());
+  }
+
+  // A lock of fcntl's kind belongs to the process, so no child that it forks keeps it.
+  void claim() const {
+    checkpoint::make_folder(folder);
+    if (lock.descriptor() < 0 || !lock.is_current()) {
+      lock = checkpoint::File(folder / ".tenon-lock", O_RDWR | O_CREAT);
+      // Whoever may write in the folder may go on with the run.
+      if (struct stat status{}; ::stat(folder.c_str(), &status) == 0) {
+        ::fchmod(lock.descriptor(), status.st_mode & 0666);
+      }
     }
-    return save;
+    struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    if (::fcntl(lock.descriptor(), F_SETLK, &whole) != 0 && (errno == EAGAIN || errno == EACCES)) {
+      throw Error(ErrorCode::busy, "another job is using the folder " + in_quotes(folder.native()) +
+                                       "; give each run its own");
+    }
+  }
+
+  // Gives the steps that saving `step` may have to remove or abandon, and perhaps more.
+  Steps admit(std::int64_t step) const {
+    claim();
+    if (rest > 0 && step > *known.rbegin()) return {};
+    Steps steps = steps_in(folder);
+    if (has_looked && !steps.empty() && !known.contains(steps.back())) {
+      throw Error(ErrorCode::busy, "another job has saved step " + std::to_string(steps.back()) +
+                                       " in the folder " + in_quotes(folder.native()) +
+                                       " since this one began; give each run its own");
+    }
+    note(steps);
+    return steps;
+  }
+
+  void commit(std::int64_t step, const std::function<void()>& put_in_place) const {
+    const std::lock_guard guard(mutex);
+    const Steps steps = admit(step);
+    known.insert(step);
+    if (keep == 0) {
+      rest =
+          steps.empty() && rest > 0 ? rest - 1 : steps.size() / checkpoint::files_listed_per_save;
+    }
+    put_in_place();
+    checkpoint::with_context("the new checkpoint is in place, but so are later ones: ", [&] {
+      abandon_steps(folder, {std::ranges::upper_bound(steps, step), steps.end()});
+    });
+    const std::span older(steps.begin(), std::ranges::lower_bound(steps, step));
+    if (keep > 0 && older.size() >= keep)
+      remove_steps(folder, older.first(older.size() + 1 - keep));
+  }
+
+  static checkpoint::Save save_of(const CheckpointFolder& owner, const Stream& stream,
+                                  std::int64_t step, const NamedTensors& tensors,
+                                  const SaveOptions& options) {
+    return checkpoint::prepare(options, [&] {
+      checkpoint::Save save(stream, owner.path(step), tensors, options);
+      save.before_writing = [state = owner.state_, step] {
+        const std::lock_guard guard(state->mutex);
+        state->admit(step);
+      };
+      save.commit = std::bind_front(&State::commit, owner.state_, step);
+      return save;
+    });
   }
 };
 
@@ -69,52 +161,55 @@ CheckpointFolder::CheckpointFolder(const std::string& path, int keep) {
     throw Error(ErrorCode::invalid_argument,
                 "a checkpoint folder cannot keep " + std::to_string(keep) + " steps; 0 keeps all");
   }
-  state_ = std::make_shared<State>(
-      State{checkpoint::absolute_path(path), static_cast<std::size_t>(keep)});
+  const auto state = std::make_shared<State>();
+  state->folder = checkpoint::absolute_path(path);
+  state->keep = static_cast<std::size_t>(keep);
+  state_ = state;
+  try {
+    state->note(steps());
+  } catch (const Error&) {
+    state->has_looked = false;  // the first call that needs the folder says what is wrong with it
+  }
+}
+
+void CheckpointFolder::claim() const {
+  const std::lock_guard guard(state_->mutex);
+  state_->claim();
 }
 
 void CheckpointFolder::save(const Stream& stream, std::int64_t step, const NamedTensors& tensors,
                             const SaveOptions& options) const {
-  state_->save_of(*this, stream, step, tensors, options).run();
+  State::save_of(*this, stream, step, tensors, options).run();
 }
 
 PendingSave CheckpointFolder::save_in_background(const Stream& stream, std::int64_t step,
                                                  const NamedTensors& tensors,
                                                  const SaveOptions& options) const {
-  return checkpoint::start_in_background(state_->save_of(*this, stream, step, tensors, options));
+  return checkpoint::start_in_background(State::save_of(*this, stream, step, tensors, options));
 }
 
-std::vector<std::int64_t> CheckpointFolder::steps() const {
-  std::vector<std::int64_t> steps;
-  try {
-    for (const std::string& name : checkpoint::list_folder(state_->folder)) {
-      if (const std::optional<std::int64_t> step = step_named(name)) steps.push_back(*step);
-    }
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::not_found) throw;
-  }
-  std::ranges::sort(steps);
-  return steps;
-}
+std::vector<std::int64_t> CheckpointFolder::steps() const { return steps_in(state_->folder); }
 
 std::optional<std::int64_t> CheckpointFolder::newest() const {
-  std::vector<std::int64_t> left = steps();
+  Steps left;
+  {
+    const std::lock_guard guard(state_->mutex);
+    left = steps();
+    state_->note(left);
+  }
   if (left.empty()) return std::nullopt;
   std::string first_problem;
-  while (!left.empty()) {
+  for (; !left.empty(); left.pop_back()) {
     const std::int64_t step = left.back();
-    left.pop_back();
     try {
       Checkpoint(path(step)).verify();
       return step;
     } catch (const Error& error) {
-      // A writer may have removed it just now, having saved a later one.
-      if (error.code() == ErrorCode::not_found && !std::ranges::binary_search(steps(), step)) {
-        return newest();
+      if (error.code() != ErrorCode::bad_data) {
+        // A writer may have removed it just now, having saved another.
+        if (!std::ranges::binary_search(steps(), step)) return newest();
+        throw;  // a file that cannot be read now, or by this Tenon, may be whole
       }
-      // A newer Tenon's file, or another user's, may be whole, and the run would overwrite it.
-      const bool forbidden = ::access(path(step).c_str(), R_OK) != 0 && errno == EACCES;
-      if (forbidden || error.code() == ErrorCode::unsupported) throw;
       detail::log(LogLevel::warning, "passing over the checkpoint of step " + std::to_string(step) +
                                          ": " + error.what());
       if (first_problem.empty()) first_problem = error.what();

@@ -21,9 +21,6 @@ constexpr std::array foreign_files{
               "a Git LFS pointer, not the data itself; fetch that with `git lfs pull`"},
     Signature{"/annex/objects/",
               "a git-annex pointer, not the data itself; fetch that with `git annex get`"},
-    Signature{"PK\x03\x04",
-              "a zip archive, such as a PyTorch pickle (.pt, .bin) or an .npz file; Tenon never "
-              "runs pickles, so convert it to safetensors, or unzip an .npz file's arrays"},
     Signature{"GGUF", "a GGUF file; convert it to safetensors"},
     Signature{"\x89HDF", "an HDF5 file; convert it to safetensors"},
     Signature{"\x1f\x8b\x08", "compressed with gzip; unpack it first"},
@@ -51,6 +48,7 @@ Format identify(const Input& input) {
       (little_endian(start.substr(4, 4)) == 0 && opens_object(start.substr(8)))) {
     return Format::safetensors;
   }
+  if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return Format::npz;
   for (const Signature& signature : foreign_files) {
     if (start.starts_with(signature.prefix)) refuse("is " + std::string(signature.what));
   }
@@ -62,7 +60,7 @@ Format identify(const Input& input) {
   // JSON after eight bytes that are not text: the parser says what is wrong with that length.
   const bool text = (bytes[7] >= ' ' && bytes[7] <= '~') || (bytes[7] >= '\t' && bytes[7] <= '\r');
   if (!text && bytes.size() > 8 && bytes[8] == '{') return Format::safetensors;
-  refuse("is not a safetensors file, a shard index or an .npy file; it begins with " +
+  refuse("is not a safetensors file, a shard index, or an .npy or .npz file; it begins with " +
          in_quotes(start.substr(0, 16)));
 }
 

@@ -5,11 +5,13 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <new>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "tenon/dtype.hpp"
+#include "tenon/error.hpp"
 #include "tenon/shape.hpp"
 
 namespace tenon::checkpoint {
@@ -17,11 +19,19 @@ namespace tenon::checkpoint {
 inline constexpr const char* version_key = "tenon.version";
 inline constexpr const char* format_version = "1";
 inline constexpr std::uint64_t max_json_bytes = 100'000'000;
+inline constexpr std::size_t max_shards = 99'999;
+inline constexpr std::uint64_t max_shard_header_bytes = 10 * max_json_bytes;  // of all together
+inline constexpr std::size_t max_shard_path_bytes = 1'024;
 inline constexpr std::size_t max_json_depth = 32;
 inline constexpr std::uint64_t max_npy_header_bytes = 65'535;
 // A tensor has a checksum for each block of this size, and moves a block at a time.
 inline constexpr std::uint64_t block_bytes = 4 << 20;
 inline constexpr std::string_view npy_magic = "\x93NUMPY";
+
+// Ends the message about a checksum that does not match.
+inline constexpr const char* if_edited =
+    ". If another program changed it on purpose, `tenon ckpt convert --ignore-checksums` gives it "
+    "new checksums";
 
 constexpr std::uint64_t block_count(std::uint64_t bytes) {
   return (bytes + block_bytes - 1) / block_bytes;
@@ -55,13 +65,14 @@ struct Input {
   std::function<std::string(std::uint64_t offset, std::uint64_t bytes)> read;
 };
 
-enum class Format { safetensors, npy, index };
+enum class Format { safetensors, npy, npz, index };
 
 // Goes by the contents. Throws for any other kind of file, and says which it is.
 Format identify(const Input& input);
 
 Header parse_safetensors(const Input& input);
-Header parse_npy(const Input& input);  // its one entry has no name
+Header parse_edited_safetensors(const Input& input);  // drops its checksums, unchecked
+Header parse_npy(const Input& input);                 // its one entry has no name
 ShardIndex parse_index(const Input& input);
 
 // What goes before the data. Every entry has its checksums, whose values do not affect the length.
@@ -87,5 +98,26 @@ std::string in_quotes(std::string_view text);
 [[noreturn]] void refuse(const std::string& problem);
 // Refuses a file that ends before `needed`, which is its whole size if `exact`.
 void require_size(const Input& input, std::uint64_t needed, bool exact);
+
+// Runs `body`, and puts `prefix` before the message of an Error that it throws.
+template <typename Body>
+auto with_context(const std::string& prefix, Body&& body) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    throw Error(error.code(), prefix + error.what());
+  }
+}
+
+// Runs `body`, and makes an Error of std::bad_alloc.
+template <typename Body>
+auto needing_memory(const char* doing, std::string_view path, Body&& body) {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    throw Error(ErrorCode::out_of_memory, std::string("the host ran out of memory in ") + doing +
+                                              (path.empty() ? "" : " " + in_quotes(path)));
+  }
+}
 
 }  // namespace tenon::checkpoint

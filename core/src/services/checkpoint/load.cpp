@@ -41,8 +41,8 @@ struct Request {
   // Whether the file's bytes go to the device as they are. A tensor takes one path or the other for
   // all its blocks, since not every device lets a file transfer and a copy share a buffer.
   bool is_direct() const {
-    return !casts && !stored->entry.big_endian && target.is_contiguous() && read_begin() == begin &&
-           read_end() == end;
+    return !casts && !stored->entry.big_endian && stored->archive == nullptr &&
+           target.is_contiguous() && read_begin() == begin && read_end() == end;
   }
 };
 
@@ -73,19 +73,20 @@ void restrict_to_rows(Request& request, LoadSettings::Rows rows) {
 // Sorted by name.
 std::vector<Request> requests_for(const detail::CheckpointState& state,
                                   const LoadSettings& settings) {
-  std::vector<bool> wanted(state.tensors.size(), !settings.only);
+  std::vector<const Stored*> wanted;
   if (settings.only) {
-    for (const std::string& name : *settings.only) {
-      wanted[static_cast<std::size_t>(&state.at(name) - state.tensors.data())] = true;
-    }
+    for (const std::string& name : *settings.only) wanted.push_back(&state.at(name));
+    std::ranges::sort(wanted);
+    wanted.erase(std::unique(wanted.begin(), wanted.end()), wanted.end());
+  } else {
+    for (const Stored& stored : state.tensors) wanted.push_back(&stored);
   }
   for (const auto& [name, rows] : settings.rows) state.at(name);  // throws for a wrong name
 
   std::vector<Request> requests;
-  for (std::size_t i = 0; i < wanted.size(); ++i) {
-    if (!wanted[i]) continue;
-    const Entry& entry = state.tensors[i].entry;
-    requests.push_back({&state.tensors[i], entry.shape, 0, entry.bytes});
+  for (const Stored* stored : wanted) {
+    const Entry& entry = stored->entry;
+    requests.push_back({stored, entry.shape, 0, entry.bytes});
     if (const auto rows = settings.rows.find(entry.name); rows != settings.rows.end()) {
       restrict_to_rows(requests.back(), rows->second);
     }
@@ -131,14 +132,54 @@ std::uint64_t load_block(const Stream& stream, const Request& request, std::uint
     return size;
   }
   const std::span<std::byte> block = scratch.stored(size);
-  stored.file->read(stored.position + offset, block);
+  stored.read(offset, block, scratch);
   if (checked) stored.check(offset / block_bytes, checksum_of(block));
   const std::uint64_t first = std::max(offset, request.begin);
   const auto wanted = block.subspan(first - offset, std::min(offset + size, request.end) - first);
   if (stored.entry.big_endian) swap_byte_order(wanted, stored.entry.dtype);
   const DType dtype = request.casts ? stored.entry.dtype : request.target.dtype();
-  upload_range(stream, wanted, dtype, request.target, first - request.begin, scratch);
+  with_context("tensor " + in_quotes(stored.entry.name) + ": ", [&] {
+    upload_range(stream, wanted, dtype, request.target, first - request.begin, scratch);
+  });
   return size;
+}
+
+NamedTensors load_tensors(const Stream& stream, const detail::CheckpointState& state,
+                          const LoadSettings& settings) {
+  detail::refuse_in_capture(stream, "tenon::load");
+  auto traced = detail::hooks::load(state.path);
+
+  // All memory is taken first, so a model that does not fit fails before it is read.
+  std::vector<Request> requests = requests_for(state, settings);
+  std::vector<std::pair<const Request*, std::uint64_t>> blocks;
+  std::uint64_t total = 0;
+  for (Request& request : requests) {
+    allocate(stream, request, settings.cast);
+    for (auto offset = request.read_begin(); offset < request.read_end(); offset += block_bytes) {
+      blocks.emplace_back(&request, offset);
+    }
+    total += request.read_end() - request.read_begin();
+  }
+  traced.set_bytes(total);
+  Meter meter(settings.progress, total);
+  run_blocks(blocks.size(), state.threads_for(total), [&](std::size_t index, Scratch& scratch) {
+    const auto [request, offset] = blocks[index];
+    const std::uint64_t size = load_block(stream, *request, offset, scratch);
+    // An archive's checksum covers all the rows, wanted or not.
+    if (const Stored& stored = *request->stored; stored.archive && offset + size == request->end) {
+      stored.read(stored.entry.bytes, {}, scratch);
+    }
+    meter.add(size);
+  });
+
+  NamedTensors tensors;
+  for (Request& request : requests) {
+    if (const auto& rows = request.rows_to_pick) {
+      request.tensor = clone(stream, request.tensor.slice(0, rows->begin, rows->end));
+    }
+    tensors.emplace_hint(tensors.end(), request.stored->entry.name, std::move(request.tensor));
+  }
+  return tensors;
 }
 
 }  // namespace
@@ -187,37 +228,10 @@ LoadOptions& LoadOptions::progress(Progress progress) {
 }
 
 NamedTensors load(const Stream& stream, const Checkpoint& checkpoint, const LoadOptions& options) {
-  using namespace tenon::checkpoint;
   const detail::CheckpointState& state = CheckpointAccess::state(checkpoint);
-  const LoadSettings settings = CheckpointAccess::settings(options);
-  detail::refuse_in_capture(stream, "tenon::load");
-  auto traced = detail::hooks::load(state.path);
-
-  // All memory is taken first, so a model that does not fit fails before it is read.
-  std::vector<Request> requests = requests_for(state, settings);
-  std::vector<std::pair<const Request*, std::uint64_t>> blocks;
-  std::uint64_t total = 0;
-  for (Request& request : requests) {
-    allocate(stream, request, settings.cast);
-    for (auto offset = request.read_begin(); offset < request.read_end(); offset += block_bytes) {
-      blocks.emplace_back(&request, offset);
-    }
-    total += request.read_end() - request.read_begin();
-  }
-  traced.set_bytes(total);
-  Meter meter(settings.progress, total);
-  run_blocks(blocks.size(), threads_for(total), [&](std::size_t index, Scratch& scratch) {
-    meter.add(load_block(stream, *blocks[index].first, blocks[index].second, scratch));
+  return checkpoint::needing_memory("loading", state.path, [&] {
+    return checkpoint::load_tensors(stream, state, CheckpointAccess::settings(options));
   });
-
-  NamedTensors tensors;
-  for (Request& request : requests) {
-    if (const auto& rows = request.rows_to_pick) {
-      request.tensor = clone(stream, request.tensor.slice(0, rows->begin, rows->end));
-    }
-    tensors.emplace_hint(tensors.end(), request.stored->entry.name, std::move(request.tensor));
-  }
-  return tensors;
 }
 
 NamedTensors load(const Stream& stream, const std::string& path, const LoadOptions& options) {

@@ -1,6 +1,7 @@
 #include "services/checkpoint/plan.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "runtime/stream/host_wait.hpp"
 #include "services/checkpoint/commit.hpp"
@@ -10,7 +11,14 @@ namespace tenon::checkpoint {
 namespace {
 
 constexpr std::uint64_t default_shard_bytes = 5'000'000'000;
-constexpr std::size_t max_shards = 99'999;
+
+// Names under which other programs, or people, would take a safetensors file for something else.
+constexpr std::array foreign_suffixes{
+    ".npy", ".npz",  ".pt",    ".pth",     ".pkl", ".pickle", ".gguf", ".ggml",    ".onnx",
+    ".h5",  ".hdf5", ".keras", ".msgpack", ".pb",  ".tflite", ".mat",  ".parquet", ".json",
+    ".csv", ".zip",  ".tar",   ".gz",      ".bz2", ".xz",     ".zst"};
+// These are PyTorch's by custom only, so they mislead only where a change of format is expected.
+constexpr std::array customary_suffixes{".bin", ".ckpt"};
 
 // The stored bytes [begin, end) of a tensor, which `rank` has.
 struct Part {
@@ -36,6 +44,17 @@ auto about_the_file(Body&& body) {
 
 std::string describe(const Entry& entry) {
   return std::string(dtype_name(entry.dtype)) + " " + to_string(entry.shape);
+}
+
+void check_suffix(const Save& save) {
+  std::string suffix = save.path.extension();
+  for (char& c : suffix) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  if (std::ranges::count(foreign_suffixes, suffix) == 0 &&
+      (!save.source || std::ranges::count(customary_suffixes, suffix) == 0)) {
+    return;
+  }
+  reject("it would be a safetensors file, but " + save.path.extension().native() +
+         " stands for another format; end the name in .safetensors, .index.json or .npy");
 }
 
 void offer_tensor(const std::string& name, DType dtype, const Shape& shape,
@@ -146,6 +165,7 @@ void make_offer(const Save& save, Message& offer) {
   if (settings.shard_bytes && format != Format::index) {
     reject("shards need a path that ends in .index.json, such as model.safetensors.index.json");
   }
+  if (format == Format::safetensors) check_suffix(save);
   if (format == Format::npy && !settings.metadata.empty()) reject("an .npy file has no metadata");
   about_the_file([&] { check_metadata(settings.metadata); });
   for (const auto& [name, rows] : settings.rows) {
@@ -209,15 +229,17 @@ Plan make_plan(std::vector<Message> offers, int rank) {
   if (plan.format == Format::index && tensors.empty()) reject("shards need at least one tensor");
   std::vector<std::uint64_t> bytes_by_rank(offers.size());
   for (auto& [name, tensor] : tensors) {
+    const auto found = std::ranges::find(tensor.parts, static_cast<std::size_t>(rank), &Part::rank);
+    const Part own = found == tensor.parts.end() ? Part{} : *found;
     choose_writers(tensor, bytes_by_rank);
     const std::uint64_t filled = plan.outputs.back().data_bytes;
     if (plan.format == Format::index && filled > 0 && filled + tensor.entry.bytes > shard_bytes) {
       plan.outputs.emplace_back();
     }
     Plan::Output& output = plan.outputs.back();
-    for (const Part& part : tensor.parts) {
-      if (part.rank != static_cast<std::size_t>(rank)) continue;
-      output.shares.push_back({output.header.entries.size(), part.begin, part.end});
+    if (own.begin != own.end) {
+      const std::size_t writer = std::ranges::find(tensor.parts, own.begin, &Part::begin)->rank;
+      output.shares.push_back({output.header.entries.size(), own.begin, own.end, writer});
     }
     output.data_bytes += tensor.entry.bytes;
     output.header.entries.push_back(std::move(tensor.entry));
@@ -225,10 +247,17 @@ Plan make_plan(std::vector<Message> offers, int rank) {
   if (plan.outputs.size() > max_shards) {
     reject("it would have more than " + std::to_string(max_shards) + " shards; make them larger");
   }
+  std::uint64_t header_bytes = 0;
   for (Plan::Output& output : plan.outputs) {
     output.header.metadata = metadata;
     place_data(output);
     output.header.data_start = plan.header_bytes(output).size();
+    header_bytes += output.header.data_start;
+    if (header_bytes > max_shard_header_bytes) {
+      reject("its shards' headers would together be past the limit of " +
+             std::to_string(max_shard_header_bytes) +
+             " bytes; save less metadata, or larger shards");
+    }
   }
   return plan;
 }

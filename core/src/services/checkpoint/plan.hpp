@@ -12,6 +12,7 @@ struct Plan {
     std::size_t entry;
     std::uint64_t begin;
     std::uint64_t end;
+    std::size_t writer;  // of the ranks that hold these bytes
   };
   struct Output {
     Header header;  // its checksums are zero until the data is written

@@ -1,6 +1,9 @@
 #include "services/checkpoint/ranges.hpp"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
 #include <cstring>
 
 #include "tenon/error.hpp"
@@ -29,6 +32,22 @@ struct Half {
   std::uint16_t bits;
 };
 
+template <typename Float>
+bool is_infinite(Float value) {
+  if constexpr (std::is_floating_point_v<Float>) {
+    return std::isinf(value);
+  } else {
+    return (value.bits & 0x7fff) == Float(INFINITY).bits;
+  }
+}
+
+[[noreturn, gnu::cold]] void refuse_overflow(double value, DType to) {
+  std::array<char, 32> text{};
+  std::to_chars(text.data(), text.data() + text.size() - 1, value, std::chars_format::general, 7);
+  refuse("its value " + std::string(text.data()) + " would become infinite as " +
+         std::string(dtype_name(to)) + "; cast it to a dtype with a wider range");
+}
+
 template <typename Body>
 void with_float_type(DType dtype, const Body& body) {
   switch (dtype) {
@@ -50,6 +69,8 @@ void cast_elements(std::span<const std::byte> source, DType from, std::byte* tar
         From value;
         std::memcpy(&value, source.data() + i * sizeof(From), sizeof(From));
         const auto result = static_cast<To>(static_cast<double>(value));
+        if (is_infinite(result) && !is_infinite(value))
+          refuse_overflow(static_cast<double>(value), to);
         std::memcpy(target + i * sizeof(To), &result, sizeof(To));
       }
     });

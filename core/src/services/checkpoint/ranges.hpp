@@ -17,7 +17,7 @@ void swap_byte_order(std::span<std::byte> elements, DType dtype);
 
 // These go through host memory, for what the device's storage path cannot do: any strides, and a
 // cast. `offset` and `bytes` count in the tensor's row-major elements as the dtype `stored` has
-// them.
+// them. A cast that would make a finite value infinite is refused.
 void upload_range(const Stream& stream, std::span<const std::byte> bytes, DType stored,
                   const Tensor& target, std::uint64_t offset, Scratch& scratch);
 void download_range(const Stream& stream, const Tensor& source, std::uint64_t offset, DType stored,

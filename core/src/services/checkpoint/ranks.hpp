@@ -58,6 +58,8 @@ inline std::vector<Message> on_all_ranks(const Communicator& ranks,
     step(own);
   } catch (const Error& error) {
     fail(error.code(), error.what());
+  } catch (const std::bad_alloc&) {
+    fail(ErrorCode::out_of_memory, "the host ran out of memory");
   } catch (const std::exception& error) {
     fail(ErrorCode::io, error.what());
   } catch (...) {

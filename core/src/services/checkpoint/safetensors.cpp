@@ -12,11 +12,17 @@ namespace tenon::checkpoint {
 namespace {
 
 using Kind = JsonValue::Kind;
+using Strings = std::map<std::string, std::string>;
 
 constexpr const char* metadata_name = "__metadata__";
 constexpr const char* reserved_prefix = "tenon.";
 constexpr const char* data_checksums_key = "tenon.data_xxh3";
 constexpr const char* header_checksum_key = "tenon.header_xxh3";
+// Hugging Face's libraries refuse metadata that does not name a format, so a save adds theirs, and
+// marks it as not the user's.
+constexpr const char* format_key = "format";
+constexpr const char* usual_format = "pt";
+constexpr const char* added_key = "tenon.added";
 
 // The format spells each dtype as Tenon does, in capitals.
 std::string spelling(DType dtype) {
@@ -161,41 +167,34 @@ std::uint64_t covered_bytes(const std::vector<Entry>& entries) {
 }
 
 // Covers what the header means, not how it is spelled, so another library may write it out anew.
-std::string header_checksum(const Header& header) {
+std::string header_checksum(const std::vector<Entry>& entries, const Strings& metadata) {
   Checksum checksum;
   const auto add = [&](const std::string& text) {
     const std::string length = little_endian_bytes(text.size(), 8);
     checksum.add(std::as_bytes(std::span{length}));
     checksum.add(std::as_bytes(std::span{text}));
   };
-  for (const Entry& entry : header.entries) {
+  for (const Entry& entry : entries) {
     add(entry.name);
     add(spelling(entry.dtype));
     add(extents_of(entry.shape));
   }
-  for (const auto& [key, value] : header.metadata) {
+  for (const auto& [key, value] : metadata) {
     add(key);
     add(value);
   }
   return hexadecimal(checksum.value());
 }
 
-// Moves Tenon's keys out of the metadata, and gives each entry its checksums.
-void read_own_keys(Header& header) {
-  std::map<std::string, std::string> own;
-  auto key = header.metadata.lower_bound(reserved_prefix);
-  while (key != header.metadata.end() && key->first.starts_with(reserved_prefix)) {
-    own.insert(header.metadata.extract(key++));
-  }
-  if (own.empty()) return;
+// Checks the header, and gives each entry its checksums. `own` are Tenon's keys.
+void read_checksums(Header& header, Strings& own) {
   const std::string& digits = own[data_checksums_key];
   std::uint64_t blocks = 0;
   for (const Entry& entry : header.entries) blocks += block_count(entry.bytes);
-  if (!own.contains(version_key) || own[header_checksum_key] != header_checksum(header) ||
+  if (!own.contains(version_key) ||
+      own[header_checksum_key] != header_checksum(header.entries, header.metadata) ||
       digits.size() != 16 * blocks) {
-    refuse(
-        "has a header that does not match its checksum: the file is damaged, or another program "
-        "changed it and kept the metadata whose keys begin with \"tenon.\"");
+    refuse(std::string("is damaged: its header does not match its checksum") + if_edited);
   }
   const char* next = digits.data();
   for (Entry& entry : header.entries) {
@@ -210,9 +209,22 @@ void read_own_keys(Header& header) {
   header.has_checksums = true;
 }
 
-}  // namespace
+// Moves Tenon's keys out of the metadata.
+void read_own_keys(Header& header, bool checked) {
+  Strings own;
+  auto key = header.metadata.lower_bound(reserved_prefix);
+  while (key != header.metadata.end() && key->first.starts_with(reserved_prefix)) {
+    own.insert(header.metadata.extract(key++));
+  }
+  if (checked && !own.empty()) read_checksums(header, own);
+  const auto format = header.metadata.find(format_key);
+  if (own[added_key] == format_key && format != header.metadata.end() &&
+      format->second == usual_format) {
+    header.metadata.erase(format);
+  }
+}
 
-Header parse_safetensors(const Input& input) {
+Header parse_header(const Input& input, bool checked) {
   require_size(input, 8, false);
   const std::uint64_t length = little_endian(input.read(0, 8));
   if (length > max_json_bytes) {
@@ -232,14 +244,21 @@ Header parse_safetensors(const Input& input) {
     refuse("has bytes after its last tensor: expected " + std::to_string(expected) +
            " bytes, but it has " + std::to_string(input.size));
   }
-  read_own_keys(header);
+  read_own_keys(header, checked);
   return header;
 }
 
+}  // namespace
+
+Header parse_safetensors(const Input& input) { return parse_header(input, true); }
+Header parse_edited_safetensors(const Input& input) { return parse_header(input, false); }
+
 std::string write_safetensors(const Header& header) {
-  std::map<std::string, std::string> metadata = header.metadata;
+  Strings metadata = header.metadata;
+  const bool adds_format = metadata.emplace(format_key, usual_format).second;
+  metadata.emplace(header_checksum_key, header_checksum(header.entries, metadata));
+  if (adds_format) metadata[added_key] = format_key;
   metadata[version_key] = format_version;
-  metadata[header_checksum_key] = header_checksum(header);
   std::string& digits = metadata[data_checksums_key];
   for (const Entry& entry : header.entries) {
     for (const std::uint64_t checksum : entry.checksums) digits += hexadecimal(checksum);

@@ -3,14 +3,13 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <set>
 
 #include "operators/transfer/file_access.hpp"
 #include "services/checkpoint/blocks.hpp"
 #include "services/checkpoint/checksum.hpp"
 #include "services/checkpoint/commit.hpp"
 #include "services/checkpoint/load.hpp"
-#include "services/checkpoint/plan.hpp"
+#include "services/checkpoint/pieces.hpp"
 #include "services/checkpoint/ranges.hpp"
 #include "support/trace/hooks.hpp"
 
@@ -18,171 +17,179 @@ namespace tenon {
 namespace checkpoint {
 namespace {
 
-// What one rank has of one block of an entry.
-struct Piece {
-  std::size_t entry;
-  std::uint64_t source_offset;  // in stored bytes, like the two below
-  std::uint64_t offset;
-  std::uint64_t bytes;
-  std::uint64_t checksum = 0;
-};
-
-std::uint64_t block_size(const Entry& entry, std::uint64_t block) {
-  return std::min(block_bytes, entry.bytes - block * block_bytes);
-}
-
 // One rank's side of a save. Each step ends with an exchange among all ranks:
-//   1. they offer their tensors, and work out the same plan;
-//   2. rank 0 creates the files at their full size;
-//   3. each writes and syncs its shares of the data;
-//   4. rank 0 writes the headers, which have the checksums, and commits.
+//   1. they offer their tensors;
+//   2. they work out the same plan, and say how many bytes they will park;
+//   3. rank 0 creates the files at their full size;
+//   4. each writes and syncs its pieces, and takes the checksums of its replicas of others';
+//   5. each compares those;
+//   6. rank 0 moves the parked bytes, writes the headers, which have the checksums, and commits.
 class Writer {
  public:
   Writer(const Save& save, bool behind)
-      : save_(save), ranks_(save.settings.ranks), behind_(behind), paths_{save.path, {}} {}
+      : save_(save),
+        rank_(static_cast<std::uint64_t>(save.settings.ranks.rank())),
+        behind_(behind),
+        paths_{save.path, {}} {}
 
   // Gives the bytes that this rank wrote.
   std::uint64_t write(std::vector<Message> offers) {
-    plan_ = make_plan(std::move(offers), ranks_.rank());
-    const bool leads = ranks_.rank() == 0;
-    std::vector<Message> tokens = on_all_ranks(ranks_, [&](Message& token) {
-      if (leads) token.put(create_files());
+    const Communicator& ranks = save_.settings.ranks;
+    std::vector<Message> needs = on_all_ranks(ranks, [&](Message& need) {
+      plan_ = make_plan(std::move(offers), ranks.rank());
+      pieces_ = cut_pieces(plan_, rank_);
+      need.put(pieces_.parked_bytes);
+    });
+    std::vector<Message> tokens = on_all_ranks(ranks, [&](Message& token) {
+      place_parked_bytes(needs);
+      if (rank_ == 0) token.put(create_files());
     });
     paths_.token = tokens[0].text();
-    std::vector<Message> reports = on_all_ranks(ranks_, [&](Message& own) { write_data(own); });
-    on_all_ranks(ranks_, [&](Message&) {
-      if (leads) finish(reports);
+    std::vector<Message> reports = on_all_ranks(ranks, [&](Message& own) { write_data(own); });
+    on_all_ranks(ranks, [&](Message&) {
+      written_ = take_pieces(std::move(reports), plan_.outputs.size());
+      compare_replicas();
+    });
+    on_all_ranks(ranks, [&](Message&) {
+      if (rank_ == 0) finish();
     });
     return own_bytes_;
   }
 
  private:
-  File open_output(std::size_t index) const {
-    const bool sharded = plan_.format == Format::index;
-    return with_context(ranks_.rank() == 0 ? "" : "all ranks must share the folder: ", [&] {
-      return File(sharded ? paths_.shard(index, plan_.outputs.size()) : paths_.draft(), O_RDWR);
-    });
+  bool sharded() const { return plan_.format == Format::index; }
+
+  Path path_of(std::size_t output) const {
+    return sharded() ? paths_.shard(output, plan_.outputs.size()) : paths_.draft();
+  }
+
+  std::uint64_t size_of(std::size_t output) const {
+    return plan_.outputs[output].header.data_start + plan_.outputs[output].data_bytes;
+  }
+
+  File open_to_write(const Path& path) const {
+    return with_context(rank_ == 0 ? "" : "all ranks must share the folder: ",
+                        [&] { return File(path, O_WRONLY); });
+  }
+
+  void place_parked_bytes(std::vector<Message>& needs) {
+    draft_bytes_ = sharded() ? 0 : size_of(0);
+    for (std::size_t rank = 0; rank < needs.size(); ++rank) {
+      const std::uint64_t bytes = needs[rank].number();
+      if (bytes == 0) continue;
+      if (rank == rank_) parking_start_ = whole_pages(draft_bytes_);
+      draft_bytes_ = whole_pages(draft_bytes_) + bytes;
+    }
   }
 
   std::string create_files() {
     if (save_.before_writing) save_.before_writing();
-    Draft& draft = draft_.emplace(save_.path);
-    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
-      // An NFS client that extends a file may write whole pages, over another rank's bytes.
-      const std::uint64_t size = plan_.outputs[i].header.data_start + plan_.outputs[i].data_bytes;
-      if (plan_.format == Format::index) {
-        draft.create_shard(i, plan_.outputs.size()).resize(size);
-      } else {
-        draft.file().resize(size);
-      }
+    Permissions permissions;
+    if (save_.source) {
+      for (const File& file : save_.source->files) permissions.limit_to(file);
     }
-    return draft.paths().token;
+    Draft& draft = draft_.emplace(save_.path, std::move(permissions));
+    paths_ = draft.paths();
+    // At their full size, since a client that extends a file may undo another's doing so.
+    draft.create(paths_.draft(), draft_bytes_);
+    for (std::size_t i = 0; sharded() && i < plan_.outputs.size(); ++i) {
+      draft.create(path_of(i), size_of(i));
+    }
+    return paths_.token;
   }
 
-  // In the order of the file.
-  std::vector<Piece> pieces_of(const Plan::Output& output) const {
-    const std::vector<Entry>& entries = output.header.entries;
-    std::vector<Piece> pieces;
-    for (const Plan::Share& share : output.shares) {
-      for (std::uint64_t offset = share.begin; offset < share.end; offset += pieces.back().bytes) {
-        const std::uint64_t end = std::min(share.end, (offset / block_bytes + 1) * block_bytes);
-        pieces.push_back({share.entry, offset - share.begin, offset, end - offset});
-      }
-    }
-    std::sort(pieces.begin(), pieces.end(), [&](const Piece& a, const Piece& b) {
-      return entries[a.entry].offset + a.offset < entries[b.entry].offset + b.offset;
-    });
-    return pieces;
-  }
-
-  void write_piece(const File& file, const Header& header, Piece& piece, Scratch& scratch) const {
-    const Entry& entry = header.entries[piece.entry];
+  // Takes the piece's checksum, and writes it unless it is a replica.
+  void write_piece(const File& file, Piece& piece, Scratch& scratch) const {
+    const Entry& entry = plan_.outputs[piece.output].header.entries[piece.entry];
     const auto streamed = save_.streamed.find(entry.name);
     const bool whole = streamed == save_.streamed.end();
     const Tensor source = whole ? save_.tensors.at(entry.name)
                                 : load_range(save_.stream, *streamed->second, entry.dtype,
                                              piece.source_offset, piece.bytes, scratch);
     const std::uint64_t offset = whole ? piece.source_offset : 0;
-    const std::uint64_t position = header.data_start + entry.offset + piece.offset;
-    if (!whole ||
-        (source.dtype() == entry.dtype && source.is_contiguous() && !source.is_pinned())) {
+    const DType dtype = whole ? entry.dtype : source.dtype();
+    if (piece.writer == rank_ && piece.head + piece.tail == 0 && source.dtype() == dtype &&
+        source.is_contiguous() && !source.is_pinned()) {
       Checksum checksum;
       detail::write_file_range(save_.stream, source,
-                               {file.descriptor(), position, offset, piece.bytes},
+                               {file.descriptor(), piece.position, offset, piece.bytes},
                                [&](std::span<const std::byte> bytes) { checksum.add(bytes); });
       piece.checksum = checksum.value();
     } else {
       const std::span<std::byte> bytes = scratch.stored(piece.bytes);
-      download_range(save_.stream, source, offset, entry.dtype, bytes, scratch);
+      with_context("tensor " + in_quotes(entry.name) + ": ",
+                   [&] { download_range(save_.stream, source, offset, dtype, bytes, scratch); });
       piece.checksum = checksum_of(bytes);
-      file.write(position, bytes);
+      if (piece.writer != rank_) return;
+      file.write(piece.position + piece.head,
+                 bytes.subspan(piece.head, piece.bytes - piece.head - piece.tail));
+      if (piece.head + piece.tail != 0) park(piece, bytes);
     }
-    if (piece.bytes >= block_bytes / 4) file.start_sync(position, piece.bytes);
+    if (piece.bytes >= block_bytes / 4) file.start_sync(piece.position, piece.bytes);
+  }
+
+  void park(Piece& piece, std::span<const std::byte> bytes) const {
+    std::vector<std::byte> ends(piece.head + piece.tail);
+    std::ranges::copy(bytes.first(piece.head), ends.begin());
+    std::ranges::copy_backward(bytes.last(piece.tail), ends.end());
+    piece.parked += parking_start_;
+    piece.parked_checksum = checksum_of(ends);
+    parking_.write(piece.parked, ends);
+  }
+
+  unsigned thread_count(std::uint64_t bytes) const {
+    if (behind_) return 1;
+    return save_.source ? save_.source->threads_for(bytes) : threads_for(bytes);
   }
 
   void write_data(Message& report) {
-    for (const Plan::Output& output : plan_.outputs) {
-      for (const Plan::Share& share : output.shares) own_bytes_ += share.end - share.begin;
+    const auto is_own = [&](const Piece& piece) { return piece.writer == rank_; };
+    for (const std::vector<Piece>& pieces : pieces_.by_output) {
+      for (const Piece& piece : pieces) own_bytes_ += is_own(piece) ? piece.bytes : 0;
     }
     Meter meter(save_.settings.progress, own_bytes_);
+    if (pieces_.parked_bytes != 0) parking_ = open_to_write(paths_.draft());
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
-      const Plan::Output& output = plan_.outputs[i];
-      if (output.shares.empty()) continue;
-      const File file = open_output(i);
-      std::vector<Piece> pieces = pieces_of(output);
-      run_blocks(pieces.size(), behind_ ? 1 : threads_for(output.data_bytes),
+      std::vector<Piece>& pieces = pieces_.by_output[i];
+      const bool writes = std::ranges::any_of(pieces, is_own);
+      const File file = writes ? open_to_write(path_of(i)) : File();
+      run_blocks(pieces.size(), pieces.empty() ? 1 : thread_count(plan_.outputs[i].data_bytes),
                  [&](std::size_t index, Scratch& scratch) {
-                   write_piece(file, output.header, pieces[index], scratch);
-                   meter.add(pieces[index].bytes);
+                   write_piece(file, pieces[index], scratch);
+                   if (is_own(pieces[index])) meter.add(pieces[index].bytes);
                  });
-      file.sync();
+      if (writes) file.sync();
       for (const Piece& piece : pieces) {
-        for (const std::uint64_t field :
-             {i, piece.entry, piece.offset, piece.bytes, piece.checksum}) {
-          report.put(field);
-        }
+        if (is_own(piece)) put_piece(report, piece);
       }
     }
+    if (pieces_.parked_bytes != 0) std::exchange(parking_, {}).sync();
   }
 
-  // Gives the blocks that several ranks wrote, as output, entry and block. No rank has seen all of
-  // such a block's bytes.
-  std::set<std::array<std::uint64_t, 3>> take_checksums(std::vector<Message>& reports) {
-    std::set<std::array<std::uint64_t, 3>> shared;
-    for (Message& report : reports) {
-      while (!report.at_end()) {
-        std::array<std::uint64_t, 5> fields{};
-        for (std::uint64_t& field : fields) field = report.number();
-        const auto [output, index, offset, bytes, checksum] = fields;
-        Entry& entry = plan_.outputs.at(output).header.entries.at(index);
-        const std::uint64_t block = offset / block_bytes;
-        entry.checksums.at(block) = checksum;
-        if (bytes != block_size(entry, block)) shared.insert({output, index, block});
-      }
-    }
-    return shared;
-  }
-
-  void finish(std::vector<Message>& reports) {
-    Scratch scratch;
-    for (const auto& [output, index, block] : take_checksums(reports)) {
-      Header& header = plan_.outputs[output].header;
-      Entry& entry = header.entries[index];
-      const std::span<std::byte> bytes = scratch.stored(block_size(entry, block));
-      open_output(output).read(header.data_start + entry.offset + block * block_bytes, bytes);
-      entry.checksums[block] = checksum_of(bytes);
-    }
+  void compare_replicas() const {
     for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
-      write_start(open_output(i), plan_.header_bytes(plan_.outputs[i]));
+      for (const Piece& piece : pieces_.by_output[i]) {
+        if (piece.writer == rank_) continue;
+        require_same_as_written(piece, written_[i], plan_.outputs[i].header, rank_);
+      }
     }
-    if (plan_.format == Format::index) write_start(draft_->file(), index_bytes());
-    draft_->commit();
-    if (save_.after_commit) save_.after_commit();
   }
 
-  static void write_start(const File& file, const std::string& bytes) {
-    file.write(0, std::as_bytes(std::span{bytes}));
-    file.sync();
+  void finish() {
+    for (std::size_t i = 0; i < plan_.outputs.size(); ++i) {
+      const File file = open_to_write(path_of(i));
+      move_parked_bytes(written_[i], paths_.draft(), file);
+      gather_checksums(written_[i], file.path(), plan_.outputs[i].header);
+      if (!sharded() && draft_bytes_ != size_of(i)) file.resize(size_of(i));
+      draft_->finish(file, plan_.header_bytes(plan_.outputs[i]));
+    }
+    if (sharded()) {
+      const File file = open_to_write(paths_.draft());
+      if (draft_bytes_ != 0) file.resize(0);
+      draft_->finish(file, index_bytes());
+    }
+    const auto put_in_place = [&] { draft_->commit(); };
+    save_.commit ? save_.commit(put_in_place) : put_in_place();
   }
 
   std::string index_bytes() const {
@@ -199,11 +206,16 @@ class Writer {
   }
 
   const Save& save_;
-  const Communicator& ranks_;
+  std::uint64_t rank_;
   bool behind_;
   DraftPaths paths_;
   Plan plan_{};
+  Pieces pieces_;
+  std::vector<std::vector<Piece>> written_;  // by all ranks
+  std::uint64_t draft_bytes_ = 0;            // with what is parked in it
+  std::uint64_t parking_start_ = 0;
   std::optional<Draft> draft_;  // on rank 0
+  File parking_;
   std::uint64_t own_bytes_ = 0;
 };
 
@@ -213,12 +225,14 @@ std::string cannot_save(const Path& path) {
 
 void write_checkpoint(const Save& save, bool behind) {
   auto traced = detail::hooks::save(save.path.native());
-  std::vector<Message> offers = on_all_ranks(save.settings.ranks, [&](Message& offer) {
-    if (!behind) wait_for_saves();
-    with_context(cannot_save(save.path), [&] { make_offer(save, offer); });
+  needing_memory("saving", save.path.native(), [&] {
+    std::vector<Message> offers = on_all_ranks(save.settings.ranks, [&](Message& offer) {
+      if (!behind) wait_for_saves();
+      with_context(cannot_save(save.path), [&] { make_offer(save, offer); });
+    });
+    with_context(cannot_save(save.path),
+                 [&] { traced.set_bytes(Writer(save, behind).write(std::move(offers))); });
   });
-  with_context(cannot_save(save.path),
-               [&] { traced.set_bytes(Writer(save, behind).write(std::move(offers))); });
 }
 
 }  // namespace
@@ -232,7 +246,7 @@ Save::Save(Stream given_stream, const std::string& given_path, NamedTensors give
 
 Save prepare(const SaveOptions& options, const std::function<Save()>& make) {
   try {
-    return make();
+    return needing_memory("preparing a save", {}, make);
   } catch (...) {
     // The others are in the first exchange of their saves.
     on_all_ranks(detail::CheckpointAccess::settings(options).ranks, [](Message&) { throw; });
@@ -242,9 +256,11 @@ Save prepare(const SaveOptions& options, const std::function<Save()>& make) {
 
 void Save::check() const {
   with_context(cannot_save(path), [&] {
-    Message offer;
-    make_offer(*this, offer);
-    make_plan({offer}, 0);
+    needing_memory("planning it", {}, [&] {
+      Message offer;
+      make_offer(*this, offer);
+      make_plan({offer}, 0);
+    });
   });
 }
 
@@ -298,8 +314,9 @@ void convert(const Stream& stream, const Checkpoint& source, const std::vector<s
              const std::string& path, const SaveOptions& options) {
   const auto make = [&] {
     checkpoint::Save save(stream, path, {}, options);
+    save.source = &CheckpointAccess::state(source);
     for (const std::string& name : names) {
-      const checkpoint::Stored& stored = CheckpointAccess::state(source).at(name);
+      const checkpoint::Stored& stored = save.source->at(name);
       if (stored.entry.column_major) {  // a block of the result lies all over the file
         save.tensors.merge(load(stream, source, LoadOptions().only({name})));
       } else {

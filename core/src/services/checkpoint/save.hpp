@@ -19,12 +19,13 @@ struct Save {
   Stream stream;
   Path path;  // absolute, since the program may change its folder meanwhile
   NamedTensors tensors;
-  // More of them, which are loaded from another checkpoint a block at a time.
+  // More of them, which are loaded from `source` a block at a time.
   std::map<std::string, const Stored*> streamed;
+  const detail::CheckpointState* source = nullptr;  // of a conversion
   detail::SaveSettings settings;
   // Called on rank 0, if set.
   std::function<void()> before_writing;
-  std::function<void()> after_commit;
+  std::function<void(const std::function<void()>& put_in_place)> commit;
 };
 
 // Gives what `make` does. If that throws, the other ranks of a collective save throw too.

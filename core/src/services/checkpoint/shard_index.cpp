@@ -10,6 +10,10 @@ namespace {
 using Kind = JsonValue::Kind;
 
 void check_shard_path(std::string_view path) {
+  if (path.size() > max_shard_path_bytes) {
+    refuse("names a shard whose path is past the limit of " + std::to_string(max_shard_path_bytes) +
+           " bytes");
+  }
   const std::string framed = "/" + std::string(path) + "/";
   if (path.empty() || path.front() == '/' || framed.find("/../") != std::string::npos ||
       path.find('\0') != std::string_view::npos) {

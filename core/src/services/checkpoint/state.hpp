@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 
+#include "services/checkpoint/blocks.hpp"
 #include "services/checkpoint/file.hpp"
 #include "support/unshared.hpp"
 #include "tenon/checkpoint.hpp"
@@ -14,9 +15,14 @@ namespace tenon::checkpoint {
 // A tensor in an open file.
 struct Stored {
   const File* file;
-  std::uint64_t position;  // of its data in the file
+  std::uint64_t position;  // of its data in the file, or in its member
   Entry entry;
+  // Set for an array of an .npz file, whose blocks one thread should read, in order.
+  const Archive* archive = nullptr;
+  std::uint64_t member = 0;
 
+  // `offset` counts from the start of its data.
+  void read(std::uint64_t offset, std::span<std::byte> bytes, Scratch& scratch) const;
   // Throws, naming the tensor, unless `checksum` is what the header has for that block.
   void check(std::uint64_t block, std::uint64_t checksum) const;
 };
@@ -28,10 +34,14 @@ namespace tenon::detail {
 struct CheckpointState {
   std::string path;
   std::deque<checkpoint::File> files;
+  std::optional<checkpoint::Archive> archive;
   std::vector<checkpoint::Stored> tensors;  // sorted by name
   Metadata metadata;
   bool has_checksums = true;
 
+  unsigned threads_for(std::uint64_t bytes) const {
+    return archive ? 1 : checkpoint::threads_for(bytes);
+  }
   const checkpoint::Stored* find(const std::string& name) const;
   // Throws if there is none.
   const checkpoint::Stored& at(const std::string& name) const;
