@@ -9,9 +9,9 @@
     protobuf-compiler libicu-dev libonig-dev)
   opencl_packages=(ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd)
   model_packages=(python3-venv)
-  speech_packages=(libsndfile1-dev libsoxr-dev libkissfft-dev pocketsphinx-testdata)
+  speech_packages=(libavformat-dev libswresample-dev libkissfft-dev pocketsphinx-testdata)
   test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libopenmpi-dev openmpi-bin oclgrind
-    abigail-tools fortunes clang dpkg-dev file git)
+    libsndfile1-dev abigail-tools fortunes clang dpkg-dev file git)
   fuzz_packages=(clang-19 libclang-rt-19-dev)
   lint_packages=(clang-format-19 shellcheck)
 }
@@ -34,7 +34,7 @@ install_packages() {
   ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" </dev/null >&2
 }
 
 # Installs Python packages into .cache/venv. The arguments are pip's.

@@ -1,32 +1,39 @@
-// Audio files as one channel at a chosen sample rate.
+// Audio files as windows of one channel, at a chosen sample rate.
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
-#include <string>
 #include <vector>
+
+#include "audio_decoder.hpp"
 
 namespace tenon::speech {
 
-// Reads what libsndfile does (WAV, FLAC, Ogg and more), holding little more than it is asked for.
-// Errors name the file.
+// Holds little more than it is asked for. Errors name the file.
 class AudioReader {
  public:
-  AudioReader(const std::string& path, int sample_rate);
-  ~AudioReader();
+  AudioReader(const std::string& path, int sample_rate)
+      : AudioReader(AudioFile(path), sample_rate) {}
+  AudioReader(const AudioFile& file, int sample_rate)
+      : decoder_(file, sample_rate), sample_rate_(sample_rate) {}
 
-  // What the header promises, at the chosen rate.
-  std::int64_t expected_samples() const;
-
-  // The next `most` samples or fewer; none at the end. If the audio goes on, the window ends at its
-  // quietest moment in the last tenth, so that a word is seldom cut in two.
+  // The next `most` samples or fewer. If the audio goes on, the window ends at its quietest moment
+  // in the last tenth. At the end it gives none, or throws if some of the file was damaged.
   std::vector<float> next_window(std::int64_t most);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  AudioDecoder decoder_;
+  int sample_rate_;
+  std::vector<float> pending_;
+  bool ended_ = false;
 };
+
+// The quietest moment between two offsets, where a word is seldom cut in two.
+std::int64_t quietest_moment(std::span<const float> samples, std::int64_t from, std::int64_t to,
+                             int sample_rate);
+
+// Whether they hold no more than a quiet, steady hiss or hum. Speech rises and falls at any volume.
+bool is_silent(std::span<const float> samples, int sample_rate);
 
 // To zero mean and unit variance.
 void standardise(std::span<float> samples);

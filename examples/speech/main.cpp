@@ -41,7 +41,8 @@ int main(int argc, char** argv) {
         ->check(between(0.1, 30));
     add_common_flags(*command, settings);
   }
-  transcribe.add_option("AUDIO", audio, "WAV, FLAC or Ogg, of any rate, channels and length")
+  transcribe
+      .add_option("AUDIO", audio, "WAV, FLAC, MP3, Ogg, MP4 and more; - is the standard input")
       ->type_name("")
       ->required();
 

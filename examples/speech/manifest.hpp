@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace tenon::speech {
@@ -15,5 +16,8 @@ struct Utterance {
 // Reads JSON Lines, or a table split by commas, semicolons or tabs, with `audio` and `text` in any
 // case. Throws, naming the file and row, for what is malformed, and if there is no utterance.
 std::vector<Utterance> read_manifest(const std::string& path, const std::string& encoding = {});
+
+// The same for the text of the file at `path`.
+std::vector<Utterance> parse_manifest(std::string_view text, const std::string& path);
 
 }  // namespace tenon::speech

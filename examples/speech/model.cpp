@@ -95,6 +95,11 @@ std::unique_ptr<Model> load_model(const Stream& stream, const ModelSettings& set
   return model;
 }
 
+int feature_setting(const ModelSource& source, const char* key, int absent, int least, int most) {
+  const hub::Json field = source.preprocessor[key];
+  return field ? static_cast<int>(field.integer(least, most)) : absent;
+}
+
 GraphCache make_graph_cache(const Stream& stream, const examples::CommonFlags& flags,
                             GraphCache::Function function) {
   GraphCache cache(stream, std::move(function));

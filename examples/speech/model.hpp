@@ -131,6 +131,9 @@ struct ModelSource {
 std::unique_ptr<Model> load_wav2vec2(const ModelSource& source);
 std::unique_ptr<Model> load_whisper(const ModelSource& source);
 
+// A whole number in the preprocessor's settings. `absent` is transformers' default.
+int feature_setting(const ModelSource& source, const char* key, int absent, int least, int most);
+
 // A cache with room for every bucket, or none with --no-graphs.
 GraphCache make_graph_cache(const Stream& stream, const examples::CommonFlags& flags,
                             GraphCache::Function function);

@@ -20,7 +20,7 @@ class Wav2Vec2 : public Model {
  public:
   explicit Wav2Vec2(const ModelSource& source)
       : stream_(source.stream),
-        sample_rate_(static_cast<int>(source.preprocessor["sampling_rate"].integer(1000, 192000))),
+        sample_rate_(feature_setting(source, "sampling_rate", 16000, 1000, 192000)),
         standardises_(source.preprocessor["do_normalize"].boolean_or(true)),
         layers_(source.config["num_hidden_layers"].integer(0, largest_size)),
         heads_(source.config["num_attention_heads"].integer(1, largest_size)),

@@ -22,12 +22,6 @@ const std::string decoder = "model.decoder.";
 const std::string embeddings_name = decoder + "embed_tokens.weight";
 const std::string head_name = "proj_out.weight";
 
-// Each has transformers' default.
-int feature_setting(const ModelSource& source, const char* key, int absent, int least, int most) {
-  const hub::Json field = source.preprocessor[key];
-  return field ? static_cast<int>(field.integer(least, most)) : absent;
-}
-
 LogMel make_log_mel(const ModelSource& source, int sample_rate, int hop, int bands) {
   const int fft_size = feature_setting(source, "n_fft", 400, 2, 1 << 14);
   if (fft_size % 2 != 0) source.preprocessor["n_fft"].refuse("it must be even");
@@ -44,13 +38,11 @@ Weights load_weights(const ModelSource& source) {
   return {source.stream, source.folder, source.parameters, trains, tied};
 }
 
-// Whether most runs of three tokens have come before, as they do not in speech.
+// Whether most pairs of tokens have come before, as they do not in speech.
 bool repeats_itself(const std::vector<Token>& tokens) {
-  std::set<std::tuple<Token, Token, Token>> runs;
-  for (std::size_t i = 2; i < tokens.size(); ++i) {
-    runs.emplace(tokens[i - 2], tokens[i - 1], tokens[i]);
-  }
-  return runs.size() * 3 < tokens.size();
+  std::set<std::pair<Token, Token>> pairs;
+  for (std::size_t i = 1; i < tokens.size(); ++i) pairs.emplace(tokens[i - 1], tokens[i]);
+  return pairs.size() * 3 < tokens.size();
 }
 
 class Whisper : public Model {

@@ -1,40 +1,71 @@
 #include "word_errors.hpp"
 
+#include <unicode/normalizer2.h>
+#include <unicode/uchar.h>
+#include <unicode/uscript.h>
+
 #include <algorithm>
-#include <cctype>
 #include <numeric>
 #include <utility>
+
+#include "tenon/error.hpp"
 
 namespace tenon::speech {
 namespace {
 
-std::vector<std::string> words_of(const std::string& text) {
-  std::vector<std::string> words(1);
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const auto c = static_cast<unsigned char>(text[at]);
-    if (c == '<' && text.find('>', at) < text.find(' ', at)) at = text.find('>', at);
-    // U+2000 to U+203F are spaces, dashes and quotes; U+2019 serves as an apostrophe.
-    if (text.compare(at, 2, "\xe2\x80") == 0) {
-      if (text.compare(at, 3, "\u2019") == 0) {
-        words.back() += '\'';
-      } else {
-        words.emplace_back();
-      }
-      at += 2;
-    } else if (c >= 0x80 || std::isalnum(c) != 0 || c == '\'') {
-      words.back() += static_cast<char>(std::tolower(c));
-    } else {
-      words.emplace_back();
-    }
+using Words = std::vector<std::u32string>;
+
+std::string without_tags(std::string text) {
+  for (std::size_t at = 0; (at = text.find('<', at)) != std::string::npos;) {
+    const std::size_t end = text.find_first_of("<> ", at + 1);
+    if (end != std::string::npos && text[end] == '>') std::fill(&text[at], &text[end], ' ');
+    at = end;
   }
-  std::erase(words, "");
+  return text;
+}
+
+icu::UnicodeString folded(const std::string& text) {
+  icu::UnicodeString units = icu::UnicodeString::fromUTF8(text);
+  // These serve as apostrophes.
+  for (std::int32_t at = 0; at < units.length(); ++at) {
+    if (std::u16string_view(u"\u2019\u02bc\u00b4").find(units[at]) != std::u16string_view::npos)
+      units.setCharAt(at, '\'');
+  }
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::Normalizer2* const folding = icu::Normalizer2::getNFKCCasefoldInstance(status);
+  if (folding != nullptr) units = folding->normalize(units, status);
+  if (U_FAILURE(status)) throw Error(ErrorCode::bad_data, u_errorName(status));
+  return units;
+}
+
+Words words_of(const std::string& text) {
+  const icu::UnicodeString units = folded(without_tags(text));
+  Words words(1);
+  bool stands_alone = false;
+  for (std::int32_t at = 0; at < units.length(); at = units.moveIndex32(at, 1)) {
+    const UChar32 c = units.char32At(at);
+    // Turkish pairs I with a dotless i, and a dotted I with i. Armenian marks a question in a word.
+    if ((c == u'\u0307' && words.back().ends_with('i')) || (c >= u'\u055b' && c <= u'\u055e'))
+      continue;
+    const bool is_letter = (U_GET_GC_MASK(c) & (U_GC_L_MASK | U_GC_N_MASK)) != 0;
+    const bool goes_on = (U_GET_GC_MASK(c) & U_GC_M_MASK) != 0 ||
+                         (c == '\'' && !stands_alone && u_isalpha(units.char32At(at + 1)) != 0);
+    if (!goes_on) {
+      UErrorCode ignored = U_ZERO_ERROR;
+      const bool after_one = std::exchange(
+          stands_alone, uscript_breaksBetweenLetters(uscript_getScript(c, &ignored)) != 0);
+      if ((!is_letter || stands_alone || after_one) && !words.back().empty()) words.emplace_back();
+    }
+    if (is_letter || (goes_on && !words.back().empty())) words.back() += c == u'\u0131' ? 'i' : c;
+  }
+  if (words.back().empty()) words.pop_back();
   return words;
 }
 
-std::size_t edit_distance(const std::vector<std::string>& a, const std::vector<std::string>& b) {
+std::size_t edit_distance(const Words& a, const Words& b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (const std::string& word : a) {
+  for (const std::u32string& word : a) {
     std::size_t diagonal = row[0]++;
     for (std::size_t j = 0; j < b.size(); ++j) {
       const std::size_t best =
@@ -52,7 +83,7 @@ double word_error_rate(const std::vector<std::string>& references,
   std::size_t edits = 0;
   std::size_t words = 0;
   for (std::size_t i = 0; i < references.size(); ++i) {
-    const std::vector<std::string> reference = words_of(references[i]);
+    const Words reference = words_of(references[i]);
     edits += edit_distance(reference, words_of(hypotheses.at(i)));
     words += reference.size();
   }

@@ -1,15 +1,12 @@
-// Audio files, manifests, the collator and the word error rate.
+// Manifests, the collator and the word error rate.
 #include <unistd.h>
 
 #include <array>
-#include <cmath>
-#include <numbers>
 
-#include "clips.hpp"
-#include "speech/audio.hpp"
 #include "speech/collator.hpp"
 #include "speech/manifest.hpp"
 #include "speech/word_errors.hpp"
+#include "support/memory_cap.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -18,61 +15,6 @@ using namespace speech;
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-float tone(std::size_t sample, int rate) {
-  return static_cast<float>(0.4 * std::sin(2 * std::numbers::pi * 440 * sample / rate));
-}
-
-TEST(Audio, AnyFormatRateAndChannelCountGivesTheSameSound) {
-  const TempDir dir;
-  for (const auto& [format, rate, channels] :
-       {std::tuple{SF_FORMAT_WAV | SF_FORMAT_PCM_16, 8000, 1},
-        {SF_FORMAT_WAV | SF_FORMAT_FLOAT, 16000, 6},
-        {SF_FORMAT_FLAC | SF_FORMAT_PCM_24, 44100, 2},
-        {SF_FORMAT_OGG | SF_FORMAT_VORBIS, 48000, 2}}) {
-    std::vector<float> samples;
-    for (int i = 0; i < rate; ++i) samples.insert(samples.end(), channels, tone(i, rate));
-    write_audio(dir / "a", format, rate, channels, samples);
-    AudioReader reader(dir / "a", 16000);
-    EXPECT_EQ(reader.expected_samples(), 16000);
-    const std::vector<float> heard = reader.next_window(20000);
-    ASSERT_EQ(heard.size(), 16000U) << rate;
-    for (std::size_t i = 1000; i < 15000; i += 97)
-      ASSERT_NEAR(heard[i], tone(i, 16000), 0.03) << rate;
-    EXPECT_TRUE(reader.next_window(20000).empty());
-  }
-}
-
-TEST(Audio, WindowsEndInAPauseAndLoseNothing) {
-  const TempDir dir;
-  std::vector<float> samples(250000);
-  for (std::size_t i = 0; i < samples.size(); ++i) samples[i] = i / 3000 == 31 ? 0 : tone(i, 16000);
-  write_audio(dir / "a.wav", SF_FORMAT_WAV | SF_FORMAT_FLOAT, 16000, 1, samples);
-  AudioReader reader(dir / "a.wav", 16000);
-  std::vector<float> joined = reader.next_window(100000);
-  EXPECT_EQ(joined.size() / 3000, 31U);
-  for (std::vector<float> window; !(window = reader.next_window(100000)).empty();) {
-    EXPECT_LE(window.size(), 100000U);
-    joined.insert(joined.end(), window.begin(), window.end());
-  }
-  EXPECT_TRUE(joined == samples);
-}
-
-TEST(Audio, WhatCannotBeReadIsNamed) {
-  const TempDir dir;
-  write_file(dir / "empty.wav", "");
-  write_file(dir / "text.wav", "this is not audio, whatever its name says");
-  write_audio(dir / "nan.wav", SF_FORMAT_WAV | SF_FORMAT_FLOAT, 16000, 1, {0, NAN});
-  for (const auto& [name, cause] : {std::pair{"empty.wav", "is empty"},
-                                    {"text.wav", "not recognised"},
-                                    {"nan.wav", "not a number"},
-                                    {"absent.wav", "No such file"},
-                                    {".", "directory"}}) {
-    const std::string path = dir / name;
-    EXPECT_THAT(thrown_by([&] { AudioReader(path, 16000).next_window(100); }),
-                AllOf(HasSubstr(path), HasSubstr(cause)));
-  }
-}
 
 TEST(Manifest, IsReadAsPeopleSaveIt) {
   const TempDir dir;
@@ -116,6 +58,9 @@ TEST(Manifest, MistakesNameTheRow) {
         {"audio,text\n", "has no rows"},
         {"path,sentence\na,b\n", "columns audio and text"},
         {"audio,text\n\na,\"x\ny\"\nb,one, two\n", "row 5: it has 3 fields"},
+        {"audio,text,who\na,one,\nb,one, two,\n", "row 3: it has 4 fields"},
+        {R"({"audio": "a", "text": "b", "Text": "c"})", "two fields are named text"},
+        {"audio,text\na,\xe4\xee\n", "--encoding"},
         {"audio,text\na\n", "row 2: it has no text"},
         {"audio\ttext\na\t\"Hello\nm\tand left\"\n", "row 2: its text opens a quote"},
         {"{\"text\": \"a\"}\n", "row 1: it has no audio"},
@@ -124,6 +69,35 @@ TEST(Manifest, MistakesNameTheRow) {
     EXPECT_THAT(thrown_by([&] { read_manifest(dir / "m"); }),
                 AllOf(HasSubstr(dir / "m"), HasSubstr(cause)));
   }
+}
+
+TEST(Manifest, SpacesOfAnyKindArePlainInATextAndKeptInAFilesName) {
+  const TempDir dir;
+  write_file(dir / "9\u202fPM.wav", "");
+  write_file(dir / "a b.wav", "");
+  write_file(dir / "m",
+             "audio\u00a0,text\n\u00a09\u202fPM.wav,\u00ab\u00a0oui\u202f!\u00a0\u00bb\u3000\n"
+             "audio\u00a0,text\na\u00a0b.wav,non\n");
+  const std::vector<Utterance> rows = read_manifest(dir / "m");
+  ASSERT_EQ(rows.size(), 2U);
+  EXPECT_EQ(rows[0].audio, dir / "9\u202fPM.wav");
+  EXPECT_EQ(rows[0].text, "\u00ab oui ! \u00bb");
+  EXPECT_EQ(rows[1].audio, dir / "a b.wav");
+  EXPECT_EQ(parse_manifest("audio,text\n-,a", "m").at(0).audio, "./-");
+}
+
+TEST(Manifest, WhatIsPastALimitIsRefusedInLittleMemory) {
+  const TempDir dir;
+  std::string rows;
+  for (int i = 0; i < 1 << 22; ++i) rows += "a,b\n";
+  for (const auto& [text, cause] : {std::pair{rows, "limit of 4194304 lines"},
+                                    {std::string(1 << 24, ','), "limit of 16384 columns"},
+                                    {"a," + std::string(2 << 20, 'b'), "limit of 1 MiB"}}) {
+    write_file(dir / "m", "audio,text\n" + text);
+    EXPECT_THAT(thrown_under_cap(96 << 20, [&] { read_manifest(dir / "m"); }), HasSubstr(cause));
+  }
+  std::filesystem::resize_file(dir / "m", 1 << 30);
+  EXPECT_THAT(thrown_under_cap(8 << 20, [&] { read_manifest(dir / "m"); }), HasSubstr("256 MiB"));
 }
 
 TEST(Collator, StripsTheStartTokenOfEachExampleAndPadsByLength) {
@@ -146,6 +120,19 @@ TEST(WordErrorRate, IsAllEditsOverAllWords) {
   EXPECT_DOUBLE_EQ(word_error_rate({"<s> It's so, Tom. </s>"}, {"IT'S SO TOM"}), 0);
   EXPECT_DOUBLE_EQ(word_error_rate({"\u201cdon\u2019t\u201d\u2014no"}, {"DON'T NO"}), 0);
   EXPECT_DOUBLE_EQ(word_error_rate({"a b c d", "e", "f g h"}, {"a x c", "e e", ""}), 6.0 / 8);
+}
+
+TEST(WordErrorRate, FoldsCaseAndPunctuationInEveryScript) {
+  for (const auto& [written, heard] : {std::pair{"«Доброе утро», Иван!", "доброе утро иван"},
+                                       {"¿Qué\u00a0tal? Straße", "QUE\u0301 TAL STRASSE"},
+                                       {"Οδός· 'l’été'", "ΟΔΌΣ L'ÉTÉ"},
+                                       {"İki ırmak", "iki IRMAK"},
+                                       {"你好，世界。ＯＫ", "你好世界 ok"},
+                                       {"नमस्ते। مرحبا، بك؟", "नमस्ते مرحبا بك"}}) {
+    EXPECT_EQ(word_error_rate({written}, {heard}), 0) << written;
+  }
+  EXPECT_EQ(word_error_rate({"你好世界"}, {"你好世间"}), 0.25);
+  EXPECT_EQ(word_error_rate({"côte काम"}, {"cote कम"}), 1);
 }
 
 }  // namespace

@@ -5,6 +5,8 @@ Needs torch, transformers and tokenizers, Debian's pocketsphinx-testdata, and th
 
 import json
 import re
+import shutil
+import tempfile
 import wave
 from pathlib import Path
 
@@ -12,12 +14,46 @@ import numpy as np
 import tokenizers
 import torch
 import transformers as hf
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 DATA = Path(__file__).parent / "data"
 CLIPS = Path("/usr/share/pocketsphinx/test/data/librivox")
 TRAINING_CLIPS = (1, 4)
 SPECIAL = ["endoftext", "startoftranscript", "en", "de", "transcribe", "notimestamps"]
+
+GENERATION, TOKENIZER = "generation_config.json", "tokenizer_config.json"
+FEATURES = {"feature_extractor_type": "Wav2Vec2FeatureExtractor", "do_normalize": False}
+# Changed copies of the tiny models: a JSON merge patch for each file, and how the head is stored.
+WHISPER_FOLDERS = [
+    {GENERATION: {"language": "German"}},
+    {GENERATION: {"language": "<|en|>", "forced_decoder_ids": [[1, 259]]}},
+    {GENERATION: {"language": "de", "is_multilingual": None}},
+    {GENERATION: {"language": "en", "task": "translate", "task_to_id": {"translate": 70}}},
+    {GENERATION: {"forced_decoder_ids": [[1, 258], [2, 70], [3, 261], [4, 71]]}},
+    {GENERATION: {"forced_decoder_ids": None}},
+    {GENERATION: {"forced_decoder_ids": None}, "config.json": {"forced_decoder_ids": [[1, 258]]}},
+    {GENERATION: {"forced_decoder_ids": [[1, 261]], "is_multilingual": False, "lang_to_id": None}},
+    {GENERATION: {"eos_token_id": [256, 255], "do_sample": True, "temperature": 2.0}},
+    {GENERATION: {"eos_token_id": 64}},
+    {"head": "alone"},
+    {"head": "twice"},
+    {"head": "own"},
+    {"head": "own", "config.json": {"tie_word_embeddings": False}},
+]
+WAV2VEC2_FOLDERS = [
+    {"processor_config.json": {"feature_extractor": FEATURES}},
+    {"processor_config.json": {"processor_class": "Wav2Vec2Processor"}},
+    {"config.json": {"conv_bias": False}},
+    {TOKENIZER: {"do_lower_case": True, "pad_token": "<unk>"}},
+    {TOKENIZER: {"pad_token": "V"}, "special_tokens_map.json": {"pad_token": {"content": "L"}}},
+    {TOKENIZER: {"added_tokens_decoder": {"31": {"content": "zz"}}}, "vocab.json": {"Z": None}},
+    {"added_tokens.json": {"zz": 31}, "vocab.json": {"Z": None, "G": None, "g": 12}},
+    {TOKENIZER: {"replace_word_delimiter_char": "-"}, "vocab.json": {"L": None, "|": 17}},
+    {
+        TOKENIZER: {"clean_up_tokenization_spaces": True},
+        "vocab.json": {"L": None, "|": 17, "V": None, "!": 27},
+    },
+]
 
 
 def read_clips():
@@ -153,6 +189,54 @@ def write_reference(label, model, logits, texts, loss):
     save_file(tensors, DATA / f"{label}.safetensors", metadata)
 
 
+def merged(value, patch):
+    if not isinstance(patch, dict):
+        return patch
+    value = value or {}
+    value |= {key: merged(value.get(key), each) for key, each in patch.items()}
+    return {key: each for key, each in value.items() if patch.get(key, True) is not None}
+
+
+def store_head(folder, how):
+    """The head is stored "alone", "twice" (beside the embeddings), or with its "own" values."""
+    embeddings = "model.decoder.embed_tokens.weight"
+    tensors = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items()}
+    tensors["proj_out.weight"] = tensors[embeddings] * (-1 if how == "own" else 1)
+    if how == "alone":
+        del tensors[embeddings]
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def transcribe_folder(folder, samples):
+    features = hf.AutoFeatureExtractor.from_pretrained(folder)
+    inputs = features(samples, sampling_rate=16000, return_tensors="pt")
+    if (folder / "vocab.json").exists():
+        logits = hf.Wav2Vec2ForCTC.from_pretrained(folder).double()(inputs.input_values.double())[0]
+        return hf.Wav2Vec2CTCTokenizer.from_pretrained(folder).decode(logits[0].argmax(-1))
+    model = hf.WhisperForConditionalGeneration.from_pretrained(folder)
+    tokens = model.generate(inputs.input_features)[0].tolist()
+    return tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).decode(tokens).strip()
+
+
+def write_folders(samples):
+    lines = []
+    for model, changes in [("tiny-whisper", WHISPER_FOLDERS), ("tiny-wav2vec2", WAV2VEC2_FOLDERS)]:
+        for change in changes:
+            files = {name: patch for name, patch in change.items() if name != "head"}
+            case = {"model": model, "files": files}
+            with tempfile.TemporaryDirectory() as scratch:
+                folder = shutil.copytree(DATA / model, Path(scratch) / model)
+                for name, patch in files.items():
+                    path = folder / name
+                    before = json.loads(path.read_text()) if path.exists() else {}
+                    write_json(path, merged(before, patch))
+                if "head" in change:
+                    case["head"] = change["head"]
+                    store_head(folder, change["head"])
+                lines.append(json.dumps(case | {"text": transcribe_folder(folder, samples)}))
+    (DATA / "folders.json").write_text("[" + ",\n".join(lines) + "]\n")
+
+
 def main():
     torch.manual_seed(1)
     clips = list(read_clips())
@@ -165,6 +249,7 @@ def main():
         ("whisper-tiny", "openai/whisper-tiny", run_whisper),
     ]:
         write_reference(label, *run(name, clips))
+    write_folders(clips[1][0])
 
 
 if __name__ == "__main__":

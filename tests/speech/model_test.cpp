@@ -20,6 +20,8 @@ class SpeechModel : public SpeechTest {
     return made;
   }
 
+  ModelSettings settings() const { return {.model = model, .language = is_whisper() ? "en" : ""}; }
+
   std::vector<float> expected(const std::string& name) const {
     return to_vector<float>(stream,
                             load(stream, reference_path(), LoadOptions().only({name})).at(name));
@@ -40,7 +42,7 @@ class SpeechModel : public SpeechTest {
 };
 
 TEST_P(SpeechModel, LogitsDoNotDependOnTheBucketOrTheNeighbours) {
-  const auto loaded = load_model(stream, {.model = model});
+  const auto loaded = load_model(stream, settings());
   Collator collator = loaded->collator({3 * 16000, 4 * 16000, 6 * 16000, 8 * 16000});
   collator.label_buckets = Buckets::linear(16, 16, 128);
   // Each clip alone, then all in one batch that has a padding row.
@@ -64,7 +66,7 @@ TEST_P(SpeechModel, LogitsDoNotDependOnTheBucketOrTheNeighbours) {
 
 TEST_P(SpeechModel, TheFirstLossAndGradientsMatch) {
   examples::Parameters parameters(stream, DType::f32);
-  const auto loaded = load_model(stream, {.model = model}, &parameters);
+  const auto loaded = load_model(stream, settings(), &parameters);
   Collator collator = loaded->collator({4 * 16000});
   collator.label_buckets = Buckets({64});
   const std::vector<Example> examples{example(*loaded, 1), example(*loaded, 4)};
@@ -87,7 +89,7 @@ TEST_P(SpeechModel, TheFirstLossAndGradientsMatch) {
 
 TEST_P(SpeechModel, TheTrainingStepsArenaIsNearItsLiveBytes) {
   examples::Parameters parameters(stream, DType::f32);
-  const auto loaded = load_model(stream, {.model = model}, &parameters);
+  const auto loaded = load_model(stream, settings(), &parameters);
   const examples::AdamW optimizer(parameters, {});
   const GraphCache step = make_train_step(stream, {}, *loaded, optimizer);
   step.prepare(loaded->collator({8 * 16000}).blank(stream.device(), 4, 1, 32));
