@@ -10,6 +10,7 @@
 
 #include "commands.hpp"
 #include "size_flag.hpp"
+#include "support/printable.hpp"
 #include "support/size_text.hpp"
 #include "tenon/checkpoint.hpp"
 #include "tenon/progress_line.hpp"
@@ -28,19 +29,7 @@ struct Arguments {
   bool ignore_checksums = false;
 };
 
-// A file's names and metadata may hold anything, and must not steer the terminal.
-std::string printable(const std::string& text) {
-  std::string shown;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte >= 0x20 && byte != 0x7f) {
-      shown += c;
-    } else {
-      shown += {'\\', 'x', "0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
-    }
-  }
-  return shown;
-}
+using detail::printable;
 
 std::uint64_t size_of(const Checkpoint& checkpoint, const std::string& name) {
   std::uint64_t bits = dtype_bits(checkpoint.dtype(name));

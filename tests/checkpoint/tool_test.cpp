@@ -46,6 +46,17 @@ TEST_F(Tool, ListsTensorsAndMetadataAsText) {
   EXPECT_EQ(outcome.err, "");
 }
 
+TEST_F(Tool, NoControlCodeOrStrayByteReachesTheTerminal) {
+  const std::string name = "é\u009b2J", shown = "é\\xc2\\x9b2J";
+  save(stream, path, {{name, full(stream, {1}, 1)}}, SaveOptions().metadata({{"key", name}}));
+  EXPECT_THAT(ckpt({"ls", path}).out, AllOf(HasSubstr("\n" + shown), HasSubstr("key: " + shown)));
+  EXPECT_THAT(ckpt({"print", path}).out, HasSubstr(shown));
+  flip_bit(path, -1);
+  EXPECT_THAT(ckpt({"verify", path}).err, HasSubstr(shown));
+  write_file(path, "stray \x9b\xc3 byte");
+  EXPECT_THAT(ckpt({"ls", path}).err, HasSubstr("stray \\x9b\\xc3 byte"));
+}
+
 TEST_F(Tool, PrintsAllTensorsOrTheNamedOnes) {
   EXPECT_THAT(ckpt({"print", path}).out,
               AllOf(HasSubstr("ids\\x1b"), HasSubstr("77"), HasSubstr("1.5")));

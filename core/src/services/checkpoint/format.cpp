@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "support/printable.hpp"
 #include "tenon/hal/dtype.hpp"
 
 namespace tenon::checkpoint {
@@ -105,16 +106,8 @@ std::string hexadecimal(std::uint64_t value) {
 
 std::string in_quotes(std::string_view text) {
   constexpr std::size_t longest = 400;
-  std::string quoted = "\"";
-  for (const char c : text.substr(0, longest)) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < 0x20 || byte == 0x7f) {
-      quoted += "\\x" + hexadecimal(byte).substr(14);
-    } else {
-      quoted += c;
-    }
-  }
-  return quoted + (text.size() > longest ? "...\"" : "\"");
+  return '"' + detail::printable(text.substr(0, longest)) +
+         (text.size() > longest ? "...\"" : "\"");
 }
 
 void refuse(const std::string& problem) { throw Error(ErrorCode::bad_data, problem); }
