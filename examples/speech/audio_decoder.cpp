@@ -113,7 +113,10 @@ struct AudioDecoder::State {
   // A recorder that was cut off leaves more samples than its header counts, where a finished file
   // has nothing, a tag or a named chunk.
   bool samples_follow() const {
-    if (!is_among("aiff,au,caf,w64,wav") || track < 0) return false;
+    if (!is_among("aiff,au,caf,w64,wav") || track < 0 ||
+        av_get_bits_per_sample(input->streams[track]->codecpar->codec_id) == 0) {
+      return false;
+    }
     std::array<unsigned char, 8> next{};
     avio_seek(bytes.get(), sound_end, SEEK_SET);
     if (avio_r8(bytes.get()) != 0) avio_seek(bytes.get(), sound_end, SEEK_SET);  // no padding

@@ -222,7 +222,9 @@ std::vector<Utterance> read_table(const std::string& path, std::string_view text
       return read_body(path, table, separator, *header, column("audio"), column("text"));
     }
   }
-  refuse(path, "it needs a header that names the columns audio and text, or it must be JSON Lines");
+  refuse(
+      path,
+      "it needs a header that names the columns audio and text, or to be JSON from its first line");
 }
 
 Utterance read_object(const std::string& path, const hub::Json& object, const std::string& place) {

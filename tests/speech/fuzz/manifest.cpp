@@ -3,16 +3,16 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <stdexcept>
 
 #include "speech/word_errors.hpp"
-#include "tenon/error.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace tenon::speech;
   std::vector<Utterance> rows;
   try {
     rows = parse_manifest({reinterpret_cast<const char*>(data), size}, "absent/manifest");
-  } catch (const tenon::Error&) {
+  } catch (const std::runtime_error&) {
     return 0;
   }
   for (const Utterance& row : rows) {
