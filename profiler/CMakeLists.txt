@@ -9,6 +9,7 @@ if(NOT Protobuf_FOUND OR NOT TARGET protobuf::protoc OR NOT TARGET protobuf::lib
 endif()
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(Boost 1.74 REQUIRED CONFIG)
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
@@ -30,13 +31,13 @@ file(CONFIGURE OUTPUT ${generated}/page_template.hpp @ONLY
 
 # Writing traces: all that libtenon_profiler needs. Of the core it uses only headers.
 add_library(tenon_prof_record STATIC
-  ${generated}/trace.pb.cc src/text.cpp src/file/writer.cpp src/record/translator.cpp src/record/recorder.cpp
-  src/record/ring_folder.cpp)
+  ${generated}/trace.pb.cc src/text.cpp src/file/private_file.cpp src/file/writer.cpp
+  src/record/translator.cpp src/record/recorder.cpp src/record/ring_folder.cpp)
 target_include_directories(tenon_prof_record PUBLIC
   src ${PROJECT_SOURCE_DIR}/core/include)
 target_include_directories(tenon_prof_record SYSTEM PUBLIC ${generated})
 target_link_libraries(tenon_prof_record PUBLIC
-  Tenon::hal tenon_rings protobuf::libprotobuf-lite Threads::Threads)
+  Tenon::hal tenon_rings protobuf::libprotobuf-lite Threads::Threads Boost::headers)
 target_compile_options(tenon_prof_record PRIVATE $<$<CONFIG:Release>:-O2>)
 set_source_files_properties(${generated}/trace.pb.cc PROPERTIES COMPILE_OPTIONS -w)
 

@@ -1,23 +1,22 @@
 #include <CLI/CLI.hpp>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <optional>
+#include <sstream>
 
 #include "cli/size_flag.hpp"
+#include "file/private_file.hpp"
 #include "record.hpp"
 #include "render/render.hpp"
+#include "tell.hpp"
 #include "tenon/error.hpp"
+#include "tenon/hal/descriptor.hpp"
 #include "tenon/progress_line.hpp"
 #include "text.hpp"
 
 namespace tenon::profiler {
 namespace {
-
-void tell(const std::string& message) {
-  std::cerr << "tenon-prof: " << printable(valid_utf8(message)) << "\n";
-}
 
 void show(const std::string& result) {
   if (!(std::cout << result << std::flush))
@@ -55,9 +54,9 @@ int report(const std::string& path, bool json, const std::string& html) {
     throw Error(ErrorCode::invalid_argument, "--html would overwrite the trace " + path);
   const Report result = report_on(path);
   if (!html.empty()) {
-    std::ofstream page(html, std::ios::binary);
-    if (!(page << to_html(result) << std::flush))
-      throw Error(ErrorCode::io, "cannot write " + html + ": " + std::strerror(errno));
+    PrivateFile page(html);
+    page.write(to_html(result));
+    page.close();
   }
   show(json ? to_json(result) : to_terminal(result));
   if (!html.empty()) tell("wrote " + html);
@@ -121,7 +120,7 @@ void add_record_options(CLI::App& command, RecordRequest& request) {
       ->check(not_negative());
   command
       .add_option("--max-size", request.options.max_bytes,
-                  "Drop and count events past this size of file (default 1GiB)")
+                  "Drop and count events past this size of file (default 1GiB, at most 64GiB)")
       ->type_name("SIZE")
       ->transform(size);
   command
@@ -185,7 +184,10 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    std::ostringstream help;
+    const int status = app.exit(error, help);
+    show(help.str());
+    return status == 0 ? 0 : 2;
   }
   if (*recording) return record(request);
   return *reporting ? report(first, json, html) : diff(first, second, json, limit);
@@ -195,8 +197,12 @@ int run(int argc, char** argv) {
 }  // namespace tenon::profiler
 
 int main(int argc, char** argv) {
+  tenon::hal::reserve_standard_descriptors();
   try {
     return tenon::profiler::run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    tenon::profiler::tell("out of memory; --duration and --max-size record a smaller trace");
+    return 1;
   } catch (const std::exception& error) {
     tenon::profiler::tell(error.what());
     return 1;

@@ -6,10 +6,10 @@
 
 #include <csignal>
 #include <cstring>
-#include <iostream>
 #include <optional>
 
 #include "rings/ring_format.hpp"
+#include "tell.hpp"
 #include "tenon/error.hpp"
 #include "text.hpp"
 
@@ -96,7 +96,7 @@ bool drain_while_running(Recorder& recorder, Child& child, const RecordRequest& 
 
 std::string outcome(const Recorder& recorder, const RecordRequest& request, bool started,
                     const TraceWriter::Totals& totals) {
-  const std::string path = printable(valid_utf8(request.output));
+  const std::string& path = request.output;
   if (!started)
     return "the program ended before the --delay was over, so " + path + " holds no events";
   if (totals.kept + totals.dropped == 0) {
@@ -126,12 +126,11 @@ int record(const RecordRequest& request) {
   try {
     const bool started = drain_while_running(recorder, child, request);
     const TraceWriter::Totals totals = recorder.finish(child.status());
-    std::cerr << "tenon-prof: " + outcome(recorder, request, started, totals) + "\n";
-  } catch (const Error& error) {
+    tell(outcome(recorder, request, started, totals));
+  } catch (const std::exception& error) {
     // A full disk is no reason to lose the program's own work.
     recorder.stop();
-    std::cerr << "tenon-prof: " << error.what()
-              << "; the trace is cut off, and the program goes on\n";
+    tell(error.what() + std::string("; the trace is cut off, and the program goes on"));
     return std::max(child.wait_for_end(), 1);
   }
   return child.wait_for_end();

@@ -1,6 +1,7 @@
 #include "text.hpp"
 
 #include <array>
+#include <boost/locale/utf.hpp>
 #include <cmath>
 #include <cstdio>
 #include <initializer_list>
@@ -17,18 +18,10 @@ std::string escaped(unsigned char byte) {
 
 // Of the character at the start of `bytes`; 0 if it is not valid.
 std::size_t character_length(std::string_view bytes) {
-  const auto lead = static_cast<unsigned char>(bytes[0]);
-  if (lead < 0x80) return 1;
-  const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || bytes.size() < length) return 0;
-  std::uint32_t code = lead & (0xffU >> (length + 1));
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((bytes[i] & 0xc0) != 0x80) return 0;
-    code = code << 6 | (bytes[i] & 0x3f);
-  }
-  constexpr std::array<std::uint32_t, 5> least{0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code < least[length] || code > 0x10ffff || surrogate ? 0 : length;
+  namespace utf = boost::locale::utf;
+  auto next = bytes.begin();
+  const utf::code_point code = utf::utf_traits<char>::decode(next, bytes.end());
+  return utf::is_valid_codepoint(code) ? next - bytes.begin() : 0;
 }
 
 std::string fixed(double value, int decimals) {

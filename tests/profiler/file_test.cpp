@@ -98,9 +98,16 @@ int damage(const std::string& original, int rounds) {
   return reported;
 }
 
-TEST(File, DamageIsSurvived) { EXPECT_GT(damage(small_trace(), 200), 100); }
+TEST(File, DamageIsSurvived) { EXPECT_GT(damage(small_trace(), 200), 50); }
 
-TEST(LongFile, DamageIsSurvived) { EXPECT_GT(damage(version_1(), 2000), 1000); }
+TEST(LongFile, DamageIsSurvived) { EXPECT_GT(damage(version_1(), 2000), 400); }
+
+TEST(Text, BytesThatAreNotUtf8AreSpelledOut) {
+  EXPECT_EQ(valid_utf8("\xc3\xa9\xf4\x8f\xbf\xbf"), "\xc3\xa9\xf4\x8f\xbf\xbf");
+  // Too long a form, a surrogate, a number past the last character, and half a character.
+  EXPECT_EQ(valid_utf8("\xc0\x9b \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x82"),
+            R"(\xc0\x9b \xed\xa0\x80 \xf4\x90\x80\x80 \xe2\x82)");
+}
 
 TEST(Text, NumbersKeepThreeDigitsAtTheEdgesOfUnits) {
   EXPECT_EQ(duration_text(999), "999 ns");

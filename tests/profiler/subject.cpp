@@ -8,9 +8,11 @@
 #include <cstdlib>
 #include <fstream>
 #include <map>
+#include <optional>
 #include <thread>
 
 #include "hostile_names.hpp"
+#include "tenon/profiler.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
 
@@ -119,12 +121,59 @@ void window(Argument) {
   spans("after", 1);
 }
 
+// Records itself in the working directory, and ends as `how` says.
+void record_region(Argument how, void (*meanwhile)()) {
+  static std::optional<profiler::Recording> global;
+  profiler::Recording local("region.pftrace");
+  meanwhile();
+  spans("recorded", 1000);
+  if (how == "exit") std::exit(0);
+  if (how == "global") global = std::move(local);
+  try {
+    if (how == "catch") local.stop();
+  } catch (const Error& error) {
+    std::puts(error.what());
+  }
+}
+
+void limit_file_size(rlim_t bytes) {
+  std::signal(SIGXFSZ, SIG_IGN);
+  const rlimit limit{bytes, bytes};
+  setrlimit(RLIMIT_FSIZE, &limit);
+}
+
+void region(Argument how) {
+  record_region(how, [] {});
+}
+
+void region_on_full_disk(Argument how) {
+  record_region(how, [] {
+    spans("first", 1);
+    limit_file_size(4096);
+  });
+}
+
+void no_room_for_names(Argument) {
+  spans("first", 1);
+  limit_file_size(1);
+  spans("new name", 1);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   const std::map<std::string, void (*)(Argument)> scenarios{
-      {"work", work},       {"names", names},   {"flood", flood},
-      {"die", die},         {"family", family}, {"threads", threads},
-      {"starved", starved}, {"window", window}, {"nothing", [](Argument) {}}};
+      {"work", work},
+      {"names", names},
+      {"flood", flood},
+      {"die", die},
+      {"family", family},
+      {"threads", threads},
+      {"starved", starved},
+      {"window", window},
+      {"nothing", [](Argument) {}},
+      {"region", region},
+      {"region_on_full_disk", region_on_full_disk},
+      {"no_room_for_names", no_room_for_names}};
   scenarios.at(argc > 1 ? argv[1] : "")(argc > 2 ? argv[2] : "");
 }

@@ -211,6 +211,58 @@ TEST_F(Tool, AFullDiskCutsTheTraceOffAndSparesTheProgram) {
   EXPECT_THAT(report.out, HasSubstr("\"complete\": false"));
 }
 
+TEST_F(Tool, AProgramThatCannotWriteItsNamesFailsTheRecording) {
+  const Outcome outcome = record({subject, "no_room_for_names"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("a recorded process cannot write"));
+  EXPECT_FALSE(read_trace(path).complete);
+}
+
+TEST_F(Tool, AProgramsOwnRecordingIsCompletedOrFailsItHoweverItEnds) {
+  const auto end_with = [&](const std::string& scenario, const std::string& how) {
+    return run({"--chdir", dir.path(), subject, scenario, how});
+  };
+  for (const std::string how : {"scope", "global", "exit"}) {
+    SCOPED_TRACE(how);
+    EXPECT_EQ(end_with("region", how).status, 0);
+    const Trace trace = read_trace(dir / "region.pftrace");
+    EXPECT_TRUE(trace.complete);
+    EXPECT_EQ(trace.event_count(), 1000U);
+    const Outcome failed = end_with("region_on_full_disk", how);
+    EXPECT_EQ(failed.status, 1);
+    EXPECT_THAT(failed.err, HasSubstr("cannot write region.pftrace: File too large"));
+  }
+  const Outcome handled = end_with("region_on_full_disk", "catch");
+  EXPECT_EQ(handled.status, 0);
+  EXPECT_THAT(handled.out, HasSubstr("File too large"));
+}
+
+TEST_F(Tool, TracesAndPagesArePrivateEvenInPlaceOfOpenFiles) {
+  namespace fs = std::filesystem;
+  const std::string page = dir / "page.html";
+  for (const char* files : {"new", "replaced"}) {
+    ASSERT_EQ(
+        run({"sh", "-c",
+             R"(umask 0; "$0" record -o "$1" -- "$3" threads && "$0" report "$1" --html "$2")",
+             build_dir() / "bin/tenon-prof", path, page, subject})
+            .status,
+        0);
+    for (const std::string& file : {path, page}) {
+      EXPECT_EQ(fs::status(file).permissions(), fs::perms{0600}) << files << " " << file;
+      fs::permissions(file, fs::perms{0666});
+    }
+  }
+}
+
+TEST_F(Tool, WithClosedStandardStreamsNothingIsPrintedIntoTheTrace) {
+  const Outcome outcome = run(
+      {"sh", "-c", R"("$0" record -o "$1" -- sh -c 'echo printed; "$0" threads' "$2" <&- >&- 2>&-)",
+       build_dir() / "bin/tenon-prof", path, subject});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_TRUE(read_trace(path).complete);
+  EXPECT_THAT(read_file(path), Not(HasSubstr("tenon-prof:")));
+}
+
 TEST_F(Tool, DiffIsAGate) {
   Synthetic fast;
   Synthetic slower;
@@ -244,6 +296,8 @@ TEST_F(Tool, HostileNamesStayTextInTheTraceAndTheTerminal) {
   EXPECT_THAT(shown, HasSubstr("two\\nlines"));
   EXPECT_THAT(shown, HasSubstr(R"(\x1b[31m\x07\x00\x9b)"));
   EXPECT_EQ(shown.find_first_of(std::string("\x1b\a\0\xff", 4)), std::string::npos);
+  const std::string json = prof({"report", path, "--json"}).out;
+  EXPECT_THAT(json, HasSubstr(R"(\u001b[31m\u0007\u0000\u009b)"));
 }
 
 // These need both an example and a browser or a Python package.

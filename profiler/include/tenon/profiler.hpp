@@ -14,10 +14,12 @@ namespace tenon::profiler {
 // synchronise first.
 class TENON_API Recording {
  public:
-  // Events past `max_bytes` of file are dropped and counted; 0 means 1 GiB. Throws Error if the
-  // file cannot be made, or (busy) if the process is already being recorded.
+  // Events past `max_bytes` of file are dropped and counted; 0 means 1 GiB, and the most is
+  // 64 GiB. Only the file's owner can read it. Throws Error if the file cannot be made, or (busy)
+  // if the process is already being recorded.
   [[nodiscard]] explicit Recording(const std::string& path, std::uint64_t max_bytes = 0);
-  // Stops. An error is lost here: call `stop` to see it.
+  // Stops, as the program's exit does too. An error is then logged, and an exit status of 0
+  // becomes 1. To handle it instead, call `stop`.
   ~Recording();
   Recording(Recording&&) noexcept;
   Recording& operator=(Recording&&) noexcept;

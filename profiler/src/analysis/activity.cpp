@@ -23,98 +23,135 @@ constexpr auto causes = std::to_array<Cause>({
     {"host_wait", "latency while the host waits", {Kind::host_wait, Kind::device_sync}},
 });
 
+// Each kind's index in `causes`, or the size of that.
+constexpr auto cause_of = [] {
+  std::array<std::size_t, kind_names.size()> indices{};
+  indices.fill(causes.size());
+  for (std::size_t i = 0; i < causes.size(); ++i) {
+    for (const Kind kind : causes[i].kinds) indices[static_cast<std::size_t>(kind)] = i;
+  }
+  return indices;
+}();
+
+std::size_t cause_index(const Slice& slice) {
+  return cause_of[static_cast<std::size_t>(slice.kind)];
+}
+
 // The threads that launch a device's kernels; failing those, its copies. What other threads do
 // keeps no work from it.
-std::set<TrackId> feeding_threads(const Trace& trace, TrackId device) {
-  std::set<TrackId> kernels;
-  std::set<TrackId> copies;
-  for (const Slice& slice : trace.slices) {
-    if (slice.kind != Kind::launch || trace.device_of(slice) != device) continue;
-    (slice.copy ? copies : kernels).insert(slice.track);
+struct Feeders {
+  std::set<TrackId> of_kernels;
+  std::set<TrackId> of_copies;
+
+  const std::set<TrackId>& threads() const { return of_kernels.empty() ? of_copies : of_kernels; }
+};
+
+// When the device's threads were delayed by a cause whose index is `wanted`.
+template <typename Test>
+Moments delays_of(const DeviceActivity& device, Test wanted) {
+  std::vector<Interval> intervals;
+  for (const auto* thread : device.delays) {
+    for (const Slice* slice : *thread) {
+      if (wanted(cause_index(*slice))) intervals.push_back({slice->start, slice->end});
+    }
   }
-  return kernels.empty() ? copies : kernels;
+  return Moments(std::move(intervals));
 }
 
 // Charges the part of `gap` that lies in `sets[index]` to that cause, and the rest to later ones.
-void blame(Interval gap, std::size_t index, const std::array<Intervals, causes.size()>& sets,
+void blame(Interval gap, std::size_t index, const std::array<Moments, causes.size()>& sets,
            std::vector<DeviceSummary::Idle>& idle) {
-  while (index < causes.size() && sets[index].empty()) ++index;
+  while (index < causes.size() && sets[index].parts().empty()) ++index;
   if (index == causes.size()) {
     idle[index + (gap.length() <= launch_gap ? 0 : 1)].time += static_cast<double>(gap.length());
     return;
   }
-  idle[index].time += static_cast<double>(overlap(sets[index], gap));
-  for_each_gap(sets[index], gap, [&](Interval rest) { blame(rest, index + 1, sets, idle); });
+  idle[index].time += static_cast<double>(sets[index].overlap(gap));
+  sets[index].for_each_gap(gap, [&](Interval rest) { blame(rest, index + 1, sets, idle); });
 }
 
-void explain_idle_time(const Trace& trace, TrackId id, DeviceActivity& device) {
-  const std::set<TrackId> threads = feeding_threads(trace, id);
-  std::array<std::size_t, kind_names.size()> cause_of{};
-  cause_of.fill(causes.size());
+void explain_idle_time(DeviceActivity& device) {
+  std::vector<DeviceSummary::Idle> idle;
+  std::array<Moments, causes.size()> sets;
   for (std::size_t i = 0; i < causes.size(); ++i) {
-    device.idle.push_back({causes[i].name, causes[i].label});
-    for (const Kind kind : causes[i].kinds) cause_of[static_cast<std::size_t>(kind)] = i;
+    idle.push_back({causes[i].name, causes[i].label});
+    sets[i] = delays_of(device, [i](std::size_t cause) { return cause == i; });
   }
-  device.idle.push_back({"launch", "short gaps between commands"});
-  device.idle.push_back({"host", "the program's other host work"});
-
-  std::array<Intervals, causes.size()> sets;
-  for (const Slice& slice : trace.slices) {
-    const std::size_t cause = cause_of[static_cast<std::size_t>(slice.kind)];
-    if (cause < causes.size() && threads.contains(slice.track))
-      sets[cause].push_back({slice.start, slice.end});
-  }
-  for (std::size_t i = 0; i < causes.size(); ++i) {
-    merge(sets[i]);
-    if (causes[i].kinds[0] == Kind::host_wait) continue;
-    device.held_up.insert(device.held_up.end(), sets[i].begin(), sets[i].end());
-  }
-  merge(device.held_up);
-  for_each_gap(device.busy, device.window, [&](Interval gap) { blame(gap, 0, sets, device.idle); });
-  std::erase_if(device.idle, [](const auto& entry) { return entry.time == 0; });
+  idle.push_back({"launch", "short gaps between commands"});
+  idle.push_back({"host", "the program's other host work"});
+  device.busy.for_each_gap(device.window, [&](Interval gap) { blame(gap, 0, sets, idle); });
+  std::ranges::copy_if(idle, std::back_inserter(device.idle),
+                       [](const auto& entry) { return entry.time != 0; });
   std::ranges::stable_sort(device.idle, std::greater{}, &DeviceSummary::Idle::time);
 }
 
-std::string device_label(const Trace& trace, const Track& device) {
-  const auto namesakes = std::ranges::count_if(trace.tracks, [&](const Track& other) {
-    return other.role == Track::Role::device && other.name == device.name;
-  });
-  if (namesakes == 1) return device.name;
-  return device.name + " (process " + std::to_string(trace.tracks[device.process].number) + ")";
+Moments busy_time(const DeviceActivity& device) {
+  std::vector<Interval> intervals;
+  intervals.reserve(device.work.size());
+  for (const Slice* slice : device.work) intervals.push_back({slice->start, slice->end});
+  return Moments(std::move(intervals));
+}
+
+void label_devices(const Trace& trace, std::map<TrackId, DeviceActivity>& devices) {
+  std::map<std::string_view, std::size_t> namesakes;
+  for (const Track& track : trace.tracks) {
+    if (track.role == Track::Role::device) ++namesakes[track.name];
+  }
+  for (auto& [id, device] : devices) {
+    const Track& track = trace.tracks[id];
+    device.label = track.name;
+    if (namesakes[track.name] == 1) continue;
+    device.label += " (process " + std::to_string(trace.tracks[track.process].number) + ")";
+  }
 }
 
 }  // namespace
 
+Moments DeviceActivity::held_up() const {
+  return delays_of(*this,
+                   [](std::size_t cause) { return causes[cause].kinds[0] != Kind::host_wait; });
+}
+
 std::int64_t DeviceActivity::idle_within(Interval range) const {
   range = {std::max(range.start, window.start), std::min(range.end, window.end)};
-  return range.length() <= 0 ? 0 : range.length() - overlap(busy, range);
+  return range.length() <= 0 ? 0 : range.length() - busy.overlap(range);
 }
 
 Interval DeviceActivity::gap_at(std::int64_t time) const {
-  const auto next = reaching(busy, time);
-  if (next == busy.end() || next->start <= time) return {};
-  return {next == busy.begin() ? window.start : (next - 1)->end, next->start};
+  const auto next = busy.reaching(time);
+  if (next == busy.parts().end() || next->start <= time) return {};
+  return {next == busy.parts().begin() ? window.start : (next - 1)->end, next->start};
 }
 
 Activity::Activity(const Trace& trace) {
   std::map<TrackId, std::vector<std::int64_t>> marks_by_thread;
+  std::map<TrackId, Feeders> feeders;
   for (const Slice& slice : trace.slices) {
     if (slice.kind == Kind::step) marks_by_thread[slice.track].push_back(slice.start);
+    if (cause_index(slice) < causes.size()) delays_by_thread_[slice.track].push_back(&slice);
     const TrackId id = trace.device_of(slice);
     if (id == 0) continue;
     DeviceActivity& device = devices[id];
     device.window = {std::min(device.window.start, slice.start),
                      std::max(device.window.end, slice.end)};
-    if (is_work(slice.kind)) device.busy.push_back({slice.start, slice.end});
+    if (is_work(slice.kind)) device.work.push_back(&slice);
+    if (slice.kind == Kind::launch &&
+        trace.tracks[slice.track].process == trace.tracks[id].process) {
+      (slice.copy ? feeders[id].of_copies : feeders[id].of_kernels).insert(slice.track);
+    }
   }
   for (const MemoryChange& change : trace.memory) {
     const TrackId id = trace.tracks[change.device].device;
-    if (id != 0 && !devices.contains(id)) devices[id].window = {change.time, change.time};
+    if (id == 0) continue;
+    if (!devices.contains(id)) devices[id].window = {change.time, change.time};
+    devices[id].memory.push_back(&change);
   }
+  label_devices(trace, devices);
   for (auto& [id, device] : devices) {
-    device.label = device_label(trace, trace.tracks[id]);
-    merge(device.busy);
-    explain_idle_time(trace, id, device);
+    for (const TrackId thread : feeders[id].threads())
+      device.delays.push_back(&delays_by_thread_[thread]);
+    device.busy = busy_time(device);
+    explain_idle_time(device);
   }
   for (auto& [thread, times] : marks_by_thread) {
     if (times.size() <= marks.size()) continue;

@@ -17,17 +17,25 @@ inline constexpr std::int64_t launch_gap = 50'000;
 struct DeviceActivity {
   std::string label;
   Interval window{INT64_MAX, 0};
-  Intervals busy;
-  Intervals held_up;  // when its threads compiled, loaded and so on; host waits are not in it
+  Moments busy;
+  std::vector<const Slice*> work;
+  std::vector<const MemoryChange*> memory;
+  // For each thread that feeds it, the slices that may have kept work from it.
+  std::vector<const std::vector<const Slice*>*> delays;
   std::vector<DeviceSummary::Idle> idle;
 
+  // When its threads compiled, loaded and so on. Host waits are not in it.
+  Moments held_up() const;
   std::int64_t idle_within(Interval range) const;
   // The idle gap in which `time` lies; empty if the device was busy or done.
   Interval gap_at(std::int64_t time) const;
 };
 
+// It points into the trace.
 struct Activity {
   explicit Activity(const Trace& trace);
+  Activity(const Activity&) = delete;
+  Activity& operator=(const Activity&) = delete;
 
   std::map<TrackId, DeviceActivity> devices;
   // Of the thread that marked the most. Step i lasts from mark i to mark i + 1.
@@ -38,6 +46,9 @@ struct Activity {
   // -1 before the first mark; `step_count` after the last.
   std::ptrdiff_t step_at(std::int64_t time) const;
   std::string label(TrackId device) const;
+
+ private:
+  std::map<TrackId, std::vector<const Slice*>> delays_by_thread_;
 };
 
 std::vector<Finding> find_problems(const Trace& trace, const Activity& activity);

@@ -134,18 +134,19 @@ class Rules {
 
   // A host wait loses only the time for which the device then has nothing to do, less what a
   // cause of its own explains, such as a slow loader.
-  double idle_after(const Group& waits) const {
+  double idle_after(const Group& waits) {
     const auto device = activity_.devices.find(trace_.device_of(*waits.front()));
     if (device == activity_.devices.end()) return 0;
-    Intervals gaps;
+    if (std::exchange(held_up_device_, device->first) != device->first)
+      held_up_ = device->second.held_up();
+    std::vector<Interval> gaps;
     for (const Slice* wait : waits) {
       const Interval gap = device->second.gap_at(wait->end);
       if (gap.length() > 0) gaps.push_back({std::max(gap.start, wait->start), gap.end});
     }
-    merge(gaps);
+    const Moments merged(std::move(gaps));
     double idle = 0;
-    for (const Interval gap : gaps)
-      idle += real(gap.length() - overlap(device->second.held_up, gap));
+    for (const Interval gap : merged.parts()) idle += real(gap.length() - held_up_.overlap(gap));
     return idle;
   }
 
@@ -325,14 +326,17 @@ class Rules {
   void loader_starved() {
     const Group all =
         select(Kind::loader_stall, [&](const Slice& slice) { return after_setup(slice); });
+    std::map<TrackId, std::vector<TrackId>> working_devices;  // by process
+    for (const auto& [id, device] : activity_.devices) {
+      if (!device.work.empty()) working_devices[trace_.tracks[id].process].push_back(id);
+    }
     for (const auto& [key, stalls] :
          group_by(all, [](const Slice& slice) { return std::pair{slice.track, slice.span}; })) {
       // A stall loses nothing while the device works off its queue, so the least idle one counts.
       std::optional<double> idle;
       TrackId starved = 0;
-      for (const auto& [id, device] : activity_.devices) {
-        if (trace_.tracks[id].process != trace_.tracks[key.first].process || device.busy.empty())
-          continue;
+      for (const TrackId id : working_devices[trace_.tracks[key.first].process]) {
+        const DeviceActivity& device = activity_.devices.at(id);
         double sum = 0;
         for (const Slice* stall : stalls)
           sum += real(device.idle_within({stall->start, stall->end}));
@@ -374,8 +378,8 @@ class Rules {
         lengths.push_back(kernel->length());
       }
       const Spread time = spread_of(lengths);
-      const double busy = real(overlap(
-          device.busy, {activity_.step_count() < 2 ? 0 : activity_.marks[1], device.window.end}));
+      const double busy = real(device.busy.overlap(
+          {activity_.step_count() < 2 ? 0 : activity_.marks[1], device.window.end}));
       if (time.median > 20'000 || gaps < 0.25 * (gaps + busy)) continue;
       Finding& finding = add("launch_bound", launches[id],
                              "Kernels finish faster than they can be launched", gaps);
@@ -421,6 +425,9 @@ class Rules {
   const Trace& trace_;
   const Activity& activity_;
   std::vector<Finding> findings_;
+  // Of the last device that was asked about, since a rule goes through its sites device by device.
+  TrackId held_up_device_ = 0;
+  Moments held_up_;
 };
 
 }  // namespace

@@ -1,8 +1,9 @@
-// Sets of moments, as lists of intervals.
+// Sets of moments.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace tenon::profiler {
@@ -14,47 +15,59 @@ struct Interval {
   std::int64_t length() const { return end - start; }
 };
 
-// Sorted and disjoint, once `merge` has run.
-using Intervals = std::vector<Interval>;
-
-inline void merge(Intervals& set) {
-  if (!std::ranges::is_sorted(set, {}, &Interval::start))
-    std::ranges::sort(set, {}, &Interval::start);
-  std::size_t count = 0;
-  for (const Interval next : set) {
-    if (count > 0 && next.start <= set[count - 1].end) {
-      set[count - 1].end = std::max(set[count - 1].end, next.end);
-    } else {
-      set[count++] = next;
+// The moments that some intervals cover, as sorted and disjoint ones.
+class Moments {
+ public:
+  Moments() = default;
+  explicit Moments(std::vector<Interval> intervals) : parts_(std::move(intervals)) {
+    if (!std::ranges::is_sorted(parts_, {}, &Interval::start))
+      std::ranges::sort(parts_, {}, &Interval::start);
+    std::size_t count = 0;
+    for (const Interval next : parts_) {
+      if (count > 0 && next.start <= parts_[count - 1].end) {
+        parts_[count - 1].end = std::max(parts_[count - 1].end, next.end);
+      } else {
+        parts_[count++] = next;
+      }
     }
+    parts_.resize(count);
+    length_before_.reserve(count + 1);
+    for (const Interval part : parts_)
+      length_before_.push_back(length_before_.back() + part.length());
   }
-  set.resize(count);
-}
 
-// The first interval that ends after `time`.
-inline Intervals::const_iterator reaching(const Intervals& set, std::int64_t time) {
-  return std::ranges::upper_bound(set, time, {}, &Interval::end);
-}
+  const std::vector<Interval>& parts() const { return parts_; }
 
-// How much of `range` is in `set`.
-inline std::int64_t overlap(const Intervals& set, Interval range) {
-  std::int64_t total = 0;
-  for (auto next = reaching(set, range.start); next != set.end() && next->start < range.end;
-       ++next) {
-    total += std::min(next->end, range.end) - std::max(next->start, range.start);
+  // The first part that ends after `time`.
+  std::vector<Interval>::const_iterator reaching(std::int64_t time) const {
+    return std::ranges::upper_bound(parts_, time, {}, &Interval::end);
   }
-  return total;
-}
 
-// Calls `visit` with each part of `range` that is not in `set`.
-template <typename Visit>
-void for_each_gap(const Intervals& set, Interval range, Visit visit) {
-  for (auto next = reaching(set, range.start); next != set.end() && next->start < range.end;
-       ++next) {
-    if (next->start > range.start) visit(Interval{range.start, next->start});
-    range.start = next->end;
+  // How much of `range` is in the set.
+  std::int64_t overlap(Interval range) const {
+    return range.length() <= 0 ? 0 : length_until(range.end) - length_until(range.start);
   }
-  if (range.start < range.end) visit(range);
-}
+
+  // Calls `visit` with each part of `range` that is not in the set.
+  template <typename Visit>
+  void for_each_gap(Interval range, Visit visit) const {
+    for (auto next = reaching(range.start); next != parts_.end() && next->start < range.end;
+         ++next) {
+      if (next->start > range.start) visit(Interval{range.start, next->start});
+      range.start = next->end;
+    }
+    if (range.start < range.end) visit(range);
+  }
+
+ private:
+  std::int64_t length_until(std::int64_t time) const {
+    const auto next = reaching(time);
+    return length_before_[next - parts_.begin()] +
+           (next == parts_.end() ? 0 : std::max<std::int64_t>(time - next->start, 0));
+  }
+
+  std::vector<Interval> parts_;
+  std::vector<std::int64_t> length_before_{0};  // each part, and then the end
+};
 
 }  // namespace tenon::profiler

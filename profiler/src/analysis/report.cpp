@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <tuple>
-#include <unordered_map>
 
 #include "analysis/activity.hpp"
 #include "text.hpp"
@@ -65,18 +64,17 @@ void tabulate(const Trace& trace, const Activity& activity, Report& report) {
   }
 }
 
-void summarise_copies(const Trace& trace, TrackId device, DeviceSummary& summary) {
+void summarise_copies(const DeviceActivity& device, DeviceSummary& summary) {
   std::vector<const Slice*> copies;
-  Intervals kernels;
-  for (const Slice& slice : trace.slices) {
-    if (!is_work(slice.kind) || trace.device_of(slice) != device) continue;
-    if (is_copy(slice.kind)) {
-      copies.push_back(&slice);
+  std::vector<Interval> others;
+  for (const Slice* slice : device.work) {
+    if (is_copy(slice->kind)) {
+      copies.push_back(slice);
     } else {
-      kernels.push_back({slice.start, slice.end});
+      others.push_back({slice->start, slice->end});
     }
   }
-  merge(kernels);
+  const Moments kernels(std::move(others));
   std::map<Kind, DeviceSummary::Copies> totals;
   for (const Slice* copy : copies) {
     DeviceSummary::Copies& total = totals[copy->kind];
@@ -84,40 +82,26 @@ void summarise_copies(const Trace& trace, TrackId device, DeviceSummary& summary
     ++total.count;
     total.bytes += real(copy->value);
     total.time += real(copy->length());
-    total.overlapped += real(overlap(kernels, {copy->start, copy->end}));
+    total.overlapped += real(kernels.overlap({copy->start, copy->end}));
   }
   for (const auto& [direction, total] : totals) summary.copies.push_back(total);
 }
 
-void summarise_memory(const Trace& trace, TrackId device, DeviceSummary& summary) {
-  const Bins bins(trace);
+void summarise_memory(const Trace& trace, const DeviceActivity& device, DeviceSummary& summary) {
   const MemoryChange* peak = nullptr;
-  const MemoryChange* last = nullptr;
-  const auto chart = [&](std::int64_t time, const MemoryChange& change) {
-    bins.add_peak(summary.live, time, change.live);
-    bins.add_peak(summary.reserved, time, change.reserved);
-  };
-  for (const MemoryChange& change : trace.memory) {
-    if (change.device != device) continue;
-    if (!peak || change.live > peak->live) peak = &change;
-    summary.peak_reserved = std::max(summary.peak_reserved, real(change.reserved));
-    // A level holds through the bins in which nothing changes.
-    for (auto bin = last ? bins.index(last->time) + 1 : chart_points;
-         bin <= bins.index(change.time); ++bin) {
-      chart(bins.range(bin).start, *last);
-    }
-    chart(change.time, change);
-    last = &change;
+  for (const MemoryChange* change : device.memory) {
+    if (!peak || change->live > peak->live) peak = change;
+    summary.peak_reserved = std::max(summary.peak_reserved, real(change->reserved));
   }
   if (!peak) return;
   summary.peak_live = real(peak->live);
   summary.peak_time = real(peak->time);
 
-  std::unordered_map<std::int64_t, const MemoryChange*> live;
-  for (const MemoryChange& change : trace.memory) {
-    if (change.device == device && change.bytes > 0) live[change.id] = &change;
-    if (change.device == device && change.bytes < 0) live.erase(change.id);
-    if (&change == peak) break;
+  std::map<std::int64_t, const MemoryChange*> live;
+  for (const MemoryChange* change : device.memory) {
+    if (change->bytes > 0) live[change->id] = change;
+    if (change->bytes < 0) live.erase(change->id);
+    if (change == peak) break;
   }
   std::map<std::pair<TextId, std::int64_t>, std::uint64_t> groups;
   double explained = 0;
@@ -138,17 +122,34 @@ DeviceSummary summarise_device(const Trace& trace, TrackId id, const DeviceActiv
                         .description = trace.tracks[id].detail,
                         .timing = trace.tracks[id].timing,
                         .window = real(device.window.length()),
-                        .busy = real(overlap(device.busy, device.window)),
+                        .busy = real(device.busy.overlap(device.window)),
                         .idle = device.idle};
+  summarise_copies(device, summary);
+  summarise_memory(trace, device, summary);
+  return summary;
+}
+
+void chart_device(const Trace& trace, const DeviceActivity& device, DeviceSummary& summary) {
   const Bins bins(trace);
   for (std::int64_t bin = 0; bin < chart_points; ++bin) {
     const Interval range = bins.range(bin);
     summary.utilisation.push_back(
-        {real(range.start), real(overlap(device.busy, range)) / real(range.length())});
+        {real(range.start), real(device.busy.overlap(range)) / real(range.length())});
   }
-  summarise_copies(trace, id, summary);
-  summarise_memory(trace, id, summary);
-  return summary;
+  const auto chart = [&](std::int64_t time, const MemoryChange& change) {
+    bins.add_peak(summary.live, time, change.live);
+    bins.add_peak(summary.reserved, time, change.reserved);
+  };
+  const MemoryChange* last = nullptr;
+  for (const MemoryChange* change : device.memory) {
+    // A level holds through the bins in which nothing changes.
+    for (auto bin = last ? bins.index(last->time) + 1 : chart_points;
+         bin <= bins.index(change->time); ++bin) {
+      chart(bins.range(bin).start, *last);
+    }
+    chart(change->time, *change);
+    last = change;
+  }
 }
 
 void summarise_steps(const Activity& activity, Report& report) {
@@ -240,8 +241,11 @@ Report analyse(const Trace& trace) {
   }
   const Activity activity(trace);
   tabulate(trace, activity, report);
-  for (const auto& [id, device] : activity.devices)
+  for (const auto& [id, device] : activity.devices) {
     report.devices.push_back(summarise_device(trace, id, device));
+    if (report.devices.size() <= charted_devices)
+      chart_device(trace, device, report.devices.back());
+  }
   summarise_steps(activity, report);
   summarise_counters(trace, report);
   add_warnings(trace, report);

@@ -50,6 +50,9 @@ struct Point {
 // At most a few hundred points, however long the run.
 using Series = std::vector<Point>;
 
+// The page shows this many devices.
+inline constexpr std::size_t charted_devices = 8;
+
 struct DeviceSummary {
   struct Idle {
     std::string cause;  // for programs
@@ -79,7 +82,7 @@ struct DeviceSummary {
   std::vector<Holding> holdings;  // largest first
   double held_earlier = 0;        // bytes at the peak whose allocation the trace lacks
 
-  Series utilisation, live, reserved;  // over time
+  Series utilisation, live, reserved;  // over time; empty past the charted devices
 };
 
 // One stretch of the run, with a row for each depth of each thread and for each lane.

@@ -2,43 +2,68 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <map>
-
-#include <unordered_map>
 #include <utility>
 
 #include "file/trace.hpp"
 #include "tenon/error.hpp"
+#include "tenon/hal/descriptor.hpp"
 #include "text.hpp"
 #include "trace.pb.h"
 
 namespace tenon::profiler {
 namespace {
 
-constexpr std::size_t largest_packet = 1 << 20;
 // Times and sizes are held below this, so that adding two cannot overflow.
 constexpr std::int64_t largest_number = std::int64_t{1} << 60;
+
+[[noreturn]] void refuse(const std::string& name, const std::string& cause) {
+  throw Error(ErrorCode::bad_data, name + " " + cause);
+}
+
+void check_size(const std::string& name, std::uint64_t bytes) {
+  if (bytes <= largest_trace) return;
+  refuse(name, "is larger than the limit of " + bytes_text(largest_trace));
+}
 
 class PacketSource {
  public:
   explicit PacketSource(std::istream& input) : input_(input), buffer_(2 * largest_packet) {}
 
+  // Where the last good packet ends.
   std::uint64_t position() const { return position_; }
+  // What is wrong with the packet there; empty if the file only ends, or is cut off.
+  const std::string& fault() const { return fault_; }
 
-  // False at the end, and at anything that is not a whole packet.
+  // False at the end, and at anything that is not a good packet.
   bool next(wire::TracePacket& packet) {
-    if (end_ - begin_ < largest_packet && input_) refill();
-    google::protobuf::io::CodedInputStream frame(
-        reinterpret_cast<const std::uint8_t*>(buffer_.data() + begin_),
-        static_cast<int>(end_ - begin_));
-    std::uint32_t size = 0;
-    if (frame.ReadTag() != packet_tag || !frame.ReadVarint32(&size)) return false;
+    using google::protobuf::io::CodedInputStream;
+    constexpr std::size_t framing = 16;  // this packet's tag and size, and the next one's tag
+    if (end_ - begin_ < largest_packet + framing && input_) refill();
+    const auto* const bytes = reinterpret_cast<const std::uint8_t*>(buffer_.data());
+    CodedInputStream frame(bytes + begin_, static_cast<int>(end_ - begin_));
+    std::uint64_t size = 0;
+    if (frame.ReadTag() != packet_tag || !frame.ReadVarint64(&size)) return false;
+    if (size > largest_packet) {
+      fault_ = "is larger than the limit of " + bytes_text(largest_packet);
+      return false;
+    }
     const std::size_t start = begin_ + frame.CurrentPosition();
-    if (size > end_ - start) return false;
-    position_ += start + size - begin_;
-    begin_ = start + size;
-    return packet.ParseFromArray(buffer_.data() + start, static_cast<int>(size));
+    const std::size_t stop = start + size;
+    if (stop > end_) return false;
+    CodedInputStream body(bytes + start, static_cast<int>(size));
+    body.SetRecursionLimit(deepest_packet);
+    if (!packet.ParseFromCodedStream(&body) || !body.ConsumedEntireMessage()) {
+      // A machine that crashes may leave zeros in place of a file's end. No packet follows those.
+      if (stop < end_ && bytes[stop] == packet_tag) {
+        fault_ = "is damaged, or nests deeper than the limit of " + count_text(deepest_packet);
+      }
+      return false;
+    }
+    position_ += stop - std::exchange(begin_, stop);
+    return true;
   }
 
  private:
@@ -54,11 +79,15 @@ class PacketSource {
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   std::uint64_t position_ = 0;
+  std::string fault_;
 };
 
+// By the file's own numbers. A hash table would let a file choose numbers that all collide.
 template <typename Value>
-Value lookup(const std::unordered_map<std::uint64_t, Value>& map, std::uint64_t id,
-             Value absent = {}) {
+using ById = std::map<std::uint64_t, Value>;
+
+template <typename Value>
+Value lookup(const ById<Value>& map, std::uint64_t id, Value absent = {}) {
   const auto found = map.find(id);
   return found == map.end() ? absent : found->second;
 }
@@ -71,6 +100,8 @@ Enum parse_word(const auto& names, std::string_view name) {
 
 class TraceBuilder {
  public:
+  explicit TraceBuilder(std::string name) : name_(std::move(name)) {}
+
   // 0 until the packet that marks the trace as Tenon's.
   std::int64_t version() const { return version_; }
 
@@ -150,7 +181,12 @@ class TraceBuilder {
       if (descriptor.counter().unit() != unit_bytes) track.role = Track::Role::counter;
     } else if (parent.role == Track::Role::process) {
       // A device that is closed and opened again stays one device.
-      track.device = devices_.try_emplace({parent_id, track.name}, id).first->second;
+      auto& devices = devices_[parent_id];
+      track.device = devices.try_emplace(track.name, id).first->second;
+      if (devices.size() > most_devices_of_process) {
+        refuse(name_, "has a process with more than the limit of " +
+                          counted(most_devices_of_process, "device"));
+      }
       tracks_[descriptor.uuid()] = track.device;
       if (track.device != id) return;
       track.role = Track::Role::device;
@@ -252,6 +288,9 @@ class TraceBuilder {
   }
 
   void begin(TrackId track, Slice* slice) {
+    if (open_[track].size() == deepest_slice) {
+      refuse(name_, "nests slices deeper than the limit of " + count_text(deepest_slice));
+    }
     Open open = around(track);
     open.slice = slice;
     const Kind kind = slice ? slice->kind : Kind::unknown;
@@ -289,18 +328,18 @@ class TraceBuilder {
     }
   }
 
+  std::string name_;
   Trace trace_;
   std::int64_t version_ = 0;
   std::int64_t origin_ = 0;
-  std::unordered_map<std::string, TextId> text_ids_{{"", 0}};
-  // By the file's own numbers.
-  std::unordered_map<std::uint64_t, TextId> names_;
-  std::unordered_map<std::uint64_t, Kind> kinds_;
-  std::unordered_map<std::uint64_t, Key> keys_;
-  std::unordered_map<std::uint64_t, TrackId> tracks_;
-  std::unordered_map<std::uint64_t, TrackId> processes_;
-  std::map<std::pair<TrackId, std::string>, TrackId> devices_;
-  std::vector<std::vector<Open>> open_{1};  // by track
+  std::map<std::string, TextId> text_ids_{{"", 0}};
+  ById<TextId> names_;
+  ById<Kind> kinds_;
+  ById<Key> keys_;
+  ById<TrackId> tracks_;
+  ById<TrackId> processes_;
+  std::map<TrackId, std::map<std::string, TrackId>> devices_;  // by process and name
+  std::vector<std::vector<Open>> open_{1};                     // by track
 };
 
 }  // namespace
@@ -311,10 +350,11 @@ Trace read_trace(std::istream& input, const std::string& name,
   constexpr std::uint64_t packets_between_reports = 1 << 17;
   const int first_byte = input.peek();
   PacketSource source(input);
-  TraceBuilder builder;
+  TraceBuilder builder(name);
   wire::TracePacket packet;
   std::uint64_t count = 0;
   while ((builder.version() != 0 || count < packets_before_marker) && source.next(packet)) {
+    check_size(name, source.position());
     builder.take(packet);
     if (++count % packets_between_reports == 0 && progress) progress(source.position());
   }
@@ -332,10 +372,17 @@ Trace read_trace(std::istream& input, const std::string& name,
                     " trace, and this tenon-prof reads version " + std::to_string(trace_version) +
                     ": use the release that recorded it");
   }
+  if (!source.fault().empty()) {
+    refuse(name,
+           "has a packet at byte " + std::to_string(source.position()) + " that " + source.fault());
+  }
   return std::move(builder).finish();
 }
 
 Trace read_trace(const std::string& path, const std::function<void(std::uint64_t)>& progress) {
+  std::error_code unknown;
+  if (const auto size = std::filesystem::file_size(path, unknown); !unknown) check_size(path, size);
+  hal::reserve_standard_descriptors();
   std::ifstream input(path, std::ios::binary);
   if (!input) throw Error(ErrorCode::io, "cannot open " + path + ": " + std::strerror(errno));
   return read_trace(input, path, progress);

@@ -89,8 +89,9 @@ struct Trace {
   TrackId device_of(const Slice& slice) const { return tracks[slice.place].device; }
 };
 
-// Reads as far as the bytes make sense. Throws Error if they are no trace of Tenon's; `name` is for
-// that message. `progress` is now and then given the number of bytes read.
+// Reads a trace that is cut off as far as it goes. Throws Error if the bytes are no trace of
+// Tenon's, are damaged, or go past a limit; `name` is for that message. `progress` is now and then
+// given the number of bytes read.
 Trace read_trace(std::istream& input, const std::string& name,
                  const std::function<void(std::uint64_t)>& progress = {});
 Trace read_trace(const std::string& path, const std::function<void(std::uint64_t)>& progress = {});

@@ -10,6 +10,13 @@ namespace tenon::profiler {
 
 inline constexpr std::int64_t trace_version = 1;
 
+// The reader refuses a trace that goes past one of these.
+inline constexpr std::uint64_t largest_trace = std::uint64_t{64} << 30;
+inline constexpr std::size_t largest_packet = 1 << 20;
+inline constexpr int deepest_packet = 16;              // messages inside each other
+inline constexpr std::size_t deepest_slice = 1 << 20;  // slices that are open on one track
+inline constexpr std::size_t most_devices_of_process = 1024;
+
 enum class Kind : std::uint8_t {
   // Slices of a thread.
   span,

@@ -1,16 +1,12 @@
 #include "file/writer.hpp"
 
-#include <fcntl.h>
 #include <google/protobuf/io/coded_stream.h>
-#include <unistd.h>
 
 #include <chrono>
-#include <cstring>
-#include <filesystem>
 #include <unordered_map>
 #include <utility>
 
-#include "tenon/error.hpp"
+#include "file/private_file.hpp"
 #include "text.hpp"
 #include "trace.pb.h"
 
@@ -31,8 +27,9 @@ void set(wire::InternedData::Entry* entry, std::uint64_t iid, std::string_view n
 }  // namespace
 
 struct TraceWriter::State {
-  std::string path;
-  int file = -1;
+  explicit State(const std::string& path) : file(path) {}
+
+  PrivateFile file;
   std::int64_t start_time = 0;
   std::vector<std::uint8_t> buffer = std::vector<std::uint8_t>(buffer_bytes);
   std::size_t buffered = 0;
@@ -42,22 +39,8 @@ struct TraceWriter::State {
   std::unordered_map<std::string, Name> names;
   wire::TracePacket event_packet;  // reused, so that an event allocates nothing
 
-  ~State() {
-    if (file >= 0) close(file);
-  }
-
-  [[noreturn]] void fail() const {
-    throw Error(ErrorCode::io, "cannot write " + path + ": " + std::strerror(errno));
-  }
-
   void flush() {
-    // A pipe cannot be emptied, and need not be.
-    if (flushed == 0 && ftruncate(file, 0) != 0 && errno != EINVAL) fail();
-    for (std::size_t done = 0; done < buffered;) {
-      const ssize_t written = write(file, buffer.data() + done, buffered - done);
-      if (written < 0 && errno != EINTR) fail();
-      done += std::max<ssize_t>(written, 0);
-    }
+    file.write({reinterpret_cast<const char*>(buffer.data()), buffered});
     flushed += std::exchange(buffered, 0);
   }
 
@@ -115,17 +98,8 @@ struct TraceWriter::State {
 };
 
 TraceWriter::TraceWriter(const std::string& path, std::int64_t start_time)
-    : state_(std::make_unique<State>()) {
-  state_->path = path;
+    : state_(std::make_unique<State>(path)) {
   state_->start_time = start_time;
-  state_->file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (state_->file < 0) state_->fail();
-  // Unlike flock, this lock is not handed down to the recorded program.
-  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored) &&
-                               lockf(state_->file, F_TLOCK, 0) != 0 &&
-                               (errno == EACCES || errno == EAGAIN)) {
-    throw Error(ErrorCode::busy, "another recording is writing " + path + "; choose another file");
-  }
 
   wire::TracePacket clocks;
   wire::ClockSnapshot& snapshot = *clocks.mutable_clock_snapshot();
@@ -242,7 +216,7 @@ void TraceWriter::finish(std::int64_t time, const Totals& totals) {
            {Key::exit_status, totals.exit_status.value_or(0)},
            {Key::running, !totals.exit_status}});
   flush();
-  if (close(std::exchange(state_->file, -1)) != 0) state_->fail();
+  state_->file.close();
 }
 
 }  // namespace tenon::profiler

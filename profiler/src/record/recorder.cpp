@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <system_error>
 #include <thread>
 
 #include "record/ring_folder.hpp"
@@ -15,6 +16,7 @@
 #include "rings/clock_map.hpp"
 #include "rings/mapping.hpp"
 #include "tenon/error.hpp"
+#include "tenon/hal/descriptor.hpp"
 
 namespace tenon::profiler {
 namespace {
@@ -23,6 +25,7 @@ namespace fs = std::filesystem;
 
 // The kernel keeps time by the counter only if it runs evenly, and in step on all cores.
 bool kernel_trusts_tsc() {
+  hal::reserve_standard_descriptors();
   std::string source;
   std::ifstream("/sys/devices/system/clocksource/clocksource0/current_clocksource") >> source;
   return source == "tsc";
@@ -72,12 +75,13 @@ struct RingReader {
   }
 };
 
+// Its constructor and `add_ring` throw std::system_error if descriptors or memory are short.
 class Process {
  public:
-  Process(const fs::path& names, Output& output)
-      : names_path_(names),
-        names_(open(names.c_str(), O_RDONLY | O_CLOEXEC)),
-        translator_(output) {}
+  Process(const fs::path& names, Output& output) : names_path_(names), translator_(output) {
+    names_ = open(names.c_str(), O_RDONLY | O_CLOEXEC);
+    if (names_ < 0 && errno != ENOENT) throw std::system_error(errno, std::generic_category());
+  }
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() {
@@ -86,6 +90,7 @@ class Process {
 
   void add_ring(const fs::path& path) {
     const rings::Mapping mapping = rings::map_file(path);
+    if (!mapping.data) throw std::system_error(errno, std::generic_category());
     unlink(path.c_str());  // the mappings keep it, and the folder stays quick to list
     if (mapping.size < sizeof(rings::RingHeader)) return;
     auto header = std::static_pointer_cast<rings::RingHeader>(mapping.data);
@@ -148,7 +153,7 @@ class Process {
   }
 
   fs::path names_path_;
-  int names_;
+  int names_ = -1;
   std::string unread_;
   int rounds_absent_ = 0;
   std::vector<RingReader> rings_;
@@ -164,10 +169,11 @@ struct Recorder::State {
   detail::ClockMap clock;
   std::map<std::string, Process> processes;
   bool joined = false;
+  std::error_code shortage;  // why the last round left files in the folder unread
 
   State(const std::string& path, const RecorderOptions& options)
       : control(make_control(folder.path(), options)),
-        output{TraceWriter(path, rings::boot_time()), options.max_bytes} {
+        output{TraceWriter(path, rings::boot_time()), std::min(options.max_bytes, largest_trace)} {
     read_clocks();
   }
 
@@ -188,9 +194,10 @@ struct Recorder::State {
     clock.add(static_cast<std::int64_t>(ticks), time);
   }
 
-  void find_new_files() {
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator(folder.path(), ignored)) {
+  void find_new_files() try {
+    shortage.clear();
+    hal::reserve_standard_descriptors();
+    for (const auto& entry : fs::directory_iterator(folder.path())) {
       const fs::path& path = entry.path();
       const bool is_ring = path.extension() == ".ring";
       if (!is_ring && path.extension() != ".names") continue;
@@ -200,6 +207,8 @@ struct Recorder::State {
       if (is_ring) process.add_ring(path);
       joined = true;
     }
+  } catch (const std::system_error& error) {
+    shortage = error.code();
   }
 };
 
@@ -220,7 +229,7 @@ void Recorder::stop() { state_->control->state = rings::State::finished; }
 bool Recorder::drain() {
   // In this order, each record's launch, names and clock reading are known before it is taken.
   for (auto& [stem, process] : state_->processes) {
-    process.check_presence();
+    if (!state_->shortage) process.check_presence();
     process.look(true);
   }
   state_->find_new_files();
@@ -230,7 +239,7 @@ bool Recorder::drain() {
   std::uint64_t count = 0;
   for (auto next = state_->processes.begin(); next != state_->processes.end();) {
     count += next->second.drain(state_->clock);
-    if (next->second.exhausted()) {
+    if (next->second.exhausted() && !state_->shortage) {
       next->second.close(rings::boot_time());
       next = state_->processes.erase(next);
     } else {
@@ -238,6 +247,10 @@ bool Recorder::drain() {
     }
   }
   state_->output.writer.flush();
+  if (const int error = state_->control->write_error) {
+    throw Error(ErrorCode::io,
+                "a recorded process cannot write in " + folder() + ": " + std::strerror(error));
+  }
   return count >= state_->control->ring_capacity / 16;
 }
 
@@ -252,6 +265,10 @@ TraceWriter::Totals Recorder::finish(std::optional<int> exit_status) {
   for (int round = 0; round < most_rounds && !state_->processes.empty(); ++round) {
     if (round >= 2) std::this_thread::sleep_for(period);
     drain();
+  }
+  if (state_->shortage) {
+    throw Error(ErrorCode::io,
+                "cannot read the records in " + folder() + ": " + state_->shortage.message());
   }
   const std::int64_t now = rings::boot_time();
   for (auto& [stem, process] : state_->processes) process.close(now);

@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "tenon/error.hpp"
+#include "tenon/hal/descriptor.hpp"
 
 namespace tenon::profiler {
 namespace {
@@ -79,6 +80,7 @@ std::vector<fs::path> RingFolder::usual_parents() {
 }
 
 RingFolder::RingFolder(const std::vector<fs::path>& parents) {
+  hal::reserve_standard_descriptors();
   for (const fs::path& parent : parents) {
     remove_abandoned_folders(parent);
     path_ = fs::absolute(parent / folder_prefix) += "XXXXXX";

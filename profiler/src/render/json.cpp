@@ -12,6 +12,9 @@ using Json = nlohmann::ordered_json;
 
 constexpr int json_version = 1;
 
+// In ASCII, since JSON would let control characters above U+007E through to a terminal.
+std::string text_of(const Json& json) { return json.dump(2, ' ', true) + "\n"; }
+
 Json whole(double value) {
   return std::abs(value) < 1e18 ? Json(std::llround(value)) : Json(value);
 }
@@ -157,7 +160,7 @@ Json change_json(const Change& change) {
 }  // namespace
 
 std::string to_json(const Report& report) {
-  return report_json(report, SIZE_MAX, SIZE_MAX).dump(2) + "\n";
+  return text_of(report_json(report, SIZE_MAX, SIZE_MAX));
 }
 
 std::string to_json(const Comparison& comparison) {
@@ -166,13 +169,12 @@ std::string to_json(const Comparison& comparison) {
                   {"operators", list(comparison.operators, change_json)},
                   {"findings_gained", comparison.findings_gained},
                   {"findings_lost", comparison.findings_lost}};
-  return json.dump(2) + "\n";
+  return text_of(json);
 }
 
 std::string to_html(const Report& report) {
   constexpr std::size_t most_rows = 100;
-  constexpr std::size_t most_devices = 8;
-  Json data = report_json(report, most_rows, most_devices);
+  Json data = report_json(report, most_rows, charted_devices);
   data["device_count"] = report.devices.size();
   data["most_rows"] = most_rows;
   for (std::size_t i = 0; i < data["devices"].size(); ++i) {

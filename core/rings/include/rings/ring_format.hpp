@@ -24,6 +24,7 @@ struct Control {
   std::uint32_t use_tsc;
   std::uint32_t ring_capacity;            // records; a power of two
   std::array<char, 1024> device_options;  // "key=value" texts, each with a NUL; then an empty one
+  std::atomic<std::int32_t> write_error;  // the errno of a process that cannot write its names
   alignas(64) std::atomic<std::uint64_t> dropped;  // events, over all processes
 };
 

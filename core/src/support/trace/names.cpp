@@ -18,6 +18,7 @@ struct Names {
   std::deque<std::string> texts{""};
   std::unordered_map<std::string_view, std::uint32_t> ids{{"", 0}};
   int file = -1;
+  std::shared_ptr<Control> control;
 
   struct stat identity{};
 
@@ -43,7 +44,8 @@ struct Names {
       if (written > 0) {
         rest.remove_prefix(written);
       } else if (errno != EINTR) {
-        // Nothing can follow half a declaration. Closing tells the recorder that we have left.
+        // Nothing can follow half a declaration.
+        control->write_error = errno;
         close_file();
         return;
       }
@@ -78,11 +80,12 @@ Interned intern(std::string_view text) {
   return {found->first, found->second};
 }
 
-void declare_to(int file) {
+void declare_to(int file, std::shared_ptr<Control> control) {
   Names& all = names();
   const std::lock_guard lock(all.mutex);
   all.close_file();
   all.file = file;
+  all.control = std::move(control);
   if (file >= 0) fstat(file, &all.identity);
   for (std::uint32_t id = 1; id < all.texts.size(); ++id) {
     all.append(Declared::name, id, 0, all.texts[id]);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "rings/ring_format.hpp"
@@ -17,7 +18,8 @@ struct Interned {
 Interned intern(std::string_view text);
 
 // Takes over `file`, writes every text so far to it, and later ones as they come. -1 closes it.
-void declare_to(int file);
+// A failed write is noted in `control`.
+void declare_to(int file, std::shared_ptr<Control> control = nullptr);
 
 void declare(Declared what, std::uint32_t id, std::uint32_t parent, std::string_view text);
 

@@ -69,9 +69,12 @@ class Session {
     // A pid alone is not unique: it survives exec, and is used again.
     stem_ = folder + "/" + std::to_string(getpid()) + "-" + std::to_string(rings::boot_time());
     const int names = open((stem_ + ".new").c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (names < 0) return "cannot write in " + folder + ": " + std::strerror(errno);
+    if (names < 0) {
+      control->write_error = errno;
+      return "cannot write in " + folder + ": " + std::strerror(errno);
+    }
     flock(names, LOCK_EX);
-    rings::declare_to(names);
+    rings::declare_to(names, control);
     rings::declare(rings::Declared::process, getpid(), 0, own_arguments());
     std::rename((stem_ + ".new").c_str(), (stem_ + ".names").c_str());
 
