@@ -17,6 +17,7 @@
 namespace tenon::conform {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::Contains;
 using ::testing::HasSubstr;
 
@@ -40,6 +41,18 @@ TEST(CudaDriver, AnUnusableOneIsExplained) {
   tenon::testing::write_file(dir / "libcuda.so.1", "");
   EXPECT_THAT(why_unusable({"LD_LIBRARY_PATH=" + dir.path().string()}),
               HasSubstr("no NVIDIA driver: " + dir / "libcuda.so.1"));
+}
+
+TEST(CudaDriver, ALackOfMemoryAtItsStartPasses) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto load_twice = [] {
+    settings.plugin = plugin;
+    stand_in::fail_creation(1);
+    std::cerr << tenon::testing::thrown_by(load_plugin);
+    load_plugin();
+    std::exit(0);
+  };
+  EXPECT_EXIT(load_twice(), ::testing::ExitedWithCode(0), "TENON_OUT_OF_MEMORY.*cuInit");
 }
 
 // The application's own context, current on this thread.
@@ -198,6 +211,56 @@ TEST_F(Cuda, NativeWorkIsOrderedAndProfiledInThePrimaryContext) {
   EXPECT_EQ(seen, 42U);
 }
 
+TEST_F(Cuda, TheAdoptedDefaultStreamIsGivenOutAsAQueue) {
+  Device device;
+  const auto interop =
+      device.table<tenon_interop_table>(TENON_INTEROP_TABLE, TENON_INTEROP_VERSION);
+  const Buffer middle = device.allocate(100);
+  const Buffer result = device.pinned(Bytes(100));
+  const auto pointer = [&](const Buffer& buffer) {
+    return reinterpret_cast<CUdeviceptr>(interop.native_memory(buffer.handle));
+  };
+  tenon_stream* stream = nullptr;
+  require_ok(interop.adopt_stream(device.handle(), nullptr, &stream), "adopt_stream");
+  queue_copy(stream, middle, device.pinned(pattern(100, 1)));
+  tenon_native_stream native{.size = sizeof native};
+  require_ok(interop.begin_native(stream, 0, &native), "begin_native");
+  EXPECT_EQ(native.queue, CU_STREAM_LEGACY);
+  cuMemcpyAsync(pointer(result), pointer(middle), 100, static_cast<CUstream>(native.queue));
+  require_ok(interop.end_native(stream), "end_native");
+  drain(stream);
+  EXPECT_EQ(contents(result), pattern(100, 1));
+  api.destroy_stream(stream);
+}
+
+TEST_F(Cuda, WhatGoesWithAStreamOrAGraphIsFreedWithNoWaitForTheDevice) {
+  for (const char* pools : {"0", "1"}) {
+    setenv("STAND_IN_POOLS", pools, 1);
+    Device device;
+    const Call call = product(in, 0, 0, 0);
+    Launch launch(device, call);
+    const auto come_and_go = [&] {
+      tenon_stream* stream = device.create_stream();
+      launch.queue(stream);
+      for (const std::int32_t kind : {TENON_MEMORY_PINNED, TENON_MEMORY_DEVICE}) {
+        tenon_buffer* buffer = nullptr;
+        void* address = nullptr;
+        require_ok(api.allocate(device.handle(), kind, 4000, &buffer, &address), "allocate");
+        api.deallocate(device.handle(), buffer);
+      }
+      finish(stream);
+      device.destroy(stream);
+    };
+    const int waits = stand_in::whole_device_waits();
+    come_and_go();
+    const int blocks = stand_in::calls("cuMemHostAlloc") + stand_in::calls("cuMemAlloc_v2");
+    for (int i = 0; i < 3; ++i) come_and_go();
+    EXPECT_EQ(stand_in::calls("cuMemHostAlloc") + stand_in::calls("cuMemAlloc_v2"), blocks);
+    replay(device, launch);
+    EXPECT_EQ(stand_in::whole_device_waits(), waits) << "pools: " << pools;
+  }
+}
+
 TEST_F(Cuda, RefusesToAdoptWhatBelongsElsewhere) {
   const Device device;
   const auto interop =
@@ -326,6 +389,53 @@ TEST_F(Cuda, MultipliesWithItsOwnKernelWithoutCublas) {
   const auto launches = stand_in::take_launches();
   ASSERT_EQ(launches.size(), 1U);
   EXPECT_EQ(launches[0].kernel, "tenon_matmul");
+}
+
+// How many products cuBLAS is given, for a kernel that is prepared now.
+int products_by_cublas(Device& device, const Call& call) {
+  const int before = stand_in::calls("cublasSgemmStridedBatched");
+  const Launch launch(device, call);
+  launch.queue(device.stream());
+  finish(device.stream());
+  return stand_in::calls("cublasSgemmStridedBatched") - before;
+}
+
+TEST_F(Cuda, ALackOfMemoryForCublasIsAnErrorThatPasses) {
+  const Call call = product(in, 0, 0, 0);
+  Device device;
+  stand_in::set_cublas_works(false);
+  EXPECT_EQ(products_by_cublas(device, product(in, 1, 0, 0)), 0);  // this loads the kernels
+
+  const OwnContext own(0);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  CUdeviceptr hog = 0;
+  cuMemGetInfo(&free, &total);
+  cuMemAlloc(&hog, free - (16 << 20));
+  const auto error = [&] {
+    return tenon::testing::thrown_by([&] { products_by_cublas(device, call); });
+  };
+  EXPECT_THAT(error(), AllOf(HasSubstr("TENON_OUT_OF_MEMORY"), HasSubstr("nearly full")));
+  cuMemFree(hog);
+
+  stand_in::set_cublas_works(true);
+  stand_in::fail_creation(1);
+  EXPECT_THAT(error(), AllOf(HasSubstr("TENON_OUT_OF_MEMORY"), HasSubstr("cublasCreate")));
+  EXPECT_EQ(products_by_cublas(device, call), 1);
+}
+
+TEST_F(Cuda, AKernelHoldsNothingInTheDriver) {
+  Device device;
+  const tenon_operand_type type{sizeof type, TENON_F32, 1, TENON_LAYOUT_CONTIGUOUS};
+  const tenon_operand_type* const types = &type;
+  const tenon_signature signature{sizeof signature, 1, "fill", 1, 0, &types};
+  device.prepare(signature);
+  stand_in::fail_creation(1);
+  tenon_kernel* kernel = nullptr;
+  std::uint32_t flags = 0;
+  require_ok(device.kernels().prepare(device.handle(), &signature, &kernel, &flags), "prepare");
+  device.kernels().release(kernel);
+  EXPECT_EQ(stand_in::fail_creation(0), 1);
 }
 
 // The call that the schema gives as its example, with every operand present.

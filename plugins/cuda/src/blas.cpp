@@ -52,6 +52,16 @@ void check(cublasStatus_t result, const char* call) {
                      std::string(call) + " failed with status " + std::to_string(result), result);
 }
 
+// Several times what a new handle takes.
+constexpr std::size_t ample_memory = 256 << 20;
+
+std::size_t free_memory() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  cuda::check(driver.cuMemGetInfo(&free, &total), "cuMemGetInfo");
+  return free;
+}
+
 float* first_element(const gpu::Matrices& matrices) {
   return reinterpret_cast<float*>(matrices.buffer->pointer + matrices.offset * sizeof(float));
 }
@@ -63,17 +73,16 @@ cublasOperation_t operation(const gpu::Matrices& matrices) {
 }  // namespace
 
 std::unique_ptr<Blas> Blas::create() {
-  try {
-    // A new handle multiplies in full f32: TF32 is used only when asked for.
-    cublasHandle_t handle = nullptr;
-    check(cublas().cublasCreate(&handle), "cublasCreate");
-    [[maybe_unused]] static const int registered = std::atexit([] { exiting = true; });
-    return std::make_unique<Blas>(handle);
-  } catch (const hal::Failure& failure) {
-    hal::log(TENON_LOG_WARNING,
-             std::string("cuda: matmul is slower without cuBLAS: ") + failure.what());
-    return nullptr;
+  // A new handle multiplies in full f32: TF32 is used only when asked for.
+  cublasHandle_t handle = nullptr;
+  const cublasStatus_t result = cublas().cublasCreate(&handle);
+  // cuBLAS gives this for any failure of the CUDA runtime's start, a lack of memory included.
+  if (result == CUBLAS_STATUS_NOT_INITIALIZED && free_memory() < ample_memory) {
+    throw hal::Failure(TENON_OUT_OF_MEMORY, "cublasCreate failed on a nearly full device", result);
   }
+  check(result, "cublasCreate");
+  [[maybe_unused]] static const int registered = std::atexit([] { exiting = true; });
+  return std::make_unique<Blas>(handle);
 }
 
 Blas::~Blas() {

@@ -18,7 +18,7 @@ class Blas {
  public:
   static constexpr std::size_t workspace_bytes = 8 << 20;
 
-  // Gives nullptr, and logs why, if cuBLAS cannot be used.
+  // Throws hal::Failure, which is TENON_OUT_OF_MEMORY if that is the cause.
   static std::unique_ptr<Blas> create();
 
   explicit Blas(cublasContext* handle) : handle_(handle) {}

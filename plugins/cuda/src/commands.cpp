@@ -7,6 +7,8 @@
 
 struct tenon_kernel {
   tenon::gpu::Operator op;
+  // Null if the kernel multiplies by itself. It never changes, so neither do the results' bits.
+  tenon::cuda::Blas* blas;
 };
 
 struct tenon_graph {
@@ -16,12 +18,12 @@ struct tenon_graph {
   ~tenon_graph() {
     const tenon::cuda::Relaxed relaxed(device.context());
     if (executable != nullptr) tenon::cuda::driver.cuGraphExecDestroy(executable);
-    if (blas_workspace != 0) tenon::cuda::driver.cuMemFree(blas_workspace);
+    device.deallocate(blas_workspace);
   }
 
   tenon_device& device;
   CUgraphExec executable = nullptr;
-  CUdeviceptr blas_workspace = 0;
+  tenon_buffer blas_workspace;
 };
 
 namespace tenon::cuda {
@@ -32,7 +34,14 @@ constexpr int oldest_architecture = 8;  // the kernels' PTX is for compute capab
 // Where the planner puts one launch.
 class StreamQueue final : public gpu::Queue {
  public:
-  explicit StreamQueue(tenon_stream& stream) : stream_(stream) {}
+  // Running out of memory after an operator's first kernel would lose the device, so the stream
+  // gets its workspace here.
+  StreamQueue(tenon_stream& stream, Blas* blas) : stream_(stream), blas_(blas) {
+    if (blas == nullptr || stream.blas_workspace.pointer != 0) return;
+    const Relaxed relaxed(stream.device.context());
+    stream.blas_workspace =
+        stream.device.allocate(tenon_buffer::Origin::device, Blas::workspace_bytes, true);
+  }
 
   void run(gpu::Kernel kernel, std::uint32_t groups,
            std::span<const gpu::Argument> arguments) override {
@@ -48,21 +57,10 @@ class StreamQueue final : public gpu::Queue {
     queued_ = true;
   }
 
-  // cuBLAS, with a workspace for this stream; null if the library is absent.
-  Blas* ready_blas() {
-    Blas* blas = stream_.device.blas();
-    if (blas != nullptr && stream_.blas_workspace == 0) {
-      const Relaxed relaxed(stream_.device.context());
-      stream_.blas_workspace = stream_.device.allocate(Blas::workspace_bytes);
-    }
-    return blas;
-  }
-
   bool gemm(const gpu::Gemm& gemm) override {
-    Blas* blas = ready_blas();
-    if (blas == nullptr) return false;
+    if (blas_ == nullptr) return false;
     const Relaxed relaxed(stream_.device.context());
-    const bool taken = blas->gemm(gemm, stream_.native, stream_.blas_workspace);
+    const bool taken = blas_->gemm(gemm, stream_.native, stream_.blas_workspace.pointer);
     queued_ |= taken;
     return taken;
   }
@@ -71,6 +69,7 @@ class StreamQueue final : public gpu::Queue {
 
  private:
   tenon_stream& stream_;
+  Blas* blas_;
   bool queued_ = false;
 };
 
@@ -83,7 +82,9 @@ tenon_status prepare(tenon_device* device, const tenon_signature* signature, ten
       hal::decline("the kernels need compute capability 8.0 or later");
     }
     device->load(op);
-    *kernel = new tenon_kernel{op};
+    // An operator that may ask for a GEMM has this kernel to fall back on.
+    const bool multiplies = std::ranges::count(op.kernels(), gpu::Kernel::matmul) > 0;
+    *kernel = new tenon_kernel{op, multiplies ? device->find_blas() : nullptr};
     *flags = TENON_KERNEL_GRAPH_SAFE | (op.needs_workspace() ? TENON_KERNEL_NEEDS_WORKSPACE : 0);
   });
 }
@@ -95,9 +96,7 @@ tenon_status workspace_size(tenon_kernel* kernel, const tenon_launch* launch,
 
 tenon_status launch_kernel(tenon_stream* stream, tenon_kernel* kernel, const tenon_launch* launch) {
   return enter_command(*stream, launch->correlation, [&] {
-    StreamQueue queue(*stream);
-    // Running out of memory after an operator's first kernel would lose the device.
-    if (std::ranges::count(kernel->op.kernels(), gpu::Kernel::matmul) > 0) queue.ready_blas();
+    StreamQueue queue(*stream, kernel->blas);
     try {
       kernel->op.launch(*launch, queue);
     } catch (const hal::Failure& failure) {
@@ -124,7 +123,7 @@ CUgraph capture(tenon_stream& stream, const tenon_graph_description& description
       } else if (command->kernel == nullptr) {
         hal::decline("a command is of an unknown kind");
       } else {
-        StreamQueue queue(stream);
+        StreamQueue queue(stream, command->kernel->blas);
         command->kernel->op.launch(*command->launch, queue);
       }
     }
@@ -144,7 +143,7 @@ tenon_status build_graph(tenon_device* device, const tenon_graph_description* de
       auto made = std::make_unique<tenon_graph>(*device);
       tenon_stream stream(*device);
       CUgraph captured = capture(stream, *description);
-      made->blas_workspace = std::exchange(stream.blas_workspace, 0);
+      made->blas_workspace = std::exchange(stream.blas_workspace, {});
       const CUresult result = driver.cuGraphInstantiateWithFlags(&made->executable, captured, 0);
       driver.cuGraphDestroy(captured);
       check(result, "cuGraphInstantiateWithFlags");

@@ -1,8 +1,26 @@
 #include "device.hpp"
 
+#include <unistd.h>
+
+#include <utility>
+
 extern "C" const unsigned char tenon_cuda_fatbin[];
 
 namespace tenon::cuda {
+namespace {
+
+CUdeviceptr allocate_pinned(std::uint64_t bytes) {
+  if (bytes / sysconf(_SC_PAGESIZE) > static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES))) {
+    throw hal::Failure(TENON_OUT_OF_MEMORY, "the request is larger than the host's memory");
+  }
+  void* address = nullptr;
+  TENON_CUDA(cuMemHostAlloc, &address, bytes, CU_MEMHOSTALLOC_PORTABLE);
+  return reinterpret_cast<CUdeviceptr>(address);
+}
+
+void free_pinned(CUdeviceptr pointer) { driver.cuMemFreeHost(reinterpret_cast<void*>(pointer)); }
+
+}  // namespace
 
 CUevent EventPool::take() {
   const std::lock_guard lock(mutex_);
@@ -92,6 +110,8 @@ void tenon_device::release() noexcept {
     profiler.clear();
     for (EventPool* kind : {&events, &timed_events, &marks}) kind->clear();
     blas_.reset();
+    pinned_spares_.clear(free_pinned);
+    device_spares_.clear(driver.cuMemFree);
     if (module_ != nullptr) driver.cuModuleUnload(module_);
     if (pool_ != nullptr) driver.cuMemPoolDestroy(pool_);
     if (idle_stream_ != nullptr) driver.cuStreamDestroy(idle_stream_);
@@ -112,14 +132,34 @@ CUdeviceptr tenon_device::allocate_on(CUstream stream, std::uint64_t bytes) {
   return pointer;
 }
 
-// It comes from the pool if there is one, because only that can be freed without a wait.
-CUdeviceptr tenon_device::allocate(std::uint64_t bytes) {
+CUdeviceptr tenon_device::allocate_from_driver(bool pinned, std::uint64_t bytes) {
+  if (pinned) return allocate_pinned(bytes);
   const CUdeviceptr pointer = allocate_on(idle_stream_, bytes);
   if (const CUresult result = driver.cuStreamSynchronize(idle_stream_)) {
     driver.cuMemFree(pointer);
     check(result, "cuStreamSynchronize");
   }
   return pointer;
+}
+
+// Only the pool's memory can be freed without a wait for the whole GPU.
+tenon_buffer tenon_device::allocate(tenon_buffer::Origin origin, std::uint64_t bytes,
+                                    bool never_waits) {
+  const bool pinned = origin == tenon_buffer::Origin::pinned;
+  const auto make = [&](std::uint64_t size) { return allocate_from_driver(pinned, size); };
+  if (!never_waits || (!pinned && pool_ != nullptr)) return {make(bytes), origin};
+  return {(pinned ? pinned_spares_ : device_spares_).take(bytes, make), origin, bytes};
+}
+
+void tenon_device::deallocate(const tenon_buffer& buffer) noexcept {
+  const bool pinned = buffer.origin == tenon_buffer::Origin::pinned;
+  if (buffer.spare_bytes != 0) {
+    (pinned ? pinned_spares_ : device_spares_).keep(buffer.pointer, buffer.spare_bytes);
+  } else if (pinned) {
+    free_pinned(buffer.pointer);
+  } else if (buffer.origin == tenon_buffer::Origin::device) {
+    driver.cuMemFree(buffer.pointer);
+  }
 }
 
 void tenon_device::load(const gpu::Operator& op) {
@@ -130,12 +170,21 @@ void tenon_device::load(const gpu::Operator& op) {
     if (functions_[index] == nullptr) {
       TENON_CUDA(cuModuleGetFunction, &functions_[index], module_, gpu::kernel_names[index].symbol);
     }
-    // An operator that may ask for a GEMM has this kernel to fall back on.
-    if (kernel == gpu::Kernel::matmul && !tried_blas_) {
-      blas_ = Blas::create();
-      tried_blas_ = true;
+  }
+}
+
+Blas* tenon_device::find_blas() {
+  const std::lock_guard lock(loading_);
+  try {
+    if (!blas_) blas_ = Blas::create();
+  } catch (const hal::Failure& failure) {
+    if (failure.status() == TENON_OUT_OF_MEMORY || failure.status() == TENON_DEVICE_LOST) throw;
+    if (!std::exchange(warned_of_blas_, true)) {
+      hal::log(TENON_LOG_WARNING,
+               std::string("cuda: matmul is slower without cuBLAS: ") + failure.what());
     }
   }
+  return blas_.get();
 }
 
 tenon_stream::tenon_stream(tenon_device& owner) : device(owner) {
@@ -146,6 +195,6 @@ tenon_stream::~tenon_stream() {
   const Relaxed relaxed(device.context());
   // Some losses are no fault to the driver, which then goes on running the stream's commands.
   if (device.lost()) driver.cuStreamSynchronize(native);
-  if (blas_workspace != 0) driver.cuMemFree(blas_workspace);
+  device.deallocate(blas_workspace);
   if (!adopted) driver.cuStreamDestroy(native);
 }

@@ -9,6 +9,7 @@
 #include "blas.hpp"
 #include "driver.hpp"
 #include "profiler.hpp"
+#include "spares.hpp"
 #include "tenon/hal/gc.h"
 #include "tenon/hal/graph.h"
 #include "tenon/hal/interop.h"
@@ -45,6 +46,14 @@ extern const tenon_profiler_table profiler_table;
 
 }  // namespace tenon::cuda
 
+struct tenon_buffer {
+  enum class Origin : std::uint8_t { device, pinned, adopted };
+
+  CUdeviceptr pointer = 0;  // addresses are unified, so this serves for pinned memory too
+  Origin origin = Origin::adopted;
+  std::uint64_t spare_bytes = 0;  // its size if it goes back to the device's spares, else 0
+};
+
 // Its members other than the constructor and destructor need its context to be current.
 struct tenon_device {
   // Uses the primary context, unless it is given another.
@@ -60,18 +69,19 @@ struct tenon_device {
   // It carries no work, so waiting for it takes no time.
   CUstream idle_stream() const { return idle_stream_; }
 
-  // Memory for use on any stream at once. cuMemFree takes it back.
-  CUdeviceptr allocate(std::uint64_t bytes);
+  // Memory for use on any stream at once. With `never_waits`, deallocating it holds no one up.
+  tenon_buffer allocate(tenon_buffer::Origin origin, std::uint64_t bytes, bool never_waits);
+  void deallocate(const tenon_buffer& buffer) noexcept;
   // Memory from the pool, for what is ordered after this point of the stream.
   CUdeviceptr allocate_on(CUstream stream, std::uint64_t bytes);
 
-  // Gets ready to run the operator. The next two may be called only after that.
+  // Gets ready to run the operator. `function` may be called only after that.
   void load(const tenon::gpu::Operator& op);
   CUfunction function(tenon::gpu::Kernel kernel) const {
     return functions_[static_cast<std::size_t>(kernel)];
   }
-  // Null without cuBLAS.
-  tenon::cuda::Blas* blas() const { return blas_.get(); }
+  // Null if cuBLAS cannot be used. Throws if memory is short. Either way the next call tries again.
+  tenon::cuda::Blas* find_blas();
 
   // Passes on a status for the host, and remembers a loss.
   tenon_status report(tenon_status status) {
@@ -89,6 +99,7 @@ struct tenon_device {
  private:
   void set_up();
   void release() noexcept;
+  CUdeviceptr allocate_from_driver(bool pinned, std::uint64_t bytes);
 
   const CUdevice device_;
   const bool adopted_;
@@ -96,19 +107,14 @@ struct tenon_device {
   std::size_t memory_bytes_ = 0;
   CUstream idle_stream_ = nullptr;
   CUmemoryPool pool_ = nullptr;
+  tenon::cuda::Spares pinned_spares_;
+  tenon::cuda::Spares device_spares_;  // only where there is no pool
   std::atomic<bool> lost_ = false;
   std::mutex loading_;  // guards changes to the rest
   CUmodule module_ = nullptr;
   std::array<CUfunction, tenon::gpu::kernel_names.size()> functions_{};
-  bool tried_blas_ = false;
+  bool warned_of_blas_ = false;
   std::unique_ptr<tenon::cuda::Blas> blas_;
-};
-
-struct tenon_buffer {
-  enum class Origin : std::uint8_t { device, pinned, adopted };
-
-  CUdeviceptr pointer;  // addresses are unified, so this serves for pinned memory too
-  Origin origin;
 };
 
 struct tenon_stream {
@@ -123,7 +129,7 @@ struct tenon_stream {
   tenon_device& device;
   CUstream native = nullptr;
   const bool adopted = false;
-  CUdeviceptr blas_workspace = 0;           // allocated when first needed
+  tenon_buffer blas_workspace;              // allocated when first needed
   tenon::cuda::Profiler::Span native_span;  // between begin_native and end_native
 };
 

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include <optional>
+#include "tenon/hal/descriptor.hpp"
 
 namespace tenon::cuda {
 namespace {
@@ -10,6 +10,7 @@ namespace {
 Driver functions;
 
 void load() {
+  hal::reserve_standard_descriptors();  // the driver keeps files open
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     throw hal::Failure(TENON_UNSUPPORTED, std::string("no NVIDIA driver: ") + dlerror());
@@ -26,24 +27,18 @@ void load() {
                            "; update the driver, or build with an older toolkit");
   }
   TENON_CUDA_FUNCTIONS(TENON_BIND_FUNCTION)
-  if (const CUresult result = functions.cuInit(0)) fail(result, "cuInit", TENON_UNSUPPORTED);
+  if (const CUresult result = functions.cuInit(0)) {
+    const tenon_status status = status_of(result);
+    const bool may_pass = status == TENON_OUT_OF_MEMORY || status == TENON_BUSY;
+    fail(result, "cuInit", may_pass ? status : TENON_UNSUPPORTED);
+  }
 }
 
 }  // namespace
 
 const Driver& driver = functions;
 
-void start_driver() {
-  static const auto failure = []() -> std::optional<hal::Failure> {
-    try {
-      load();
-      return std::nullopt;
-    } catch (const hal::Failure& error) {
-      return error;
-    }
-  }();
-  if (failure) throw hal::Failure(*failure);
-}
+void start_driver() { [[maybe_unused]] static const bool started = (load(), true); }
 
 void* find_symbol(void* library, const char* name) {
   void* symbol = dlsym(library, name);

@@ -27,6 +27,7 @@ namespace tenon::cuda {
   X(cuCtxPopCurrent)                   \
   X(cuCtxGetDevice)                    \
   X(cuThreadExchangeStreamCaptureMode) \
+  X(cuMemGetInfo)                      \
   X(cuMemAlloc)                        \
   X(cuMemFree)                         \
   X(cuMemHostAlloc)                    \
@@ -76,7 +77,7 @@ struct Driver {
 // Filled in by `start_driver`.
 extern const Driver& driver;
 
-// Loads and initialises the driver, once. Throws TENON_UNSUPPORTED with the reason.
+// Loads and initialises the driver, unless an earlier call has. Throws hal::Failure.
 void start_driver();
 
 // Throws TENON_UNSUPPORTED if the library lacks the symbol.

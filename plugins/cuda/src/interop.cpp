@@ -52,7 +52,8 @@ tenon_status adopt_device(void* native_context, void* native_device, std::uint32
 
 tenon_status adopt_stream(tenon_device* device, void* queue, tenon_stream** stream) {
   return enter(*device, [&] {
-    auto* const native = static_cast<CUstream>(queue);
+    // The default stream gets its other name, since a null queue tells users that there is none.
+    auto* const native = queue == nullptr ? CU_STREAM_LEGACY : static_cast<CUstream>(queue);
     require(native != CU_STREAM_PER_THREAD,
             "the per-thread default stream cannot be adopted, since any thread may use a stream");
     CUcontext owner = nullptr;

@@ -1,6 +1,4 @@
 // The required functions, and the "gc" table.
-#include <unistd.h>
-
 #include "device.hpp"
 
 struct tenon_event {
@@ -50,38 +48,25 @@ tenon_status open_device(std::uint32_t index, const char* const* options, tenon_
 
 void close_device(tenon_device* device) { delete device; }
 
-void* allocate_pinned(std::uint64_t bytes) {
-  if (bytes / sysconf(_SC_PAGESIZE) > static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES))) {
-    throw hal::Failure(TENON_OUT_OF_MEMORY, "the request is larger than the host's memory");
-  }
-  void* address = nullptr;
-  TENON_CUDA(cuMemHostAlloc, &address, bytes, CU_MEMHOSTALLOC_PORTABLE);
-  return address;
-}
-
 tenon_status allocate(tenon_device* device, std::int32_t kind, std::uint64_t bytes,
                       tenon_buffer** buffer, void** address) {
+  // Buffers this small come and go with streams. Large ones go when the host wants memory back.
+  constexpr std::uint64_t small = 64 << 10;
   return enter(*device, [&] {
-    auto made = std::make_unique<tenon_buffer>();
-    if (kind == TENON_MEMORY_PINNED) {
-      *address = allocate_pinned(bytes);
-      *made = {reinterpret_cast<CUdeviceptr>(*address), tenon_buffer::Origin::pinned};
-    } else if (kind == TENON_MEMORY_DEVICE) {
-      *address = nullptr;
-      *made = {device->allocate(bytes), tenon_buffer::Origin::device};
-    } else {
+    using Origin = tenon_buffer::Origin;
+    const bool pinned = kind == TENON_MEMORY_PINNED;
+    if (!pinned && kind != TENON_MEMORY_DEVICE) {
       throw hal::Failure(TENON_INVALID_ARGUMENT, "unknown kind of memory");
     }
-    *buffer = made.release();
+    *buffer = new tenon_buffer(
+        device->allocate(pinned ? Origin::pinned : Origin::device, bytes, bytes <= small));
+    *address = pinned ? reinterpret_cast<void*>((*buffer)->pointer) : nullptr;
   });
 }
 
 void deallocate(tenon_device* device, tenon_buffer* buffer) {
   const Relaxed relaxed(device->context());
-  if (buffer->origin == tenon_buffer::Origin::device) driver.cuMemFree(buffer->pointer);
-  if (buffer->origin == tenon_buffer::Origin::pinned) {
-    driver.cuMemFreeHost(reinterpret_cast<void*>(buffer->pointer));
-  }
+  device->deallocate(*buffer);
   delete buffer;
 }
 

@@ -61,7 +61,7 @@ Profiler::Span Profiler::begin_span(CUstream stream, std::uint64_t correlation) 
   try {
     std::unique_lock lock(mutex_);
     span.anchor = anchor_;
-    const bool has_room = spans_.size() < most_uncollected;
+    const bool has_room = span_count_ < most_uncollected;
     lock.unlock();
     if (has_room) span.start = record(stream);
   } catch (const std::exception&) {
@@ -75,7 +75,8 @@ void Profiler::end_span(Span&& span) {
   try {
     span.end = record(span.stream);
     const std::lock_guard lock(mutex_);
-    spans_.push_back(std::move(span));
+    spans_[span.stream].push_back(std::move(span));
+    ++span_count_;
   } catch (const std::exception&) {
     ++dropped_;
   }
@@ -101,22 +102,24 @@ void Profiler::read_clocks(std::int64_t& device_time, std::int64_t& host_time) {
   anchor_ = std::move(next);
 }
 
-std::uint64_t Profiler::collect(tenon_record_sink sink, void* user) {
-  std::vector<Span> spans;
-  {
-    const std::lock_guard lock(mutex_);
-    spans.swap(spans_);
-  }
-  std::vector<CUstream> busy;  // their later commands cannot have finished either
-  std::erase_if(spans, [&](const Span& span) {
-    if (std::ranges::count(busy, span.stream) > 0) return false;
-    const CUresult state = driver.cuEventQuery(span.end.get());
-    if (state == CUDA_ERROR_NOT_READY) {
-      busy.push_back(span.stream);
-      return false;
+// A stream's spans finish in order, so those behind a pending one are not looked at.
+std::deque<Profiler::Span> Profiler::take_finished() {
+  std::deque<Span> finished;
+  const std::lock_guard lock(mutex_);
+  for (auto& [stream, spans] : spans_) {
+    while (!spans.empty() && driver.cuEventQuery(spans.front().end.get()) != CUDA_ERROR_NOT_READY) {
+      finished.push_back(std::move(spans.front()));
+      spans.pop_front();
+      --span_count_;
     }
+  }
+  std::erase_if(spans_, [](const auto& entry) { return entry.second.empty(); });
+  return finished;
+}
+
+std::uint64_t Profiler::collect(tenon_record_sink sink, void* user) {
+  for (const Span& span : take_finished()) {
     try {
-      check(state, "cuEventQuery");
       tenon_profile_record record{.size = sizeof record, .correlation = span.correlation};
       record.start =
           span.anchor.time + nanoseconds_between(span.anchor.mark.get(), span.start.get());
@@ -125,15 +128,13 @@ std::uint64_t Profiler::collect(tenon_record_sink sink, void* user) {
     } catch (const hal::Failure&) {
       ++dropped_;
     }
-    return true;
-  });
-  const std::lock_guard lock(mutex_);
-  spans_.insert(spans_.begin(), std::move_iterator(spans.begin()), std::move_iterator(spans.end()));
+  }
   return dropped_.exchange(0);
 }
 
 void Profiler::clear() {
   spans_.clear();
+  span_count_ = 0;
   anchor_ = {};
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "driver.hpp"
 #include "tenon/hal/profiler.h"
@@ -56,13 +57,16 @@ class Profiler {
   Span begin_span(CUstream stream, std::uint64_t correlation);
   void end_span(Span&& span);
   Mark record(CUstream stream);
+  // Takes out the spans that have finished.
+  std::deque<Span> take_finished();
 
   tenon_device& device_;
   std::atomic<bool> running_ = false;
   std::atomic<std::uint64_t> dropped_ = 0;
-  std::mutex mutex_;  // guards the next two
+  std::mutex mutex_;  // guards the rest
   Anchor anchor_;
-  std::vector<Span> spans_;
+  std::map<CUstream, std::deque<Span>> spans_;
+  std::size_t span_count_ = 0;
 };
 
 // Between two finished, timed events.

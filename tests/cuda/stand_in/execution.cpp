@@ -106,8 +106,10 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
   return enter(__func__, Needs::context, [&] {
-    demand(machine().objects.contains(stream), "this is no live stream");
-    *context = reinterpret_cast<CUcontext>(machine().objects[stream]->context);
+    const bool is_default = is_default_stream(stream);
+    demand(is_default || machine().objects.contains(stream), "this is no live stream");
+    *context =
+        reinterpret_cast<CUcontext>(is_default ? &current() : machine().objects[stream]->context);
   });
 }
 

@@ -140,6 +140,11 @@ int calls(const std::string& symbol) {
   return machine().calls[symbol];
 }
 
+int whole_device_waits() {
+  const std::lock_guard lock(machine().mutex);
+  return machine().whole_device_waits;
+}
+
 int fail_creation(int nth) {
   const std::lock_guard lock(machine().mutex);
   return std::exchange(machine().creations_until_failure, nth);
@@ -185,6 +190,7 @@ CUresult cuInit(unsigned flags) {
   return enter(__func__, Needs::nothing, [&] {
     demand(flags == 0, "the flags must be 0");
     if (device_count() == 0) throw CUDA_ERROR_NO_DEVICE;
+    count_creation();
     if (!std::exchange(machine().initialised, true)) std::thread(run_leftovers).detach();
   });
 }
@@ -229,6 +235,8 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* handle, CUdevice device) {
     count_creation();
     Context& context = machine().contexts[device];
     context.device = device;
+    if (!context.default_stream) context.default_stream = std::make_shared<Stream>();
+    context.default_stream->context = &context;
     ++context.references;
     *handle = reinterpret_cast<CUcontext>(&context);
   });

@@ -27,6 +27,7 @@ struct Context {
   int references = 0;
   CUresult fault = CUDA_SUCCESS;  // sticky: each later call gives it
   std::size_t used_bytes = 0;
+  std::shared_ptr<struct Stream> default_stream;
 };
 
 // Anything with a handle. Handles are numbers that are never given out twice.
@@ -62,6 +63,7 @@ struct Machine {
   std::vector<std::shared_ptr<Stream>> busy_streams;
   std::map<std::string, int> calls;
   int creations_until_failure = 0;
+  int whole_device_waits = 0;
   int compute_capability = 9;
   bool cublas_works = true;
   bool products_fail = false;
@@ -88,9 +90,16 @@ void count_creation();
 
 void* add(std::shared_ptr<Object> object);
 
+inline bool is_default_stream(const void* handle) {
+  return handle == nullptr || handle == CU_STREAM_LEGACY;
+}
+
 // The live object of the current context behind a handle.
 template <typename Type>
 std::shared_ptr<Type> find(const void* handle) {
+  if constexpr (std::is_same_v<Type, Stream>) {
+    if (is_default_stream(handle)) return current().default_stream;
+  }
   const auto found = machine().objects.find(handle);
   demand(found != machine().objects.end(), "the handle was never given out, or is destroyed");
   auto object = std::dynamic_pointer_cast<Type>(found->second);

@@ -122,6 +122,13 @@ bool has_allocations(const Context& context) {
 
 using namespace stand_in;
 
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  return enter(__func__, Needs::context, [&] {
+    *total = device_memory;
+    *free = device_memory - current().used_bytes;
+  });
+}
+
 CUresult cuMemAlloc(CUdeviceptr* pointer, size_t bytes) {
   return enter(__func__, Needs::no_capture, [&] { *pointer = allocate_on_device(bytes); });
 }
@@ -130,7 +137,8 @@ CUresult cuMemFree(CUdeviceptr pointer) {
   return enter(__func__, Needs::no_capture, [&] {
     const auto allocation = take(pointer, false);
     end(*allocation);
-    if (allocation->pool) allocation->pool->cache(allocation->bytes);
+    if (allocation->pool) return allocation->pool->cache(allocation->bytes);
+    ++machine().whole_device_waits;
   });
 }
 
@@ -146,8 +154,10 @@ CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
 }
 
 CUresult cuMemFreeHost(void* address) {
-  return enter(__func__, Needs::no_capture,
-               [&] { end(*take(reinterpret_cast<CUdeviceptr>(address), true)); });
+  return enter(__func__, Needs::no_capture, [&] {
+    end(*take(reinterpret_cast<CUdeviceptr>(address), true));
+    ++machine().whole_device_waits;
+  });
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {

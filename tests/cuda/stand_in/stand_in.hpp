@@ -22,6 +22,9 @@ namespace stand_in {
 // How often the function with that symbol has been called.
 int calls(const std::string& symbol);
 
+// How many calls may have waited for all work on the device, as freeing memory outside a pool does.
+int whole_device_waits();
+
 // Makes the Nth call from now that creates something run out of memory; 0 calls that off. Returns
 // how far off the last such failure still was.
 int fail_creation(int nth);
