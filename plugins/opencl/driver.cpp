@@ -2,6 +2,7 @@
 
 #include <CL/cl_ext.h>
 
+#include "tenon/hal/descriptor.hpp"
 #include "tenon/hal/prepare.hpp"
 
 namespace tenon::opencl {
@@ -46,14 +47,22 @@ bool is_usable(cl_device_id device) try {
   return hal::Version(opencl_version(device)) >= hal::Version("1.2") &&
          property<cl_bool>(clGetDeviceInfo, device, CL_DEVICE_ENDIAN_LITTLE) == CL_TRUE;
 } catch (const hal::Failure& failure) {
+  if (failure.status() == TENON_OUT_OF_MEMORY) throw;
   hal::log(TENON_LOG_WARNING, std::string("opencl: leaving out a device: ") + failure.what());
   return false;
 }
 
+// The list of devices is made once, so a passing lack of memory must not leave any out.
+bool answered(cl_int code, const char* call) {
+  if (code == CL_OUT_OF_HOST_MEMORY) fail(code, call);
+  return code == CL_SUCCESS;
+}
+
 std::vector<cl_device_id> find_devices() {
+  hal::reserve_standard_descriptors();  // drivers keep files open
   cl_uint count = 0;
   const cl_int code = clGetPlatformIDs(0, nullptr, &count);
-  if (code != CL_SUCCESS || count == 0) {
+  if (!answered(code, "clGetPlatformIDs") || count == 0) {
     throw hal::Failure(TENON_UNSUPPORTED,
                        "no OpenCL platform was found: install the vendor's OpenCL driver", code);
   }
@@ -62,10 +71,13 @@ std::vector<cl_device_id> find_devices() {
   std::vector<cl_device_id> usable;
   for (cl_platform_id platform : platforms) {
     // A driver without its hardware must not hide the others.
-    if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS) continue;
+    const auto list = [&](cl_uint room, cl_device_id* devices, cl_uint* found) {
+      return answered(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, room, devices, found),
+                      "clGetDeviceIDs");
+    };
+    if (!list(0, nullptr, &count)) continue;
     std::vector<cl_device_id> devices(count);
-    if (clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, devices.data(), nullptr) ==
-        CL_SUCCESS) {
+    if (list(count, devices.data(), nullptr)) {
       std::copy_if(devices.begin(), devices.end(), std::back_inserter(usable), is_usable);
     }
   }

@@ -39,11 +39,15 @@ bool fits_clblast(const gpu::Gemm& gemm) {
 void note_clblast_failure(tenon_device& device, cl_int code) {
   const std::string text = "opencl: CLBlast failed with error " + std::to_string(code) +
                            ", so Tenon's own, slower kernel computes ";
-  const int earlier = device.clblast_shortages++;
-  // Drivers give CL_OUT_OF_RESOURCES for a kernel that will never fit, too.
+  if (code == CL_OUT_OF_RESOURCES) {
+    // Drivers give this for a kernel that will never fit, too. So it is tried ever more rarely.
+    device.clblast_pause = (std::uint64_t{1} << std::min(device.clblast_refusals, 12)) - 1;
+    ++device.clblast_refusals;
+  }
   if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_OUT_OF_HOST_MEMORY ||
-      code == CL_INVALID_BUFFER_SIZE || (code == CL_OUT_OF_RESOURCES && earlier < 3)) {
-    hal::log(earlier == 0 ? TENON_LOG_WARNING : TENON_LOG_INFO, text + "this matrix product");
+      code == CL_INVALID_BUFFER_SIZE || code == CL_OUT_OF_RESOURCES) {
+    hal::log(std::exchange(device.warned_of_shortage, true) ? TENON_LOG_INFO : TENON_LOG_WARNING,
+             text + "this matrix product");
   } else if (device.clblast.exchange(false)) {
     hal::log(TENON_LOG_WARNING, text + "all matrix products on this device");
   }
@@ -97,8 +101,12 @@ class Launcher final : public gpu::Queue {
     };
     const auto& [batch, m, n, k, a, b, out, accumulate] = gemm;
     cl_command_queue queue = stream_.queue.get();
-    command_.begin_foreign();
     const std::scoped_lock lock(clblast_mutex);
+    if (stream_.device->clblast_pause > 0) {
+      --stream_.device->clblast_pause;
+      return false;
+    }
+    command_.begin_foreign();
     // Last to first, since a matrix at an offset may need temporary buffers that the first does
     // not: a refusal then comes before any of `out` has changed.
     for (std::int64_t i = batch - 1; i >= 0; --i) {
@@ -114,6 +122,7 @@ class Launcher final : public gpu::Queue {
       note_clblast_failure(*stream_.device, code);
       return false;
     }
+    stream_.device->clblast_refusals = 0;
     command_.end_foreign();
     return true;
   }

@@ -84,7 +84,8 @@ tenon_status release_in_stream(tenon_stream* stream, tenon_buffer* buffer) {
   return guard([&] {
     Event passed = enqueue_marker(stream->queue.get());
     check(clFlush(stream->queue.get()), "clFlush");
-    stream->device->ledger.give_back_after(std::move(passed), buffer->counted_bytes);
+    stream->device->ledger.give_back_after(stream->queue.get(), std::move(passed),
+                                           buffer->counted_bytes);
     delete buffer;
   });
 }
@@ -113,9 +114,9 @@ void Ledger::give_back(std::uint64_t bytes) {
   total_ -= bytes;
 }
 
-void Ledger::give_back_after(Event passed, std::uint64_t bytes) {
+void Ledger::give_back_after(cl_command_queue queue, Event passed, std::uint64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  pending_.emplace_back(std::move(passed), bytes);
+  pending_.add(queue, {std::move(passed), bytes});
 }
 
 std::uint64_t Ledger::total() {
@@ -125,11 +126,7 @@ std::uint64_t Ledger::total() {
 }
 
 void Ledger::settle() {
-  std::erase_if(pending_, [&](const auto& release) {
-    if (state_of(release.first) > CL_COMPLETE) return false;
-    total_ -= release.second;
-    return true;
-  });
+  pending_.take_ended([&](const Release& release) { total_ -= release.bytes; });
 }
 
 tenon_status allocate(tenon_device* device, std::int32_t kind, std::uint64_t bytes,

@@ -3,10 +3,10 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
 #include <mutex>
 
 #include "driver.hpp"
+#include "pending.hpp"
 #include "programs.hpp"
 #include "tenon/hal/gc.h"
 #include "tenon/hal/interop.h"
@@ -27,15 +27,22 @@ class Ledger {
   void take(std::uint64_t bytes, std::uint64_t capacity);
   void give_back(std::uint64_t bytes);
   // Counts `bytes` until `passed` completes, when the driver is free to delete them.
-  void give_back_after(Event passed, std::uint64_t bytes);
+  void give_back_after(cl_command_queue queue, Event passed, std::uint64_t bytes);
   std::uint64_t total();
 
  private:
+  struct Release {
+    Event passed;
+    std::uint64_t bytes;
+
+    const Event& last_event() const { return passed; }
+  };
+
   void settle();
 
   std::mutex mutex_;
   std::uint64_t total_ = 0;
-  std::deque<std::pair<Event, std::uint64_t>> pending_;
+  Pending<Release> pending_;
 };
 
 // The events between which a command ran.
@@ -44,12 +51,14 @@ struct Timing {
   Event first;
   Event last;  // empty if that is `first`
   cl_profiling_info start = CL_PROFILING_COMMAND_START;
+
+  const Event& last_event() const { return last ? last : first; }
 };
 
 struct Recording {
   std::atomic<bool> on = false;
   std::mutex mutex;
-  std::deque<Timing> timings;
+  Pending<Timing> timings;
   std::uint64_t dropped = 0;
 };
 
@@ -104,7 +113,10 @@ struct tenon_device {
   tenon::opencl::Queue clock_queue;
   tenon::opencl::Programs programs;
   std::atomic<bool> clblast;  // turned off if CLBlast cannot work on this device
-  std::atomic<int> clblast_shortages = 0;
+  // Under CLBlast's lock.
+  bool warned_of_shortage = false;
+  int clblast_refusals = 0;         // CL_OUT_OF_RESOURCES, since the last product that it computed
+  std::uint64_t clblast_pause = 0;  // products to go before it is asked again
   std::atomic<bool> used_clblast = false;
   tenon::opencl::Ledger ledger;
   tenon::opencl::Recording recording;

@@ -14,13 +14,11 @@ constexpr std::size_t most_timings = std::size_t{1} << 18;
 // A driver need not start commands before a flush, and a flush for each would be slow.
 constexpr std::uint32_t commands_per_flush = 32;
 
-const Event& last_event(const Timing& timing) { return timing.last ? timing.last : timing.first; }
-
 tenon_status start(tenon_device* device, const char* const* /*options*/) {
   return guard([&] {
     Recording& recording = device->recording;
     const std::scoped_lock lock(recording.mutex);
-    recording.timings.clear();
+    recording.timings = {};
     recording.on = true;
   });
 }
@@ -35,7 +33,7 @@ bool report(const Timing& timing, tenon_record_sink sink, void* user) {
   tenon_profile_record record{.size = sizeof record, .correlation = timing.correlation};
   try {
     record.start = time_of(timing.first, timing.start);
-    record.end = std::max(record.start, time_of(last_event(timing), CL_PROFILING_COMMAND_END));
+    record.end = std::max(record.start, time_of(timing.last_event(), CL_PROFILING_COMMAND_END));
   } catch (const hal::Failure&) {
     return false;
   }
@@ -47,23 +45,15 @@ tenon_status collect(tenon_device* device, tenon_record_sink sink, void* user,
                      std::uint64_t* dropped) {
   return guard([&] {
     Recording& recording = device->recording;
-    std::deque<Timing> taken;
+    std::deque<Timing> ended;
     {
       const std::scoped_lock lock(recording.mutex);
-      taken.swap(recording.timings);
+      recording.timings.take_ended([&](Timing&& timing) { ended.push_back(std::move(timing)); });
       *dropped = std::exchange(recording.dropped, 0);
     }
-    std::deque<Timing> pending;
-    for (Timing& timing : taken) {
-      if (state_of(last_event(timing)) > CL_COMPLETE) {
-        pending.push_back(std::move(timing));
-      } else if (!report(timing, sink, user)) {
-        ++*dropped;
-      }
+    for (const Timing& timing : ended) {
+      if (!report(timing, sink, user)) ++*dropped;
     }
-    const std::scoped_lock lock(recording.mutex);
-    std::ranges::move(recording.timings, std::back_inserter(pending));
-    recording.timings.swap(pending);
   });
 }
 
@@ -137,7 +127,7 @@ void Command::finish() {
   Recording& recording = stream_->device->recording;
   const std::scoped_lock lock(recording.mutex);
   if (recording.timings.size() < most_timings) {
-    recording.timings.push_back(std::move(timing_));
+    recording.timings.add(stream_->queue.get(), std::move(timing_));
   } else {
     ++recording.dropped;
   }

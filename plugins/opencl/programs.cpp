@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "kernel_sources.hpp"
+#include "tenon/hal/descriptor.hpp"
 #include "tenon/hal/prepare.hpp"
 
 namespace tenon::opencl {
@@ -166,6 +167,7 @@ cl_program Programs::program(std::string_view file) {
 }
 
 Program Programs::load_or_compile(std::string_view file) const {
+  hal::reserve_standard_descriptors();
   const std::string source = source_of(file);
   if (cache_folder_.empty()) return compile(file, source);
   const std::string key = digest(identity_of(device_) + '\n' + options_ + '\n' + source);

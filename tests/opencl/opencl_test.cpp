@@ -314,6 +314,19 @@ TEST_F(Adoption, ASaveHoldsWhatTheProgramHasQueuedDirectly) {
   }
 }
 
+TEST_F(Adoption, AnAllocationDoesNotAskAboutEachPendingRelease) {
+  configure("TENON_GC", "plugin");
+  const Stream stream = adopted();
+  cl_event gate = clCreateUserEvent(context_, nullptr);
+  ASSERT_EQ(clEnqueueBarrierWithWaitList(queue_, 1, &gate, nullptr), CL_SUCCESS);
+  constexpr int count = 300;
+  const int before = strict_driver::event_queries;
+  for (int i = 0; i < count; ++i) full(stream, {4}, 1);
+  EXPECT_LT(strict_driver::event_queries - before, 10 * count);
+  clSetUserEventStatus(gate, CL_COMPLETE);
+  clReleaseEvent(gate);
+}
+
 TEST_F(Adoption, ALostDeviceLeavesNothingRunningOnTheQueue) {
   const Stream stream = adopted();
   const Tensor x = full(stream, {100'000}, 1);
@@ -409,6 +422,19 @@ TEST_F(OpenCl, ItsOwnKernelTakesOverAProductThatClblastHasNoMemoryFor) {
   strict_driver::kernels_until_failure = 1;
   EXPECT_THAT(thrown_by([&] { ops::matmul_add(stream, a, b, out); }),
               HasSubstr("middle of an operator, CLBlastSgemm"));
+}
+
+TEST_F(OpenCl, ClblastComesBackAfterManyRefusalsForResources) {
+  const Stream stream = open_device("opencl:0").create_stream();
+  const Tensor a = full(stream, {2, 70, 90}, 1);
+  const Tensor b = full(stream, {2, 90, 65}, 2);
+  const int before = strict_driver::clblast_kernels;
+  strict_driver::clblast_refusals = 5;
+  int products = 0;
+  for (; strict_driver::clblast_kernels == before && products < 100; ++products) {
+    EXPECT_THAT(to_vector<float>(stream, ops::matmul(stream, a, b)), Each(180));
+  }
+  EXPECT_EQ(products, 32);
 }
 
 TEST_F(OpenCl, ConvolvesInSeveralPieces) {

@@ -75,7 +75,7 @@ bool was_drained(cl_command_queue queue) {
 
 void reset() {
   hide_f64 = cannot_build_clblast = no_memory_for_kernels = fail_migration_later = faulty = false;
-  refusals = 0;
+  refusals = clblast_refusals = 0;
   kernels_until_failure = -1;
   const std::scoped_lock lock(mutex);
   pretences.clear();
@@ -192,6 +192,7 @@ LAYER clEnqueueBarrierWithWaitList(cl_command_queue queue, cl_uint count, const 
 
 LAYER clGetEventInfo(cl_event event, cl_event_info key, size_t size, void* value,
                      size_t* size_out) {
+  ++event_queries;
   require_flushed(event, "an event is polled whose queue was not flushed");
   cl_event same = event;
   const bool found_no_memory = failed_migration.compare_exchange_strong(same, nullptr);
@@ -205,6 +206,15 @@ LAYER clGetEventInfo(cl_event event, cl_event_info key, size_t size, void* value
 LAYER clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint rank,
                              const size_t* offset, const size_t* global, const size_t* local,
                              cl_uint count, const cl_event* waits, cl_event* event) {
+  cl_program program = nullptr;
+  clGetKernelInfo(kernel, CL_KERNEL_PROGRAM, sizeof(cl_program), &program, nullptr);
+  if (is_clblasts(program)) {
+    if (clblast_refusals > 0) {
+      --clblast_refusals;
+      return CL_OUT_OF_RESOURCES;
+    }
+    ++clblast_kernels;
+  }
   if (no_memory_for_kernels) return CL_MEM_OBJECT_ALLOCATION_FAILURE;
   // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): the operands are sequenced
   if (kernels_until_failure >= 0 && kernels_until_failure-- == 0) {

@@ -27,7 +27,11 @@ inline std::atomic<bool> faulty = false;
 inline std::atomic<int> kernels_until_failure = -1;
 // Every kernel fails so.
 inline std::atomic<bool> no_memory_for_kernels = false;
+// This many of CLBlast's kernels are refused with CL_OUT_OF_RESOURCES.
+inline std::atomic<int> clblast_refusals = 0;
 
+inline std::atomic<int> clblast_kernels = 0;  // that were queued
+inline std::atomic<int> event_queries = 0;
 // Waits of one queue for another that the layer has checked.
 inline std::atomic<int> checked_waits = 0;
 inline std::atomic<int> clblast_builds = 0;
