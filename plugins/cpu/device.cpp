@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "cpu_kernels/host.hpp"
+#include "tenon/hal/descriptor.hpp"
 #include "tenon/hal/helper.hpp"
 
 namespace tenon::cpu {
@@ -53,13 +54,15 @@ std::byte* map_huge_pages(std::uint64_t bytes) {
   std::byte* const data = static_cast<std::byte*>(mapping) + skipped;
   if (skipped != 0) munmap(mapping, skipped);
   munmap(data + kept, huge_page - skipped);
-  madvise(data, kept, MADV_HUGEPAGE);
+  // A host's smallest slabs are often nearly empty, and one byte would bring in all of a huge page.
+  madvise(data, kept, kept > huge_page ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   return data;
 }
 
 }  // namespace
 
 tenon_device_info describe_host() {
+  hal::reserve_standard_descriptors();
   tenon_device_info info{.kind = TENON_DEVICE_CPU,
                          .traits = TENON_TRAIT_HOST_ADDRESSABLE | TENON_TRAIT_DIVISIBLE_BUFFERS,
                          .memory_bytes = memory_bytes(),

@@ -57,6 +57,10 @@ struct GraphCall {
   }
 };
 
+struct PrepareThread {
+  void operator()(tenon_device&) const { prepare_thread(); }
+};
+
 struct Release {
   tenon_buffer* buffer;
   void operator()(tenon_device& device) const { device.deallocate(buffer); }
@@ -115,6 +119,19 @@ void tenon_stream::push_action(const Action& action) {
   });
 }
 
+tenon_stream::tenon_stream(tenon_device& device) : device_(device), queue_(device) {
+  require_room_to_prepare_thread();
+  push_action(PrepareThread{});
+  finish();
+}
+
+tenon_status tenon_stream::finish() {
+  tenon_event* const event = record();
+  const tenon_status status = event->wait();
+  event->release();
+  return status;
+}
+
 void tenon_stream::launch(const Kernel& kernel, const tenon_launch& launch) {
   if (const std::int64_t count = flat_count(kernel, launch); count != 0) {
     return push_work(launch.correlation, [&] { return flat_call(kernel, launch, count); });
@@ -158,10 +175,8 @@ void tenon_stream::wait_for(tenon_event& event) {
 }
 
 void tenon_stream::begin_native(std::uint64_t correlation) {
-  tenon_event* const event = record();
-  const tenon_status status = event->wait();
-  event->release();
-  if (status != TENON_OK) throw tenon::hal::Failure(status, "the device is lost");
+  if (const tenon_status status = finish(); status != TENON_OK)
+    throw tenon::hal::Failure(status, "the device is lost");
   native_correlation_ = correlation;
   native_start_ = boot_time();
 }

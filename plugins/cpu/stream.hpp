@@ -29,7 +29,7 @@ struct tenon_event {
 
 struct tenon_stream {
  public:
-  explicit tenon_stream(tenon_device& device) : device_(device), queue_(device) {}
+  explicit tenon_stream(tenon_device& device);
 
   tenon_device& device() const { return device_; }
 
@@ -49,6 +49,8 @@ struct tenon_stream {
   void push_work(std::uint64_t correlation, const Make& make);
   template <typename Action>
   void push_action(const Action& action);
+  // Waits for all that is queued.
+  tenon_status finish();
 
   tenon_device& device_;
   std::uint64_t native_correlation_ = 0;

@@ -3,6 +3,21 @@
 tenon_add_test(cpu_test SOURCES cpu_test.cpp LIBRARIES Tenon::core LABELS sanitize)
 add_dependencies(cpu_test tenon_plugin_cpu)
 
+tenon_add_test(shortage_test SOURCES shortage_test.cpp LIBRARIES Tenon::core ${CMAKE_DL_LIBS})
+set_target_properties(shortage_test PROPERTIES ENABLE_EXPORTS ON)
+add_dependencies(shortage_test tenon_plugin_cpu tenon_plugin_npusim)
+
+tenon_add_test(release_test SOURCES release_test.cpp LIBRARIES Tenon::hal ${CMAKE_DL_LIBS})
+set(plugins)
+foreach(plugin cpu npusim opencl)
+  if(TARGET tenon_plugin_${plugin})
+    add_dependencies(release_test tenon_plugin_${plugin})
+    list(APPEND plugins "\"${plugin}\"")
+  endif()
+endforeach()
+list(JOIN plugins "," plugins)
+target_compile_definitions(release_test PRIVATE TENON_PLUGINS=${plugins})
+
 # The kernels' values again, as older processors and larger machines compute them.
 find_package(hwy REQUIRED)
 add_library(tenon_cpu_narrower MODULE narrower.cpp)

@@ -133,6 +133,13 @@ constexpr Mistake mistakes[]{
     {"a race", [](Host& h) { h.copy(h.first, h.a, h.b), h.copy(h.second, h.b, h.a, 512); }},
     {"a race", [](Host& h) { h.copy(h.first, h.a, h.b), h.copy(h.second, h.a, h.b, 512); },
      "divisible=0"},
+    // The first stream's second write lies across the end of its first, which alone is awaited.
+    {"a race",
+     [](Host& h) {
+       h.copy(h.first, h.a, h.b);
+       h.plugin.stream_wait_event(h.second, h.record(h.first));
+       h.copy(h.first, h.a, h.b, 8), h.copy(h.second, h.a, h.b, 23);
+     }},
     {"on stream 3 and may not have finished",
      [](Host& h) {
        h.copy(h.first, h.a, h.b);
@@ -191,6 +198,16 @@ TEST(Strictness, WhatTheContractAllowsDrawsNoComplaint) {
   host.plugin.close_device(host.device);
   EXPECT_EQ(host.complaint(), "");
   EXPECT_EQ(npusim_control().count(host.label.c_str(), NPUSIM_LIVE_HANDLES), 0U);
+}
+
+TEST(Strictness, ALaterWriteRacesOnlyWhereItLies) {
+  CarelessHost host;
+  host.copy(host.first, host.a, host.b, 16);
+  host.plugin.stream_wait_event(host.second, host.record(host.first));
+  host.copy(host.first, host.a, host.b, 24);
+  host.copy(host.second, host.a, host.b, 8);
+  host.copy(host.second, host.a, host.b, 40);
+  EXPECT_EQ(host.complaint(), "");
 }
 
 TEST(Strictness, EventsAreFewAndTheirHandlesComeBack) {

@@ -79,8 +79,6 @@ int thread_count() {
 #endif
 }
 
-void dismiss_helpers() { omp_pause_resource_all(omp_pause_soft); }
-
 std::int64_t boot_time() {
   timespec now{};
   clock_gettime(CLOCK_BOOTTIME, &now);

@@ -5,10 +5,12 @@
 #include <atomic>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <new>
 #include <vector>
 
 #include "cpu_kernels/host.hpp"
+#include "room.hpp"
 
 namespace tenon::cpu {
 namespace {
@@ -24,8 +26,11 @@ struct AlignedDelete {
 };
 using Block = std::unique_ptr<std::byte, AlignedDelete>;
 
+// Null if there is no memory.
 Block allocate(std::size_t bytes) {
-  return Block(static_cast<std::byte*>(operator new(bytes, std::align_val_t{alignment})));
+  const std::lock_guard lock(room_mutex());
+  return Block(
+      static_cast<std::byte*>(operator new(bytes, std::align_val_t{alignment}, std::nothrow)));
 }
 
 struct Stack {
@@ -35,15 +40,52 @@ struct Stack {
 };
 thread_local Stack stack;
 
+thread_local bool has_team = false;
+thread_local bool runs_parts_alone = false;
+
+// OpenMP ends the process if it cannot start a thread.
+bool start_team() {
+  const std::lock_guard lock(room_mutex());
+  if (!has_room_for_threads(thread_count() - 1)) return false;
+#pragma omp parallel num_threads(thread_count())
+  prepare_thread();
+  return has_team = true;
+}
+
+// The parts are those that a team would get, so the results are too.
+void run_parts_alone(int parts, Callback<int, int> body) {
+  struct Alone {
+    bool before = std::exchange(runs_parts_alone, true);
+    ~Alone() { runs_parts_alone = before; }
+  } const alone;
+  for (int part = 0; part < parts; ++part) body(part, parts);
+}
+
 }  // namespace
 
+void require_room_to_prepare_thread() {
+  if (!has_room_for_mappings(2)) throw std::bad_alloc();
+}
+
+void prepare_thread() {
+  const Scratch scratch;
+  [[maybe_unused]] const volatile int exceptions = std::uncaught_exceptions();
+  omp_set_num_threads(omp_get_max_threads());
+}
+
+void dismiss_helpers() {
+  if (std::exchange(has_team, false)) omp_pause_resource_all(omp_pause_soft);
+}
+
 int parts_for(Index work, Index limit) {
-  if (work < 2 * least_work_per_thread || limit < 2 || omp_in_parallel() != 0) return 1;
+  if (work < 2 * least_work_per_thread || limit < 2) return 1;
+  if (omp_in_parallel() != 0 || runs_parts_alone) return 1;
   return static_cast<int>(std::min({work / least_work_per_thread, limit, Index{thread_count()}}));
 }
 
 void run_parts(int parts, Callback<int, int> body) {
   if (parts == 1) return body(0, 1);
+  if (!has_team && !start_team()) return run_parts_alone(parts, body);
   std::exception_ptr failure;
   // The team always has one size: OpenMP ends the threads that a smaller team leaves out.
 #pragma omp parallel for schedule(static, 1) num_threads(thread_count())
@@ -84,8 +126,11 @@ Scratch::~Scratch() {
 void* Scratch::take_bytes(std::size_t bytes) {
   Stack& own = stack;
   bytes = (bytes + alignment - 1) / alignment * alignment;
-  if (bytes > stack_bytes - own.used) return own.overflows.emplace_back(allocate(bytes)).get();
   if (!own.memory) own.memory = allocate(stack_bytes);
+  if (!own.memory || bytes > stack_bytes - own.used) {
+    if (std::byte* const block = own.overflows.emplace_back(allocate(bytes)).get()) return block;
+    throw std::bad_alloc();
+  }
   return own.memory.get() + std::exchange(own.used, own.used + bytes);
 }
 

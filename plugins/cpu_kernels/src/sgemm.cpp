@@ -7,10 +7,12 @@
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
-#include <mutex>
 #include <new>
 #include <thread>
 #include <vector>
+
+#include "room.hpp"
+#include "tenon/hal/helper.hpp"
 
 namespace tenon::cpu {
 namespace {
@@ -54,6 +56,14 @@ dnnl_status_t call_onednn(const Matrix& a, const Matrix& b, const Matrix& out, b
 
 // oneDNN generates each family of kernels on first use, and registers its destructor then.
 void use_each_kernel_family() {
+  // It writes the code without asking whether it got the memory: 6 MiB with AVX2.
+  constexpr std::size_t ample_mebibytes = 64;
+  const std::lock_guard lock(room_mutex());
+  if (!has_room_for_mappings(ample_mebibytes)) {
+    throw hal::Failure(TENON_OUT_OF_MEMORY, "the host cannot map " +
+                                                std::to_string(ample_mebibytes) +
+                                                " MiB, in which oneDNN generates its code");
+  }
   constexpr Index side = 128;
   std::vector<float> zeros(side * side), results(side * side);
   const Matrix plain = plain_matrix(zeros.data(), side, side, side);
@@ -72,13 +82,13 @@ void use_each_kernel_family() {
 }  // namespace
 
 void prepare_sgemm() {
-  static std::once_flag once;
-  std::call_once(once, [] {
+  [[maybe_unused]] static const bool prepared = [] {
     use_each_kernel_family();
     // Registered after those destructors, so it runs before them.
     std::atexit(leave_onednn);
     pthread_atfork(nullptr, nullptr, [] { threads_inside = 0; });
-  });
+    return true;
+  }();
 }
 
 bool sgemm(const Matrix& a, const Matrix& b, const Matrix& out, bool accumulate) {

@@ -6,6 +6,7 @@
 namespace tenon::cpu {
 
 // Has oneDNN generate its code, once. Call it before `sgemm`, and not from a stream's thread.
+// Throws hal::Failure (TENON_OUT_OF_MEMORY), and can then be called again.
 void prepare_sgemm();
 
 inline bool suits_sgemm(const Matrix& matrix) {

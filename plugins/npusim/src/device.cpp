@@ -1,6 +1,8 @@
 // When commands run, and whether the host has ordered them.
 #include "device.hpp"
 
+#include <system_error>
+
 #include "cpu_kernels/host.hpp"
 
 namespace npusim {
@@ -37,12 +39,15 @@ Device::Device(const Settings& chosen)
       opened_at_(tenon::cpu::boot_time()),
       random_(chosen.seed) {}
 
-void Device::start() {
+void Device::start() try {
   thread_ = std::thread([this] { run_leftovers(); });
+} catch (const std::system_error& error) {
+  throw hal::Failure(TENON_OUT_OF_MEMORY,
+                     std::string("cannot start the simulator's thread: ") + error.what(),
+                     error.code().value());
 }
 
-void Device::stop() {
-  Lock lock(panel->mutex);
+void Device::stop(Lock& lock) {
   stopping_ = true;
   work_arrived_.notify_one();
   stop_asked_.notify_one();
@@ -60,9 +65,10 @@ std::int64_t Device::now() const { return clock_at(tenon::cpu::boot_time()); }
 
 void Device::note(const Record& record) {
   if (!profiling || record.correlation == 0) return;
-  if (records.size() < record_capacity) {
-    records.push_back(record);
-  } else {
+  try {
+    if (records.size() < record_capacity) return records.push_back(record);
+    ++dropped_records;
+  } catch (const std::bad_alloc&) {
     ++dropped_records;
   }
 }
@@ -104,7 +110,8 @@ std::uint64_t Device::queue_work(Stream& stream, std::shared_ptr<const Work> wor
   const std::uint64_t number = advance(stream);
   for (const Use& use : work->uses) {
     use.buffer->reach(use.touch.begin, use.touch.end);
-    use.buffer->touches[stream.lane].emplace_back(number, use.touch);
+    const auto [begin, end] = extent(*use.buffer, use.touch);
+    use.buffer->touches[{stream.lane, use.touch.writes}].add(begin, end, number, use.touch);
     use.buffer->last_use.raise(stream.lane, number);
   }
   stream.last_use.raise(stream.lane, number);
@@ -113,10 +120,12 @@ std::uint64_t Device::queue_work(Stream& stream, std::shared_ptr<const Work> wor
   return number;
 }
 
-bool Device::conflict(const Buffer& buffer, const Touch& a, const Touch& b) const {
+std::pair<std::uint64_t, std::uint64_t> Device::extent(const Buffer& buffer,
+                                                       const Touch& touch) const {
   const bool divisible =
       buffer.pinned || (settings.info.traits & TENON_TRAIT_DIVISIBLE_BUFFERS) != 0;
-  return (a.writes || b.writes) && (!divisible || (a.begin < b.end && b.begin < a.end));
+  if (divisible) return {touch.begin, touch.end};
+  return {0, buffer.bytes};
 }
 
 void Device::check_order(Buffer& buffer, const Touch& touch, const Clock& known) const {
@@ -124,15 +133,21 @@ void Device::check_order(Buffer& buffer, const Touch& touch, const Clock& known)
     panel->complain(NPUSIM_RACES, "a race on one buffer: " + describe(touch) + ", while " +
                                       describe(earlier) + where + " and may not have finished");
   };
+  const auto [begin, end] = extent(buffer, touch);
   for (const Touch* transfer : buffer.transfers) {
-    if (conflict(buffer, touch, *transfer)) return report(*transfer, "");
+    if ((touch.writes || transfer->writes) && begin < transfer->end && transfer->begin < end) {
+      return report(*transfer, "");
+    }
   }
-  for (auto& [lane, touches] : buffer.touches) {
-    while (!touches.empty() && touches.front().first <= host_clock.at(lane)) touches.pop_front();
-    for (auto it = touches.rbegin(); it != touches.rend() && it->first > known.at(lane); ++it) {
-      if (conflict(buffer, touch, it->second)) {
-        return report(it->second, " on stream " + std::to_string(lanes_[lane].stream_number));
-      }
+  std::erase_if(buffer.touches, [&](const auto& entry) {
+    return entry.second.last() <= host_clock.at(entry.first.first);
+  });
+  for (const auto& [key, touches] : buffer.touches) {
+    const auto [lane, writes] = key;
+    if (!writes && !touch.writes) continue;
+    if (const Touch* earlier =
+            touches.find(begin, end, std::max(known.at(lane), host_clock.at(lane)))) {
+      return report(*earlier, " on stream " + std::to_string(lanes_[lane].stream_number));
     }
   }
 }
@@ -172,31 +187,32 @@ Stream* Device::choose(std::uint64_t last_ticket) {
 
 void Device::run_work(Lock& lock, const Work& work, std::uint64_t correlation) {
   std::vector<std::int64_t> times;
-  std::string violation, fault;
+  std::exception_ptr failure;
   running_ = true;
   lock.unlock();
   try {
     times.push_back(now());
     for (const Step& step : work.steps) {
       step.run();
+      for (const auto& action : step.afterwards) action();
       times.push_back(now());
     }
-  } catch (const Violation& error) {
-    violation = error.what();
-  } catch (const std::exception& error) {
-    fault = error.what();
+  } catch (...) {
+    failure = std::current_exception();
   }
   lock.lock();
   running_ = false;
   for (std::uint32_t i = 1; i < times.size(); ++i) {
     note({work.is_graph ? i : 0, correlation, times[i - 1], times[i], work.steps[i - 1].engine});
   }
-  if (!violation.empty()) {
-    panel->complain(NPUSIM_VIOLATIONS, "the host broke the contract: " + violation);
-  }
-  if (!fault.empty()) {
-    hal::log(TENON_LOG_ERROR, "npusim: a command failed, and the device is lost: " + fault);
+  try {
+    if (failure) std::rethrow_exception(failure);
+  } catch (const Violation& error) {
+    panel->complain(NPUSIM_VIOLATIONS, std::string("the host broke the contract: ") + error.what());
+  } catch (const std::exception& error) {
     lose();
+    hal::log(TENON_LOG_ERROR,
+             std::string("npusim: a command failed, and the device is lost: ") + error.what());
   }
 }
 
@@ -244,6 +260,7 @@ void Device::run_all(Lock& lock, std::uint64_t last_ticket) {
 // Events complete with no further call, so what no host waits for must run some time.
 void Device::run_leftovers() {
   Lock lock(panel->mutex);
+  if (!stopping_) tenon::cpu::prepare_thread();
   const auto has_work = [&] {
     return std::any_of(streams.begin(), streams.end(),
                        [&](const auto& stream) { return ready(*stream, UINT64_MAX); });
@@ -253,7 +270,12 @@ void Device::run_leftovers() {
     const std::uint64_t last_ticket = tickets_;
     const std::chrono::milliseconds lag(settings.lag_milliseconds);
     if (stop_asked_.wait_for(lock, lag, [&] { return stopping_; })) return;
-    run_all(lock, last_ticket);
+    try {
+      run_all(lock, last_ticket);
+    } catch (const std::bad_alloc&) {
+      hal::host->log(TENON_LOG_ERROR, "npusim: the host is out of memory, and the device is lost");
+      lose();
+    }
   }
 }
 

@@ -15,6 +15,7 @@
 
 #include "npusim/control.h"
 #include "tenon/hal/helper.hpp"
+#include "touches.hpp"
 
 namespace npusim {
 
@@ -94,14 +95,6 @@ struct Object : std::enable_shared_from_this<Object> {
   Clock last_use;          // by commands
 };
 
-// What a command, or a file transfer, does to a range of a buffer.
-struct Touch {
-  std::uint64_t begin;
-  std::uint64_t end;
-  bool writes;
-  std::string_view by;  // static text
-};
-
 // Bytes that read as NaN in any float, and as -1 in any integer.
 void poison(std::byte* data, std::uint64_t bytes);
 
@@ -120,8 +113,8 @@ class Buffer : public Object {
   const std::uint64_t bytes;
   std::byte* const data;
   Clock birth;  // the point at which the "gc" table allocated it
-  // By lane: the touches that the host has not seen finish, with their commands' numbers.
-  std::map<std::size_t, std::deque<std::pair<std::uint64_t, Touch>>> touches;
+  // By lane and by whether they write, until the host has seen them all finish.
+  std::map<std::pair<std::size_t, bool>, LastTouches> touches;
   std::vector<const Touch*> transfers;  // of the "storage" table, in progress
 
  private:
@@ -137,6 +130,7 @@ struct Use {
 struct Step {
   std::function<void()> run;
   const char* engine;
+  std::vector<std::function<void()>> afterwards{};  // what a graph does for its values' roles
 };
 
 // What a command does: one step, or all the steps of a graph.
@@ -195,8 +189,8 @@ class Device : public Object {
   explicit Device(const Settings& chosen);
 
   void start();
-  // Called without the lock.
-  void stop();
+  // Releases the lock.
+  void stop(Lock& lock);
 
   std::uint64_t& counter(npusim_counter which) const { return panel->counters[which]; }
   // Nanoseconds on the device's clock, at that time of the host's.
@@ -217,7 +211,6 @@ class Device : public Object {
                            std::uint64_t correlation);
   // Complains if the touch conflicts with one that `known` does not cover.
   void check_order(Buffer& buffer, const Touch& touch, const Clock& known) const;
-  bool conflict(const Buffer& buffer, const Touch& a, const Touch& b) const;
   // Whether the host has seen all of `clock` finish, or need not.
   bool seen_finished(const Clock& clock) const { return lost || host_clock.covers(clock); }
 
@@ -249,6 +242,8 @@ class Device : public Object {
     std::uint64_t last_command = UINT64_MAX;  // known once the stream is destroyed
   };
 
+  // The bytes that a touch stands in the way of: its own, or the whole of an indivisible buffer.
+  std::pair<std::uint64_t, std::uint64_t> extent(const Buffer& buffer, const Touch& touch) const;
   bool ready(const Stream& stream, std::uint64_t last_ticket) const;
   Stream* choose(std::uint64_t last_ticket);
   void run_next(Lock& lock, Stream& stream);

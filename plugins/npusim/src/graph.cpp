@@ -60,22 +60,15 @@ void match_values(const tenon_graph_command& command, std::size_t number,
   }
 }
 
-void run_after(Step& step, const std::function<void()>& more) {
-  step.run = [first = step.run, more] {
-    first();
-    more();
-  };
-}
-
 // A temporary is poisoned after its last command, and a constant is compared with its first look.
 void enforce_role(const Value& value, Work& work) {
   std::byte* const data = value.whole.buffer->data + value.whole.touch.begin;
   const std::uint64_t bytes = value.whole.touch.end - value.whole.touch.begin;
   if (value.role == TENON_VALUE_TEMPORARY) {
-    run_after(work.steps[*value.last_command], [data, bytes] { poison(data, bytes); });
+    work.steps[*value.last_command].afterwards.emplace_back([data, bytes] { poison(data, bytes); });
   } else if (value.role == TENON_VALUE_CONSTANT) {
     const auto first_hash = std::make_shared<std::optional<std::size_t>>();
-    run_after(work.steps.back(), [data, bytes, first_hash] {
+    work.steps.back().afterwards.emplace_back([data, bytes, first_hash] {
       const std::size_t hash =
           std::hash<std::string_view>{}({reinterpret_cast<const char*>(data), bytes});
       if (!*first_hash) *first_hash = hash;

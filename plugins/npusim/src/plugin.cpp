@@ -1,4 +1,5 @@
 // The entry point, and the required functions for devices, streams and events.
+#include "cpu_kernels/host.hpp"
 #include "tables.hpp"
 
 namespace npusim {
@@ -29,12 +30,19 @@ tenon_status open_device(std::uint32_t index, const char* const* options, tenon_
     const Settings settings(index, options);
     const auto device = std::make_shared<Device>(settings);
     Panel& panel = *device->panel;
-    const Lock lock(panel.mutex);
+    Lock lock(panel.mutex);
     device->start();
     if (settings.fail_call != 0) panel.fail_at = panel.counters[NPUSIM_CALLS] + settings.fail_call;
     if (settings.lose_call != 0) panel.lose_at = panel.counters[NPUSIM_CALLS] + settings.lose_call;
-    panel.devices.push_back(device);
-    *result = issue<tenon_device>(*device, device);
+    try {
+      tenon::cpu::require_room_to_prepare_thread();
+      panel.devices.push_back(device);
+      *result = issue<tenon_device>(*device, device);
+    } catch (...) {
+      std::erase(panel.devices, device);
+      device->stop(lock);
+      throw;
+    }
   });
 }
 
@@ -57,8 +65,7 @@ void close_device(tenon_device* handle) {
     std::erase_if(device.panel->devices, [&](const auto& open) { return open.get() == &device; });
     retire_handle(device);
     device.panel->changed.notify_all();
-    lock.unlock();
-    device.stop();
+    device.stop(lock);
   });
 }
 

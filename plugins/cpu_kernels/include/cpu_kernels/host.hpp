@@ -12,6 +12,13 @@ namespace tenon::cpu {
 // use.
 int thread_count();
 
+// Throws std::bad_alloc unless a new thread could take what `prepare_thread` needs.
+void require_room_to_prepare_thread();
+
+// Has the C library, the C++ library and OpenMP allocate what they keep for the calling thread.
+// They would do so at its first kernel, and end the process if there were no memory then.
+void prepare_thread();
+
 // Ends the threads that have helped the calling one with large work. They start again when needed.
 void dismiss_helpers();
 
