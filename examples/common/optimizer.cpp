@@ -39,13 +39,18 @@ AdamW::AdamW(Parameters parameters, AdamWSettings settings)
 
 void AdamW::set_learning_rate(double rate) const { fill(stream_, learning_rate_, rate); }
 
+void AdamW::set_loss_scale(double scale) const {
+  fill(stream_, loss_scale_, scale);
+  fill(stream_, streaks_, 0);
+}
+
 NamedTensors AdamW::take_gradients() const {
   NamedTensors gradients;
   for (const auto& [name, parameter] : parameters_.all()) {
     const Tensor gradient = parameter.variable.gradient.take();
     if (!gradient) continue;
     if (settings_.sum_over_ranks) settings_.ranks.all_reduce(stream_, gradient);
-    gradients[name] = gradient;
+    gradients.emplace(name, gradient);
   }
   return gradients;
 }
@@ -94,14 +99,35 @@ void AdamW::step() const {
   if (overflow) ops::subtract(stream_, updates_, overflow, updates_);
 }
 
+Tensor AdamW::minimise(const std::function<Tensor(Tape&)>& loss) const try {
+  Tape tape(stream_, true);
+  Tensor value = loss(tape);
+  tape.backward();
+  step();
+  return value;
+} catch (...) {
+  // The next call would add to these, and in a failed capture they never had values.
+  for (const auto& [name, parameter] : parameters_.all()) parameter.variable.gradient.take();
+  throw;
+}
+
+void AdamW::align_replicas() const {
+  if (settings_.ranks.size() == 1) return;
+  const std::map<std::string, RowRange> split = split_tensors();
+  for (const auto& [name, tensor] : state()) {
+    if (!split.contains(name)) settings_.ranks.broadcast(stream_, tensor);
+  }
+  for (const auto& [name, parameter] : parameters_.all()) refresh_copy(parameter);
+}
+
 NamedTensors AdamW::state() const {
   NamedTensors tensors{{"optimizer.updates", updates_},
                        {"optimizer.loss_scale", loss_scale_},
                        {"optimizer.streaks", streaks_}};
   for (const auto& [name, parameter] : parameters_.all()) {
-    tensors[name] = parameter.master;
-    tensors[mean_prefix + name] = moments_.at(name).mean;
-    tensors[variance_prefix + name] = moments_.at(name).variance;
+    tensors.emplace(name, parameter.master);
+    tensors.emplace(mean_prefix + name, moments_.at(name).mean);
+    tensors.emplace(variance_prefix + name, moments_.at(name).variance);
   }
   return tensors;
 }

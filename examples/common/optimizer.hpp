@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -60,8 +61,12 @@ class AdamW {
   // Add all parameters first.
   AdamW(Parameters parameters, AdamWSettings settings);
 
-  // Call it outside a capture, where the value would be frozen.
+  const Stream& stream() const { return stream_; }
+
+  // Call these outside a capture, where the value would be frozen.
   void set_learning_rate(double rate) const;
+  // The scale adapts from there as if the run were new.
+  void set_loss_scale(double scale) const;
 
   // What to multiply the loss's gradient by: an f32 scalar, or empty for an f32 model.
   Tensor loss_scale() const { return scales_loss_ ? loss_scale_ : Tensor{}; }
@@ -71,6 +76,13 @@ class AdamW {
   // Uses up the parameters' gradients. If they overflowed on any rank, all ranks skip the update,
   // and the loss scale adapts. The device decides all this, so a graph can capture it.
   void step() const;
+  // The forward pass that gives `loss`, the backward pass, and `step`. Even if it throws, it leaves
+  // nothing behind on the host, so a GraphCache may call it at any time.
+  Tensor minimise(const std::function<Tensor(Tape&)>& loss) const;
+
+  // Gives every rank the bits that rank 0 has of all `state` that is not split. Devices round
+  // differently, so their copies would part otherwise.
+  void align_replicas() const;
 
   // The master weights under their names, and the optimiser's tensors under "optimizer.".
   NamedTensors state() const;

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "common/interruption.hpp"
+#include "common/text.hpp"
 #include "tenon/checkpoint.hpp"
 #include "tenon/error.hpp"
 #include "tenon/progress_line.hpp"
@@ -90,7 +91,7 @@ StepsTaken run_steps(const StepLoop& loop, const std::function<int()>& stop_sign
     try {
       wait_for_saves();
     } catch (const std::exception& error) {
-      std::fprintf(stderr, "A save has failed too: %s\n", error.what());
+      std::fprintf(stderr, "A save has failed too: %s\n", printable(error.what()).c_str());
     }
     throw;
   }

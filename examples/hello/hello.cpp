@@ -1,5 +1,6 @@
 // One layer of a network, on any device: tenon-hello [DEVICE]
 #include <iostream>
+#include <stdexcept>
 #include <tenon/ops.hpp>
 #include <tenon/transfer.hpp>
 #include <vector>
@@ -22,7 +23,8 @@ int main(int argc, char** argv) try {
   std::cout << device.name() << ':';
   for (const float p : tenon::to_vector<float>(compute, probabilities)) std::cout << ' ' << p;
   std::cout << '\n';
-} catch (const tenon::Error& error) {
+  if (!std::cout.flush()) throw std::runtime_error("cannot write the output");
+} catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
 }

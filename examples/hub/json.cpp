@@ -164,6 +164,12 @@ std::vector<std::pair<std::string, Json>> Json::fields() const {
   return members;
 }
 
+std::string Json::patched(const Json& patch) const {
+  nlohmann::json value = node();
+  value.merge_patch(patch.node());
+  return value.dump(2) + "\n";
+}
+
 void Json::refuse(const std::string& problem) const {
   std::string path = missing_;
   find_path(*document_->root, nearest_, path);

@@ -58,6 +58,10 @@ class Json {
   double number_or(double absent) const { return *this ? number() : absent; }
   std::string text_or(const std::string& absent) const { return *this ? text() : absent; }
 
+  // The value as indented text, after a merge patch: the fields of `patch` replace those of the
+  // same name, and a null one removes its namesake.
+  std::string patched(const Json& patch) const;
+
   // Throws "SOURCE: FIELD is VALUE, but `problem`".
   [[noreturn]] void refuse(const std::string& problem) const;
 

@@ -120,7 +120,7 @@ int main() try {
                             0, nullptr, nullptr));
   std::cout << "result:";
   for (const float value : values) std::cout << ' ' << value;
-  std::cout << '\n';
+  if (!(std::cout << '\n').flush()) throw std::runtime_error("cannot write the output");
 
   // Tenon lets go of the engine's objects before they are destroyed.
   tenon::shutdown();

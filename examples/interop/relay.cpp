@@ -2,6 +2,7 @@
 //   tenon-relay cpu opencl npusim
 // With no names it visits every device.
 #include <iostream>
+#include <stdexcept>
 #include <string>
 #include <tenon/ops.hpp>
 #include <tenon/runtime.hpp>
@@ -23,7 +24,8 @@ int main(int argc, char** argv) try {
     for (const float value : tenon::to_vector<float>(stream, x)) std::cout << ' ' << value;
     std::cout << '\n';
   }
-} catch (const tenon::Error& error) {
+  if (!std::cout.flush()) throw std::runtime_error("cannot write the output");
+} catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
 }

@@ -7,7 +7,7 @@ if(NOT audio_FOUND OR NOT TARGET tenon_hub)
 endif()
 
 add_library(tenon_speech STATIC alphabet.cpp audio.cpp audio_decoder.cpp audio_file.cpp
-            collator.cpp finetune.cpp log_mel.cpp manifest.cpp
+            collator.cpp finetune.cpp identity.cpp log_mel.cpp manifest.cpp
             model.cpp output_folder.cpp training_set.cpp transcribe.cpp wav2vec2.cpp whisper.cpp
             whisper_generation.cpp word_errors.cpp)
 target_link_libraries(tenon_speech PUBLIC tenon_examples_common tenon_hub PRIVATE PkgConfig::audio ICU::uc)

@@ -1,15 +1,15 @@
 #include "finetune.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 
-#include "audio.hpp"
 #include "common/interruption.hpp"
 #include "common/report.hpp"
-#include "common/resume.hpp"
+#include "common/run.hpp"
 #include "common/step_loop.hpp"
+#include "common/text.hpp"
 #include "hub/model_folder.hpp"
+#include "identity.hpp"
 #include "output_folder.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
@@ -24,6 +24,7 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t label_bucket_step = 16;
 constexpr std::int64_t steps_per_line = 10;
+constexpr int checkpoints_kept = 2;
 
 class Finetuner {
  public:
@@ -31,27 +32,35 @@ class Finetuner {
       : settings_(settings),
         original_(hub::find_model(settings.model)),
         rows_(read_manifest(settings.data, settings.encoding)),
+        run_(fs::path(settings.out) / "checkpoints", "--out", checkpoints_kept),
         device_(open_device(settings.device)),
         stream_(device_.create_stream("compute")),
         parameters_(stream_, DType::f32),
         model_(load_model(stream_, settings, &parameters_)),
-        clips_(read_clips(*model_, settings, rows_)),
+        clips_(select_clips(*model_, settings, measure_clips(*model_, rows_))),
         optimizer_(parameters_, {}),
-        step_(make_train_step(stream_, settings, *model_, optimizer_)),
-        checkpoints_(fs::path(settings.out) / "checkpoints", 2) {}
+        step_(make_train_step(stream_, settings, *model_, optimizer_)) {}
 
   void run() {
+    const double learning_rate = run_.choose("learning-rate", settings_.learning_rate,
+                                             FinetuneSettings::usual_learning_rate);
+    settle_language();
+    label_clips(*model_, settings_, clips_);
     prepare_evaluation();
-    require_room_for_model(original_, settings_.out, !checkpoints_.steps().empty());
-    identity_ = identity();
-    first_step_ = examples::resume(checkpoints_, identity_, "--out", optimizer_);
+    const OutputFolder output(*model_, original_, settings_.out, first_step_ > 0);
+    run_.claim();
+    run_.resume(
+        [this](int version) {
+          return identity_of(settings_, original_, stream_, *model_, clips_, version);
+        },
+        optimizer_);
     if (first_step_ >= settings_.steps) {
       std::fprintf(stderr,
                    "It is at step %ld already; --steps %ld writes that step's model, and more "
                    "trains further\n",
                    first_step_, first_step_);
     }
-    optimizer_.set_learning_rate(settings_.learning_rate);
+    optimizer_.set_learning_rate(learning_rate);
     prepare_steps();
     device_.end_warmup();
 
@@ -60,7 +69,7 @@ class Finetuner {
     losses_ = std::move(taken.losses);
     // A later step's weights must not replace the model that this command has made before.
     const bool exports = first_step_ + std::ssize(losses_) == settings_.steps;
-    if (exports) export_model(stream_, *model_, original_, settings_.out);
+    if (exports) output.write(stream_);
     if (taken.signal != 0) {
       if (settings_.json) print_report();
       examples::end_by_signal(taken.signal);
@@ -69,43 +78,30 @@ class Finetuner {
     if (settings_.json) {
       print_report();
     } else if (exports) {
-      std::printf("Saved %s\n", settings_.out.c_str());
+      std::printf("Saved %s\n", examples::printable(settings_.out).c_str());
     }
   }
 
  private:
-  // Call it before the weights change.
-  Metadata identity() const {
-    std::string weights;
-    for (const auto& [name, tensor] : model_->weights().tensors()) {
-      std::array<std::byte, 64> start{};
-      const std::int64_t size = std::min<std::int64_t>(tensor.element_count() * 4, start.size());
-      download_bytes(stream_, tensor.view({-1}).view_as(DType::u8).slice(0, 0, size),
-                     std::span(start).first(size));
-      weights.append(reinterpret_cast<const char*>(start.data()), start.size());
+  // It is --language, or else the run's so far, or else the model's own, or else detected.
+  void settle_language() {
+    const bool multilingual =
+        model_->detects_language() || model_->prompt_settings().contains("language");
+    const std::string so_far = run_.saved("language").value_or(no_language);
+    if (multilingual && settings_.language.empty() && so_far != no_language) {
+      model_->set_language(so_far);
     }
-    std::string data;
-    for (const Clip& clip : clips_) {
-      data += std::to_string(clip.samples);
-      for (const std::int32_t label : clip.labels) data += " " + std::to_string(label);
-    }
-    return {
-        {"model", examples::fingerprint(weights)},
-        {"data", "of " + std::to_string(clips_.size()) + " clips " + examples::fingerprint(data)},
-        {"language", settings_.language.empty() ? "en" : settings_.language},
-        {"seed", std::to_string(settings_.seed)},
-        {"batch", std::to_string(settings_.batch)},
-        {"freeze-encoder", settings_.freeze_encoder ? "on" : "off"}};
+    detect_language(device_, *model_, settings_, clips_);
   }
 
   void prepare_evaluation() {
     if (settings_.eval.empty()) return;
     std::vector<std::string> paths;
-    for_each_row(*model_, read_manifest(settings_.eval, settings_.encoding),
-                 [&](const Utterance& row, std::int64_t) {
-                   paths.push_back(row.audio);
-                   references_.push_back(row.text);
-                 });
+    for (const Clip& clip :
+         measure_clips(*model_, read_manifest(settings_.eval, settings_.encoding))) {
+      paths.push_back(clip.row.audio);
+      references_.push_back(clip.row.text);
+    }
     evaluator_.emplace(device_, *model_, settings_.batch, paths);
   }
 
@@ -146,10 +142,7 @@ class Finetuner {
   void load_batch(BatchBuilder& batch) const {
     std::vector<Example> examples;
     for (const std::int64_t index : batch.indices()) {
-      const Clip& clip = clips_[static_cast<std::size_t>(index)];
-      AudioReader reader(clip.audio, model_->sample_rate());
-      examples.push_back(model_->listen(reader.next_window(model_->window())));
-      examples.back().labels = clip.labels;
+      examples.push_back(example_of(*model_, clips_[static_cast<std::size_t>(index)]));
     }
     collator_.collate(batch, examples);
   }
@@ -162,7 +155,7 @@ class Finetuner {
             .shuffle(settings_.seed)
             .epochs(0)
             .pad()
-            .start_at(examples::bookmark_at(first_step_, std::ssize(clips_), identity_)));
+            .start_at(run_.bookmark(std::ssize(clips_))));
     examples::StepLoop loop{.label = "fine-tuning",
                             .first_step = first_step_ + 1,
                             .last_step = settings_.steps,
@@ -171,10 +164,7 @@ class Finetuner {
     loop.take_step = [&](std::int64_t) {
       return download(stream_, step_(Collator::parts_of(loader.next())).front());
     };
-    loop.save = [this](std::int64_t step) {
-      checkpoints_.save_in_background(stream_, step, optimizer_.state(),
-                                      SaveOptions().metadata(identity_));
-    };
+    loop.save = [this](std::int64_t step) { run_.save(step, optimizer_); };
     return run_steps(loop);
   }
 
@@ -189,19 +179,18 @@ class Finetuner {
   const FinetuneSettings& settings_;
   const fs::path original_;
   const std::vector<Utterance> rows_;
+  examples::Run run_;
   const Device device_;
   const Stream stream_;
   examples::Parameters parameters_;
   const std::unique_ptr<Model> model_;
-  const std::vector<Clip> clips_;
+  std::vector<Clip> clips_;
   const examples::AdamW optimizer_;
   const GraphCache step_;
-  const CheckpointFolder checkpoints_;
-  Metadata identity_;
   Collator collator_;
   std::optional<Transcriber> evaluator_;
   std::vector<std::string> references_;
-  std::int64_t first_step_ = 0;
+  const std::int64_t first_step_ = run_.first_step();
   std::vector<double> losses_;
   std::vector<double> error_rates_;
 };
@@ -210,12 +199,8 @@ class Finetuner {
 
 GraphCache make_train_step(const Stream& stream, const examples::CommonFlags& flags,
                            const Model& model, const examples::AdamW& optimizer) {
-  return make_graph_cache(stream, flags, [stream, &model, &optimizer](const Tensors& batch) {
-    Tape tape(stream, true);
-    const Tensor loss = model.loss(tape, batch);
-    tape.backward();
-    optimizer.step();
-    return Tensors{loss};
+  return make_graph_cache(stream, flags, [&model, &optimizer](const Tensors& batch) {
+    return Tensors{optimizer.minimise([&](Tape& tape) { return model.loss(tape, batch); })};
   });
 }
 

@@ -1,6 +1,8 @@
 // Fine-tuning a speech model on a manifest.
 #pragma once
 
+#include <limits>
+#include <optional>
 #include <string>
 
 #include "model.hpp"
@@ -14,9 +16,10 @@ struct FinetuneSettings : ModelSettings {
   std::int64_t steps = 0;
   std::int64_t checkpoint_every = 100;
   std::int64_t seed = 0;
-  double learning_rate = 1e-5;
+  std::optional<double> learning_rate;  // if not given, a resumed run keeps its own
+  static constexpr double usual_learning_rate = 1e-5;
   double min_seconds = 0;
-  double max_seconds = 0;  // 0: the model's window
+  double max_seconds = std::numeric_limits<double>::infinity();
   bool truncate = false;
 };
 

@@ -1,5 +1,6 @@
 // tenon-speech: transcribes with, and fine-tunes, wav2vec2 and Whisper.
 #include "common/cli.hpp"
+#include "common/run.hpp"
 #include "finetune.hpp"
 #include "transcribe.hpp"
 
@@ -59,8 +60,8 @@ int main(int argc, char** argv) {
       ->check(tenon::examples::not_empty());
   option("--eval", settings.eval, "MANIFEST", "Give its word error rate before and after");
   add_encoding_flag(finetune, settings);
-  option("--learning-rate", settings.learning_rate, "X", "Constant")
-      ->capture_default_str()
+  option("--learning-rate", settings.learning_rate, "X", "Constant; a resumed run keeps its own")
+      ->default_str(tenon::examples::exact(tenon::speech::FinetuneSettings::usual_learning_rate))
       ->check(between(0, 10));
   option("--seed", settings.seed, "S", "Of the order of the clips")
       ->capture_default_str()
@@ -71,7 +72,7 @@ int main(int argc, char** argv) {
   option("--min-seconds", settings.min_seconds, "S", "Leave out shorter clips")
       ->check(between(0, 1e9));
   option("--max-seconds", settings.max_seconds, "S",
-         "Leave out longer clips (default and most: 30)")
+         "Leave out longer clips (default: refuse any over 30)")
       ->check(between(0.01, 1e9));
   finetune.add_flag("--freeze-encoder", settings.freeze_encoder,
                     "Train only Whisper's decoder, or wav2vec2's head");

@@ -1,19 +1,35 @@
-// The Hugging Face folder that fine-tuning makes of the `original` one.
+// The Hugging Face folder that fine-tuning makes of the original one.
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
 
 #include "model.hpp"
 
 namespace tenon::speech {
 
-// Throws if `export_model` would overwrite a file, but for those of a run that it `resumes`.
-void require_room_for_model(const std::filesystem::path& original, const std::filesystem::path& out,
-                            bool resumes);
+// The folder's configuration and tokenizer, in a fixed order. Whatever else lies there, such as
+// notes or an earlier run's results, is not the model's.
+std::vector<std::filesystem::path> companion_files(const std::filesystem::path& folder);
 
-// Writes the weights, and copies those of the original's configuration and tokenizer files that are
-// not there yet: the user may have edited the others.
-void export_model(const Stream& stream, const Model& model, const std::filesystem::path& original,
-                  const std::filesystem::path& out);
+class OutputFolder {
+ public:
+  // Throws if `write` would overwrite a file, but for those of a run that it `resumes`. The model's
+  // language must be settled.
+  OutputFolder(const Model& model, const std::filesystem::path& original, std::filesystem::path out,
+               bool resumes);
+
+  // Returns when the model is on the disk. A companion file that is there already, and is not just
+  // a copy of the original's, stays: the user may have edited it.
+  void write(const Stream& stream) const;
+
+ private:
+  const Model& model_;
+  std::filesystem::path out_;
+  std::vector<std::filesystem::path> companions_;
+  std::map<std::string, std::string> rewritten_;  // the text of those that must change, by name
+};
 
 }  // namespace tenon::speech

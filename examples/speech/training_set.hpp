@@ -1,7 +1,6 @@
 // The clips that a model is fine-tuned on, checked before training begins.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -11,17 +10,30 @@
 namespace tenon::speech {
 
 struct Clip {
-  std::string audio;
+  Utterance row;
+  std::string digest;  // of the audio file
   std::int64_t samples;
-  std::vector<std::int32_t> labels;
+  std::vector<std::int32_t> labels{};
 };
 
-// Calls `use` for each row of a manifest with its length, and names the row in any error.
-void for_each_row(const Model& model, const std::vector<Utterance>& rows,
-                  const std::function<void(const Utterance&, std::int64_t)>& use);
+// Reads all of the rows' audio, so that nothing can go wrong with it once training has begun.
+// Errors name the row.
+std::vector<Clip> measure_clips(const Model& model, const std::vector<Utterance>& rows);
 
-// The rows whose length the settings allow. Throws if there are none, or one cannot be learned.
-std::vector<Clip> read_clips(const Model& model, const FinetuneSettings& settings,
-                             const std::vector<Utterance>& rows);
+// Leaves out the clips whose length the settings exclude. Throws if none is left, or one is longer
+// than the model can hear.
+std::vector<Clip> select_clips(const Model& model, const FinetuneSettings& settings,
+                               std::vector<Clip> clips);
+
+// Gives a model that has no language yet the one that it hears in the clips, unless every
+// transcript brings its own prompt. Throws if they do not agree.
+void detect_language(const Device& device, Model& model, const FinetuneSettings& settings,
+                     const std::vector<Clip>& clips);
+
+// Throws for a transcript that cannot be learned.
+void label_clips(const Model& model, const FinetuneSettings& settings, std::vector<Clip>& clips);
+
+// Reads the clip again, and throws if its file has changed.
+Example example_of(const Model& model, const Clip& clip);
 
 }  // namespace tenon::speech

@@ -130,9 +130,7 @@ class Whisper : public Model {
         has_prompt ? tokenizer_.encode_between(text, "", "") : generation_.prompt();
     if (!has_prompt) {
       if (detects_language()) {
-        Generation english = generation_;
-        english.set_language("en");
-        labels = english.prompt();
+        throw Error(ErrorCode::invalid_state, "a transcript needs a language; give --language");
       }
       if (labels.size() == 1) {
         throw Error(ErrorCode::bad_data,

@@ -1,5 +1,6 @@
 // tenon-train: trains a small byte-level language model on a text file.
 #include "common/cli.hpp"
+#include "common/run.hpp"
 #include "ranks.hpp"
 #include "trainer.hpp"
 
@@ -8,7 +9,9 @@ namespace {
 constexpr const char* examples = R"(Examples:
   tenon-train --text book.txt --checkpoint run
   tenon-train --text book.txt --checkpoint run --steps 1000    (goes on from step 300)
-  mpirun -n 2 tenon-train --text book.txt --dtype bf16 --parallel vocab)";
+  mpirun -n 2 tenon-train --text book.txt --dtype bf16 --parallel vocab
+
+A resumed run keeps its --learning-rate, --dtype and --loss-scale, unless others are given.)";
 
 }  // namespace
 
@@ -38,10 +41,13 @@ int main(int argc, char** argv) {
       ->transform(whole_number(1, 4096));
   option("--hidden", settings.hidden, "N", "Hidden units")->transform(whole_number(1, billion));
   option("--learning-rate", settings.learning_rate, "X", "After a warm-up of 20 steps")
+      ->default_str(exact(TrainSettings::usual_learning_rate))
       ->check(between(0, 10));
   option("--dtype", settings.dtype, "TYPE", "What to compute in; master weights are f32")
+      ->default_str(TrainSettings::usual_dtype)
       ->check(CLI::IsMember({"f32", "bf16", "f16"}));
-  option("--loss-scale", settings.loss_scale, "X", "A new run's loss scale, for bf16 and f16")
+  option("--loss-scale", settings.loss_scale, "X", "Where the loss scale starts, for bf16 and f16")
+      ->default_str(exact(TrainSettings::usual_loss_scale))
       ->check(between(1, 1e38));
   option("--parallel", settings.parallel, "BY", "What ranks divide: the batch or the output layer")
       ->check(CLI::IsMember({"data", "vocab"}));

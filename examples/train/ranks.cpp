@@ -3,6 +3,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "common/text.hpp"
+
 #ifdef TENON_HAS_MPI
 #include "tenon/mpi.hpp"
 #endif
@@ -35,7 +37,8 @@ void run_on_ranks(const std::function<void(const Communicator&)>& job) {
     job(ranks);
   } catch (const std::exception& error) {
     if (ranks.size() == 1) throw;
-    std::fprintf(stderr, "tenon-train: rank %d: %s\n", ranks.rank(), error.what());
+    std::fprintf(stderr, "tenon-train: rank %d: %s\n", ranks.rank(),
+                 printable(error.what()).c_str());
     ranks.abort(1);
   }
 }

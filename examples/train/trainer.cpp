@@ -3,14 +3,13 @@
 #include "trainer.hpp"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
 #include <cstdio>
 #include <numeric>
 
+#include "common/digest.hpp"
 #include "common/interruption.hpp"
 #include "common/report.hpp"
-#include "common/resume.hpp"
+#include "common/run.hpp"
 #include "common/step_loop.hpp"
 #include "common/text.hpp"
 #include "model.hpp"
@@ -24,10 +23,13 @@ namespace {
 
 constexpr double warmup_steps = 20;
 constexpr std::int64_t steps_per_line = 50;
+constexpr std::int64_t steps_per_alignment = 50;
+constexpr int checkpoints_kept = 3;
+constexpr std::size_t most_text_mib = 16 << 10;
 constexpr std::int32_t ignored_label = -100;
 
 std::string read_training_text(const TrainSettings& settings) {
-  std::string text = read_text_file(settings.text, settings.encoding, 16 << 10);
+  std::string text = read_text_file(settings.text, settings.encoding, most_text_mib);
   if (text.empty()) throw Error(ErrorCode::bad_data, settings.text + " is empty");
   if (std::ssize(text) <= settings.context) {
     throw Error(ErrorCode::bad_data, settings.text + " has " + std::to_string(text.size()) +
@@ -38,17 +40,13 @@ std::string read_training_text(const TrainSettings& settings) {
 }
 
 // The flags that a run must keep from its start to its end.
-Metadata identity_of(const TrainSettings& settings, std::string_view text) {
-  return {{"text", "of " + std::to_string(text.size()) + " bytes " + fingerprint(text)},
+Metadata identity_of(const TrainSettings& settings, std::string_view text, int version) {
+  const std::string hash = version == 1 ? digest_of_state_1(text) : digest(text);
+  return {{"text", "of " + std::to_string(text.size()) + " bytes with hash " + hash},
           {"seed", std::to_string(settings.seed)},
           {"batch", std::to_string(settings.batch)},
           {"context", std::to_string(settings.context)},
           {"hidden", std::to_string(settings.hidden)}};
-}
-
-std::string exact(double value) {
-  std::array<char, 32> text{};
-  return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
 
 // Ranks that differ would wait for each other in different collectives.
@@ -67,24 +65,30 @@ class Trainer {
       : settings_(settings),
         ranks_(ranks),
         text_(read_training_text(settings)),
-        identity_(identity_of(settings, text_)),
+        run_(settings.checkpoint, "--checkpoint", checkpoints_kept, ranks),
+        learning_rate_(run_.choose("learning-rate", settings.learning_rate,
+                                   TrainSettings::usual_learning_rate)),
+        first_loss_scale_(
+            run_.choose("loss-scale", settings.loss_scale, TrainSettings::usual_loss_scale)),
         device_(open_local_device(ranks, settings.device)),
         stream_(device_.create_stream("compute")),
-        parameters_(stream_, parse_dtype(settings.dtype)),
+        parameters_(stream_,
+                    parse_dtype(run_.choose("dtype", settings.dtype, TrainSettings::usual_dtype))),
         model_(parameters_, settings, ranks),
         optimizer_(
             parameters_,
-            {.loss_scale = settings.loss_scale, .ranks = ranks, .sum_over_ranks = splits_batch()}) {
-    if (!settings.checkpoint.empty()) folder_.emplace(settings.checkpoint);
-  }
+            {.loss_scale = first_loss_scale_, .ranks = ranks, .sum_over_ranks = splits_batch()}) {}
 
   void run() {
     const bool quiet = ranks_.rank() != 0;
-    if (folder_) first_step_ = resume(*folder_, identity_, "--checkpoint", optimizer_, quiet);
+    if (first_step_ < settings_.steps) run_.claim();
+    run_.resume([this](int version) { return identity_of(settings_, text_, version); }, optimizer_);
+    if (run_.changes("loss-scale")) optimizer_.set_loss_scale(first_loss_scale_);
     if (!quiet && first_step_ >= settings_.steps) {
       std::fprintf(stderr, "The run is at step %ld; raise --steps to train\n", first_step_);
     }
     check_ranks();
+    optimizer_.align_replicas();
     if (!quiet && !settings_.json && first_step_ < settings_.steps) {
       std::printf("Training on %s, %d %s: %zu bytes of text, steps %ld to %ld\n",
                   device_.name().c_str(), ranks_.size(), ranks_.size() == 1 ? "rank" : "ranks",
@@ -106,17 +110,14 @@ class Trainer {
   bool splits_batch() const { return settings_.parallel == "data"; }
 
   void check_ranks() const {
-    require_agreement(ranks_, identity_);
-    require_agreement(ranks_, {{"checkpoint", folder_ ? settings_.checkpoint + " at step " +
-                                                            std::to_string(first_step_)
-                                                      : "unset"},
+    require_agreement(ranks_, run_.identity());
+    const std::string place = settings_.checkpoint + " at step " + std::to_string(first_step_);
+    require_agreement(ranks_, {{"checkpoint", run_.saves() ? place : "unset"},
                                {"checkpoint-every", std::to_string(settings_.checkpoint_every)},
-                               {"dtype", settings_.dtype},
-                               {"learning-rate", exact(settings_.learning_rate)},
-                               {"loss-scale", exact(settings_.loss_scale)},
                                {"parallel", settings_.parallel},
                                {"sample", std::to_string(settings_.sample)},
                                {"steps", std::to_string(settings_.steps)}});
+    require_agreement(ranks_, run_.choices());
   }
 
   // Example i is the context that starts at byte i, and the byte after it.
@@ -134,7 +135,7 @@ class Trainer {
     };
     LoaderOptions options;
     options.batch_size(settings_.batch).shuffle(settings_.seed).epochs(0).pad();
-    options.start_at(bookmark_at(first_step_, std::ssize(text_) - context, identity_));
+    options.start_at(run_.bookmark(std::ssize(text_) - context));
     if (splits_batch()) options.shard(ranks_.rank(), ranks_.size());
     return {device_, std::ssize(text_) - context, source, options};
   }
@@ -142,11 +143,9 @@ class Trainer {
   StepsTaken take_steps() {
     const Loader loader = make_loader();
     const GraphCache train_step(stream_, [this](const std::vector<Tensor>& batch) {
-      Tape tape(stream_, true);
-      const Tensor loss = model_.loss(tape, batch[0], batch[1], optimizer_.loss_scale());
-      tape.backward();
-      optimizer_.step();
-      return std::vector{loss};
+      return std::vector{optimizer_.minimise([&](Tape& tape) {
+        return model_.loss(tape, batch[0], batch[1], optimizer_.loss_scale());
+      })};
     });
     if (settings_.no_graphs) train_step.set_graph_limit(0);
 
@@ -162,18 +161,14 @@ class Trainer {
       const trace::Span span("train step");
       const std::uint64_t sent_before = ranks_.bytes_sent();
       const double warmth = std::min(1.0, static_cast<double>(step) / warmup_steps);
-      optimizer_.set_learning_rate(settings_.learning_rate * warmth);
+      optimizer_.set_learning_rate(learning_rate_ * warmth);
       Tensor loss = download(stream_, train_step({batch.at("contexts"), batch.at("next")}).front());
       bytes_sent_per_step_ = static_cast<std::int64_t>(ranks_.bytes_sent() - sent_before);
+      if (step % steps_per_alignment == 0) optimizer_.align_replicas();
       if (step == first_step_ + 1) device_.end_warmup();
       return loss;
     };
-    if (folder_) {
-      loop.save = [this](std::int64_t step) {
-        folder_->save_in_background(stream_, step, optimizer_.state(),
-                                    optimizer_.save_options(SaveOptions().metadata(identity_)));
-      };
-    }
+    if (run_.saves()) loop.save = [this](std::int64_t step) { run_.save(step, optimizer_); };
     return run_steps(loop);
   }
 
@@ -210,8 +205,8 @@ class Trainer {
                   std::accumulate(losses_.end() - count, losses_.end(), 0.0) / count);
     }
     if (scale) std::printf("Loss scale %g; steps skipped: %ld\n", loss_scale, skipped_steps());
-    if (folder_ && !losses_.empty()) {
-      std::printf("Saved %s\n", folder_->path(steps_taken()).c_str());
+    if (run_.saves() && !losses_.empty()) {
+      std::printf("Saved %s\n", printable(run_.path(steps_taken())).c_str());
     }
     if (!sample.empty()) std::printf("\nSample:\n%s\n", printable(sample).c_str());
   }
@@ -219,15 +214,16 @@ class Trainer {
   const TrainSettings& settings_;
   const Communicator ranks_;
   const std::string text_;
-  const Metadata identity_;
+  Run run_;
+  const double learning_rate_;
+  const double first_loss_scale_;
   const Device device_;
   const Stream stream_;
   Parameters parameters_;
   const ByteModel model_;
   const AdamW optimizer_;
-  std::optional<CheckpointFolder> folder_;
 
-  std::int64_t first_step_ = 0;  // the steps taken before this run
+  const std::int64_t first_step_ = run_.first_step();
   std::int64_t bytes_sent_per_step_ = 0;
   std::vector<double> losses_;
 };

@@ -62,7 +62,7 @@ class SpeechTest : public ::testing::TestWithParam<std::string> {
   }
 
   const std::vector<SpokenClip> clips = librivox_clips();
-  const std::string model = model_folder(GetParam());
+  std::string model = model_folder(GetParam());
 };
 
 }  // namespace tenon::testing

@@ -1,6 +1,7 @@
 // tenon-speech finetune, as a user runs it.
 #include <csignal>
 #include <numeric>
+#include <set>
 
 #include "program.hpp"
 #include "train/interrupting.hpp"
@@ -32,6 +33,22 @@ class Finetune : public SpeechProgram {
     return report_of(speech("finetune", arguments));
   }
 
+  // From here on the tests use a copy of the model, which they may change.
+  void copy_model() {
+    std::filesystem::copy(model, dir / "model");
+    model = dir / "model";
+  }
+
+  void patch(const std::string& file, const std::string& fields) const {
+    write_file(dir / file, hub::Json::read(dir / file).patched(hub::Json::parse(fields, "patch")));
+  }
+
+  Outcome try_finetune(const std::string& data, int steps, Words arguments = {}) const {
+    arguments.insert(arguments.end(),
+                     {"--data", data, "--out", dir / "out", "--steps", std::to_string(steps)});
+    return speech("finetune", arguments);
+  }
+
   static std::vector<double> losses(const hub::Json& report) {
     std::vector<double> values;
     for (const hub::Json& loss : report["loss"].list()) values.push_back(loss.number());
@@ -39,6 +56,7 @@ class Finetune : public SpeechProgram {
   }
 };
 class RealFinetune : public Finetune {};
+class WhisperFinetune : public Finetune {};
 
 TEST_P(RealFinetune, FineTuningHalvesTheLoss) {
   const std::vector<double> loss =
@@ -70,7 +88,7 @@ TEST_P(Finetune, AResumedRunRepeatsAnUnbrokenOneAndItsModelLoads) {
   const Words arguments{"--batch", "2", "--learning-rate", "1e-2"};
   const std::vector<double> whole = losses(finetune("whole", 9, arguments));
   std::vector<double> parts = losses(finetune("parts", 4, arguments));
-  for (const double loss : losses(finetune("parts", 9, arguments))) parts.push_back(loss);
+  for (const double loss : losses(finetune("parts", 9, {"--batch", "2"}))) parts.push_back(loss);
   EXPECT_EQ(parts, whole);
   EXPECT_LT(std::accumulate(whole.begin() + 6, whole.end(), 0.0),
             std::accumulate(whole.begin(), whole.begin() + 3, 0.0));
@@ -105,7 +123,7 @@ TEST_P(Finetune, AFinishedModelIsReplacedOnlyByTheStepAskedFor) {
 }
 
 TEST_P(Finetune, ResumingNamesEachFlagThatDiffers) {
-  finetune("out", 1, {});
+  finetune("out", 1, is_whisper() ? Words{"--language=en"} : Words{});
   Words words{"--data",    manifest(), "--out",          dir / "out",
               "--steps=2", "--seed=1", "--max-seconds=6"};
   if (is_whisper()) words.emplace_back("--language=de");
@@ -113,6 +131,140 @@ TEST_P(Finetune, ResumingNamesEachFlagThatDiffers) {
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("--seed 0, not 1"), HasSubstr("--data of 5 clips")));
   EXPECT_EQ(outcome.err.find("--language en, not de") != std::string::npos, is_whisper());
+}
+
+TEST_P(Finetune, ResumingNoticesAnyByteOfTheAudioTheWeightsAndTheSettings) {
+  copy_model();
+  std::filesystem::copy(clips[1].audio, dir / "clip.wav");
+  write_file(dir / "one.csv", "audio,text\nclip.wav,he was not\n");
+  ASSERT_EQ(try_finetune(dir / "one.csv", 1).status, 0);
+  const auto refusal_after = [&](const std::string& file, const auto& change) {
+    const std::string bytes = read_file(dir / file);
+    std::string changed = bytes;
+    change(changed);
+    write_file(dir / file, changed);
+    const Outcome outcome = try_finetune(dir / "one.csv", 2);
+    write_file(dir / file, bytes);
+    return outcome.err;
+  };
+  const auto flip_a_bit = [](std::string& bytes) { bytes[bytes.size() - 4] ^= 1; };
+  EXPECT_THAT(refusal_after("clip.wav", flip_a_bit), HasSubstr("from a run with --data"));
+  EXPECT_THAT(refusal_after("model/model.safetensors", flip_a_bit),
+              HasSubstr("from a run with --model"));
+  EXPECT_THAT(refusal_after("model/config.json", [](std::string& text) { text += ' '; }),
+              HasSubstr("from a run with --model"));
+  EXPECT_EQ(try_finetune(dir / "one.csv", 2).status, 0);
+}
+
+// The digests are those that release 1.0 saved for this model and these clips.
+TEST_P(Finetune, ResumesTrainingState1) {
+  const Words english = is_whisper() ? Words{"--language=en"} : Words{};
+  const std::vector<double> whole = losses(finetune("whole", 3, english));
+  finetune("old", 1, english);
+  const std::string path = CheckpointFolder(dir / "old/checkpoints").path(1);
+  const Stream stream = open_device("cpu").create_stream();
+  save(stream, path, load(stream, path),
+       SaveOptions().metadata(
+           {{"model", is_whisper() ? "with hash 2235773586" : "with hash 608097794"},
+            {"data",
+             is_whisper() ? "of 5 clips with hash 2019838683" : "of 5 clips with hash 607702401"},
+            {"language", "en"},
+            {"seed", "0"},
+            {"batch", "4"},
+            {"freeze-encoder", "off"}}));
+  EXPECT_EQ(losses(finetune("old", 3, {})), std::vector(whole.begin() + 1, whole.end()));
+}
+
+TEST_P(Finetune, AClipThatIsTooLongIsLeftOutOnlyOnRequest) {
+  const std::string wav = read_file(clips[0].audio);
+  constexpr std::size_t header = 44;
+  std::string longer = wav;
+  for (int i = 0; i < 4; ++i) longer += wav.substr(header);
+  for (const auto& [at, rest] : {std::pair{4, longer.size() - 8}, {40, longer.size() - header}}) {
+    for (int i = 0; i < 4; ++i) longer[at + i] = static_cast<char>(rest >> 8 * i);
+  }
+  write_file(dir / "long.wav", longer);
+  write_file(dir / "two.csv", "audio,text\n" + clips[1].audio + ",fine\nlong.wav,long\n");
+  const std::string flag = is_whisper() ? "--max-seconds 8 " : "--max-seconds 30 ";
+  for (const Words& more : {Words{}, Words{"--max-seconds=60"}, Words{"--truncate"}}) {
+    EXPECT_THAT(try_finetune(dir / "two.csv", 1, more).err,
+                AllOf(HasSubstr("row 3"), HasSubstr("35.5 s long"), HasSubstr(flag)));
+  }
+  const Outcome asked = try_finetune(dir / "two.csv", 1, {"--max-seconds=8"});
+  EXPECT_EQ(asked.status, 0);
+  EXPECT_THAT(asked.err, HasSubstr("Leaving out 1 of 2 clips"));
+}
+
+TEST_P(Finetune, TheOutputHasItsDtypeAndOnlyTheModelsFiles) {
+  namespace fs = std::filesystem;
+  copy_model();
+  patch("model/config.json", R"({"dtype": "float16", "torch_dtype": "float16"})");
+  fs::permissions(dir / "model/config.json", fs::perms::owner_read);
+  for (const char* name : {"token.txt", "trainer_state.json"}) write_file(model + "/" + name, "{}");
+  finetune("out", 1, {});
+  for (const fs::directory_entry& file : fs::directory_iterator(model)) {
+    const std::string name = file.path().filename();
+    EXPECT_EQ(fs::exists(dir / ("out/" + name)), read_file(file) != "{}") << name;
+  }
+  const hub::Json config = hub::Json::read(dir / "out/config.json");
+  EXPECT_EQ(config["dtype"].text(), "float32");
+  EXPECT_EQ(config["torch_dtype"].text(), "float32");
+  EXPECT_EQ(fs::status(dir / "out/config.json").permissions(),
+            fs::perms::owner_read | fs::perms::owner_write);
+}
+
+TEST_P(Finetune, ASecondJobIsRefusedTheSameOut) {
+  const Words command{build_dir() / "bin/tenon-speech",
+                      "finetune",
+                      "--model",
+                      model,
+                      "--device=cpu:0",
+                      "--data",
+                      manifest(),
+                      "--out",
+                      dir / "out",
+                      "--steps=1000000000",
+                      "--checkpoint-every=1000000000"};
+  Words brief = command;
+  brief.end()[-2] = "--steps=1";
+  const Outcome second = run_beside(command, brief);
+  EXPECT_EQ(second.status, 1);
+  EXPECT_THAT(second.err, HasSubstr(dir / "out/checkpoints"));
+  EXPECT_FALSE(std::filesystem::exists(dir / "out/config.json"));
+}
+
+TEST_P(WhisperFinetune, TheLanguageIsTheFlagsOrTheRunsOrTheModelsAndIsRecorded) {
+  const auto language_of = [&](const std::string& out) {
+    return hub::Json::read(dir / (out + "/generation_config.json"))["language"].text();
+  };
+  const std::vector<double> english = losses(finetune("english", 3, {"--language=en"}));
+  const std::vector<double> german = losses(finetune("german", 3, {"--language=German"}));
+  EXPECT_NE(english, german);
+  EXPECT_EQ(language_of("english"), "en");
+  EXPECT_EQ(language_of("german"), "de");
+
+  copy_model();
+  patch("model/generation_config.json", R"({"forced_decoder_ids": [[1, 259], [2, 260]]})");
+  EXPECT_EQ(losses(finetune("own", 3, {})), german);
+  EXPECT_EQ(language_of("own"), "de");
+  finetune("parts", 1, {"--language=en"});
+  EXPECT_EQ(losses(finetune("parts", 3, {})), std::vector(english.begin() + 1, english.end()));
+  EXPECT_FALSE(hub::Json::read(dir / "parts/generation_config.json")["forced_decoder_ids"]);
+}
+
+// Swapping the two tokens' names swaps what the model hears, so one of the runs is not in English.
+TEST_P(WhisperFinetune, ALanguageThatNothingNamesIsDetected) {
+  copy_model();
+  std::set<std::string> languages;
+  for (const std::string out : {"first", "second"}) {
+    const std::vector<double> detected = losses(finetune(out, 1, {}));
+    const std::string language =
+        hub::Json::read(dir / (out + "/generation_config.json"))["language"].text();
+    EXPECT_EQ(losses(finetune(out + "-told", 1, {"--language", language})), detected);
+    languages.insert(language);
+    patch("model/generation_config.json", R"({"lang_to_id": {"<|en|>": 259, "<|de|>": 258}})");
+  }
+  EXPECT_THAT(languages, ::testing::ElementsAre("de", "en"));
 }
 
 TEST_P(Finetune, ASignalSavesTheStepUnderWayAndTheRunGoesOnFromIt) {
@@ -159,6 +311,7 @@ TEST_P(Finetune, AnEmptyOutIsNotTheCurrentFolder) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Tiny, Finetune, tiny_models);
+INSTANTIATE_TEST_SUITE_P(Tiny, WhisperFinetune, ::testing::Values("tiny-whisper"));
 INSTANTIATE_TEST_SUITE_P(LongReal, RealFinetune, real_models);
 
 }  // namespace

@@ -13,7 +13,8 @@ using namespace speech;
 
 class SpeechModel : public SpeechTest {
  protected:
-  Example example(const Model& loaded, std::size_t clip) const {
+  Example example(Model& loaded, std::size_t clip) const {
+    if (loaded.detects_language()) loaded.set_language("en");
     Example made =
         loaded.listen(AudioReader(clips[clip].audio, 16000).next_window(loaded.window()));
     made.labels = loaded.spell(clips[clip].text);

@@ -130,6 +130,43 @@ TEST(Optimizer, ClipsByTheNormOfAllRanksAndDecaysOnlyMatrices) {
   });
 }
 
+TEST(Optimizer, AStepThatThrowsLeavesNoGradientForTheNext) {
+  const Stream stream = open_device("cpu").create_stream();
+  Parameters parameters(stream, DType::f32);
+  const Variable weight = parameters.add("weight", full(stream, {1}, 1));
+  const AdamW optimizer(parameters, {.max_norm = 0});
+  const auto minimise = [&](double gradient, bool fails) {
+    optimizer.minimise([&](Tape&) {
+      weight.gradient.add(stream, full(stream, {1}, gradient));
+      if (fails) throw std::runtime_error("half way");
+      return Tensor{};
+    });
+  };
+  EXPECT_EQ(thrown_by([&] { minimise(100, true); }), "half way");
+  minimise(3, false);
+  EXPECT_NEAR(to_vector<float>(stream, optimizer.state().at("optimizer.mean.weight"))[0], 0.3,
+              1e-6);
+}
+
+TEST(Optimizer, AlignsTheReplicasAndLeavesEachRankItsRows) {
+  ThreadRanks(2).run([](const Communicator& ranks) {
+    const Stream stream = open_device("cpu").create_stream();
+    const int own = 1 + ranks.rank();
+    Parameters parameters(stream, DType::f16);
+    const Variable shared = parameters.add("shared", full(stream, {1}, own));
+    const Variable split =
+        parameters.add("split", full(stream, {2, 1}, own), RowRange{own - 1, own, 2});
+    const AdamW optimizer(parameters, {.max_norm = 0, .loss_scale = 8, .ranks = ranks});
+    shared.gradient.add(stream, full(stream, {1}, 80 * own));
+    optimizer.step();
+    optimizer.align_replicas();
+    EXPECT_THAT(to_vector<float>(stream, shared.value), ElementsAre(1));
+    EXPECT_THAT(to_vector<float>(stream, split.value), ElementsAre(own));
+    EXPECT_NEAR(to_vector<float>(stream, optimizer.state().at("optimizer.mean.shared"))[0], 1,
+                1e-5);
+  });
+}
+
 // An f16 training step, captured, whose input can be made to overflow.
 struct HalfPrecisionStep {
   HalfPrecisionStep(const Stream& on, const Communicator& ranks)

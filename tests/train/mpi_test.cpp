@@ -67,9 +67,10 @@ INSTANTIATE_TEST_SUITE_P(By, MpiParallel, ::testing::Values("data", "vocab"), de
 // Neither the batch of 47 nor the 256 classes divide evenly by 3.
 TEST_P(MpiParallel, ThreeRanksMatchOne) { expect_one_ranks_losses(on_ranks(3, parallel("cpu"))); }
 
-TEST_P(MpiParallel, TwoVendorsMatchOneRank) {
+// A save refuses ranks whose copies of a tensor differ.
+TEST_P(MpiParallel, TwoVendorsMatchOneRankAndSave) {
   const std::string other = has_device("opencl:0") ? "opencl" : "npusim";
-  expect_one_ranks_losses(side_by_side(parallel("cpu"), parallel(other)));
+  expect_one_ranks_losses(side_by_side(parallel("cpu") + saving(), parallel(other) + saving()));
 }
 
 TEST_P(MpiParallel, ACheckpointOfThreeRanksResumesOnTwoAndOnOne) {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "tenon/checkpoint.hpp"
+#include "tenon/transfer.hpp"
 #include "train/interrupting.hpp"
 #include "train/runs.hpp"
 
@@ -84,6 +85,65 @@ TEST_F(Train, ResumesBitForBit) {
   }
 }
 
+TEST_F(Train, AResumedRunKeepsWhatItIsNotGivenAnew) {
+  const Words flags{"--dtype", "f16", "--loss-scale", "3e7", "--learning-rate", "0.05"};
+  const nlohmann::json unbroken = report_of(small("cpu") + flags);
+  const std::vector<double> losses = unbroken["loss"];
+  losses_of(small("cpu", 5) + flags + saving());
+  losses_of(small("cpu", 9) + saving());
+  const nlohmann::json resumed = report_of(small("cpu") + saving());
+  EXPECT_EQ(resumed["loss"], std::vector(losses.begin() + 9, losses.end()));
+  EXPECT_EQ(resumed["loss_scale"], unbroken["loss_scale"]);
+
+  const auto head_at = [&](std::int64_t step) {
+    const Stream stream = open_device("cpu").create_stream();
+    const NamedTensors state = load(stream, CheckpointFolder(dir / "run").path(step));
+    return to_vector<float>(stream, state.at("head.weight"));
+  };
+  EXPECT_THAT(run(small("cpu", 21) + saving() + Words{"--learning-rate=0", "--loss-scale=64"}).err,
+              HasSubstr("--dtype f16 --learning-rate 0 (it was 0.05) --loss-scale 64 (it was"));
+  EXPECT_EQ(report_of(small("cpu", 22) + saving())["loss_scale"], 64);
+  EXPECT_EQ(head_at(22), head_at(20));
+}
+
+TEST_F(Train, ResumesWithinTheMemoryThatItsStartNeeded) {
+  const auto status_of = [&](int kib, const char* steps) {
+    const std::string limit = std::to_string(kib) + "K";
+    return run(Words{"TENON_MEMORY_LIMIT=" + limit} + tenon_train() +
+               Words{"--text", dir / "text", "--device=cpu", "--sample=4", "--steps", steps,
+                     "--checkpoint", dir / limit})
+        .status;
+  };
+  int too_little = 1 << 10, enough = 1 << 14;
+  while (enough - too_little > 128) {
+    const int middle = (too_little + enough) / 2;
+    (status_of(middle, "2") == 0 ? enough : too_little) = middle;
+  }
+  ASSERT_LT(enough, 1 << 14);
+  EXPECT_EQ(status_of(enough, "4"), 0) << enough << " KiB";
+}
+
+TEST_F(Train, ASecondJobIsRefusedAFolderThatIsInUse) {
+  Words first = small("cpu", 1'000'000'000) + saving() + Words{"--checkpoint-every", "1000000000"};
+  std::erase(first, "--json");
+  const Outcome second = run_beside(first, small("cpu") + saving());
+  EXPECT_EQ(second.status, 1);
+  EXPECT_THAT(second.err, HasSubstr(dir / "run"));
+  EXPECT_EQ(second.out, "");
+  // The first was killed before it saved, and holds the folder no longer.
+  EXPECT_EQ(report_of(small("cpu") + saving())["first_step"], 1);
+}
+
+TEST_F(Train, ReadsItsTextInTheEncodingThatItIsTold) {
+  write_file(dir / "text", "Привет, мир! Привет!\n");
+  const std::vector<double> expected = losses_of(small("cpu", 2));
+  write_file(dir / "text", "\xCF\xF0\xE8\xE2\xE5\xF2, \xEC\xE8\xF0! \xCF\xF0\xE8\xE2\xE5\xF2!\r\n");
+  EXPECT_THAT(run(small("cpu", 2)).err, AllOf(HasSubstr("offset 0"), HasSubstr("--encoding")));
+  EXPECT_EQ(losses_of(small("cpu", 2) + Words{"--encoding", "windows-1251"}), expected);
+  std::filesystem::resize_file(dir / "text", std::uintmax_t{17} << 30);
+  EXPECT_THAT(run(small("cpu", 2)).err, HasSubstr("larger than the limit of 16384 MiB"));
+}
+
 TEST_F(Train, ASignalSavesTheStepUnderWayAndTheRunGoesOnFromIt) {
   Words endless = small("cpu", 1'000'000'000) + Words{"--checkpoint-every", "1000000000"};
   std::erase(endless, "--json");
@@ -103,18 +163,41 @@ TEST_F(Train, ASignalSavesTheStepUnderWayAndTheRunGoesOnFromIt) {
   EXPECT_EQ(with_nothing_to_save.err, "");
 }
 
-TEST_F(Train, ResumesARunOfRelease1) {
+TEST_F(Train, ResumesEachVersionOfTheTrainingState) {
   const std::filesystem::path data = source_dir() / "tests/train/data";
+  const Words command =
+      tenon_train() + Words{"--text",     data / "version1.txt", "--hidden=4", "--context=1",
+                            "--batch=16", "--device=cpu",        "--json"};
   std::filesystem::copy(data / "version1", dir / "run");
-  const Words flags{"--text",    data / "version1.txt",
-                    "--hidden",  "4",
-                    "--context", "1",
-                    "--batch",   "16",
-                    "--steps",   "5",
-                    "--device",  "cpu",
-                    "--json"};
-  EXPECT_THAT(losses_of(tenon_train() + flags + saving()),
+  write_file(dir / "other", read_file(data / "version1.txt").replace(100, 1, "#"));
+  Words other = command + saving();
+  other[2] = dir / "other";
+  EXPECT_THAT(run(other).err, HasSubstr("is from a run with --text"));
+  EXPECT_THAT(losses_of(command + saving() + Words{"--steps=5"}),
               Pointwise(DoubleNear(1e-5), {5.576379, 5.580793}));
+  EXPECT_EQ(report_of(command + saving() + Words{"--steps=6"})["first_step"], 6);
+
+  // It was saved at step 3 with this rate.
+  const std::vector<double> unbroken =
+      losses_of(command + Words{"--steps=6", "--learning-rate=0.2"});
+  std::filesystem::copy(data / "version2", dir / "second");
+  EXPECT_THAT(losses_of(command + Words{"--steps=6", "--checkpoint", dir / "second"}),
+              Pointwise(DoubleNear(1e-4), std::vector(unbroken.begin() + 3, unbroken.end())));
+}
+
+TEST_F(Train, RefusesATrainingStateThatItCannotUnderstand) {
+  losses_of(small("cpu", 1) + saving());
+  const std::string path = CheckpointFolder(dir / "run").path(1);
+  const Stream stream = open_device("cpu").create_stream();
+  const Checkpoint good(path);
+  for (const auto& [key, value, cause] :
+       {std::array{"training-state", "3", "needs a newer release"},
+        std::array{"learning-rate", "fast", "records 'fast'"}}) {
+    Metadata edited = good.metadata();
+    edited[key] = value;
+    save(stream, path, load(stream, good), SaveOptions().metadata(edited));
+    EXPECT_THAT(run(small("cpu") + saving()).err, HasSubstr(cause));
+  }
 }
 
 TEST_F(Train, ResumesOnAnotherDevice) {
@@ -221,6 +304,7 @@ TEST(Hello, PrintsTheLayersProbabilities) {
   const std::string hello = build_dir() / "bin/tenon-hello";
   EXPECT_EQ(run({hello, "cpu"}).out, "cpu:0: 0.437824 0.562177 0.622459 0.377541\n");
   EXPECT_EQ(run({hello, "tpu"}).status, 1);
+  EXPECT_EQ(run({"sh", "-c", R"("$0" cpu >/dev/full)", hello}).status, 1);
 }
 
 }  // namespace
