@@ -13,9 +13,14 @@ namespace {
 
 constexpr std::string_view space = " \t\n";
 
-bool has_json_name(const std::filesystem::path& path) {
+std::string ending_of(const std::filesystem::path& path) {
   std::string ending = path.extension();
   for (char& letter : ending) letter = std::tolower(static_cast<unsigned char>(letter));
+  return ending;
+}
+
+bool has_json_name(const std::string& path) {
+  const std::string ending = ending_of(path);
   return ending == ".json" || ending == ".jsonl" || ending == ".ndjson";
 }
 
@@ -110,12 +115,14 @@ std::vector<Prompt> read_lines(const std::string& text, const std::string& path,
 
 // A list, or one request that is spread over lines.
 bool is_one_document(std::string_view text, const std::string& path) {
-  const bool named = has_json_name(path);
-  if (opens_with(text, "[")) return named || looks_like(text, "[{");
-  const std::size_t begin = std::min(text.find_first_not_of(space), text.size());
+  const std::size_t begin = text.find_first_not_of(space);
+  if (begin == std::string_view::npos) return false;
   const std::string_view first = text.substr(begin, text.find('\n', begin) - begin);
-  return first.find_first_not_of(space, 1) == std::string_view::npos &&
-         (named ? opens_with(text, "{") : looks_like(text, "{\""));
+  if (opens_with(first, "{\"")) return false;
+  if (ending_of(path) == ".json") return true;
+  const bool lone_brace = first[0] == '{' && first.find_first_not_of(space, 1) == std::string::npos;
+  if (has_json_name(path)) return first[0] == '[' || lone_brace;
+  return looks_like(text, "[{") || (lone_brace && looks_like(text, "{\""));
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ bool find_path(const nlohmann::json& value, const void* target, std::string& pat
 }
 
 // Checks the limits, and respells the numbers that Python writes and standard JSON lacks.
-std::string standard_json(std::string_view text, const std::string& source) {
+std::string standard_json(std::string_view text, const std::string& source, const char* nan) {
   const auto check = [&](std::size_t count, std::size_t most, const char* what) {
     if (count <= most) return;
     throw std::runtime_error(source + ": the JSON has more than the limit of " +
@@ -53,7 +53,7 @@ std::string standard_json(std::string_view text, const std::string& source) {
       --depth;
     } else if (const std::string_view word = letter == 'N' ? "NaN" : "Infinity";
                letter == word[0] && text.substr(at).starts_with(word)) {
-      standard.append(text.substr(copied, at - copied)).append(letter == 'N' ? "null" : "1e308 ");
+      standard.append(text.substr(copied, at - copied)).append(letter == 'N' ? nan : "1e308 ");
       copied = at + word.size();
     }
   }
@@ -74,7 +74,7 @@ const auto& Json::node() const {
 }
 
 Json Json::read(const std::filesystem::path& path) {
-  return parse(examples::read_text_file(path, "UTF-8", most_file_mib), path);
+  return parse(examples::read_text_file(path, "UTF-8", most_file_mib), path, "\"NaN\"");
 }
 
 Json Json::read_if_there(const std::filesystem::path& path) {
@@ -82,9 +82,13 @@ Json Json::read_if_there(const std::filesystem::path& path) {
 }
 
 Json Json::parse(std::string_view text, const std::string& source) {
+  return parse(text, source, "null");
+}
+
+Json Json::parse(std::string_view text, const std::string& source, const char* nan) {
   try {
     const auto root =
-        std::make_shared<nlohmann::json>(nlohmann::json::parse(standard_json(text, source)));
+        std::make_shared<nlohmann::json>(nlohmann::json::parse(standard_json(text, source, nan)));
     return {std::make_shared<Document>(Document{source, root}), root.get()};
   } catch (const nlohmann::json::exception& error) {
     // The library's message begins with its own error number, in brackets.

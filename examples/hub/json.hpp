@@ -14,19 +14,20 @@ namespace tenon::hub {
 
 // A value in a document, or the absence of one. Asking for the wrong type throws.
 //
-// It reads what Python writes: NaN counts as null, as it does in a data frame, and Infinity as
-// 1e308. A document past one of the limits is refused before any of it is built.
+// It reads what Python writes, with Infinity as 1e308. A document past one of the limits is refused
+// before any of it is built.
 class Json {
  public:
   static constexpr std::size_t most_file_mib = 128;
   static constexpr std::size_t most_depth = 128;
   static constexpr std::size_t most_values = 1 << 24;
 
-  // The file is UTF-8, unless a byte-order mark says otherwise.
+  // A file of settings, in which NaN is refused as a number. It is UTF-8, unless a byte-order mark
+  // says otherwise.
   static Json read(const std::filesystem::path& path);
   // Likewise, but a file that is not there gives an absent value.
   static Json read_if_there(const std::filesystem::path& path);
-  // `source` names the text in errors.
+  // Data, in which NaN counts as null, as it does in a data frame. `source` names it in errors.
   static Json parse(std::string_view text, const std::string& source);
 
   // This value under a name of its own. Its errors then take no time for the rest of the document.
@@ -71,6 +72,7 @@ class Json {
   Json(std::shared_ptr<const Document> document, const void* nearest, std::string missing = {})
       : document_(std::move(document)), nearest_(nearest), missing_(std::move(missing)) {}
 
+  static Json parse(std::string_view text, const std::string& source, const char* nan);
   const auto& node() const;
 
   std::shared_ptr<const Document> document_;

@@ -25,6 +25,12 @@ TEST(Json, ReadsWhatPythonWrites) {
   EXPECT_EQ(file["f"].number(), 1e-5);
 }
 
+TEST(Json, NaNIsNoSetting) {
+  const TempDir dir;
+  write_file(dir / "f", R"({"a": NaN})");
+  EXPECT_THAT(thrown_by([&] { Json::read(dir / "f")["a"].number_or(1); }), HasSubstr("is \"NaN\""));
+}
+
 TEST(Json, AnErrorNamesTheWayToTheValue) {
   const Json file = parse(R"({"a": [0, {"b": true}]})");
   const Json inner = file["a"].list()[1];

@@ -55,7 +55,7 @@ TEST(Limits, EachFileOfAFolderIsRefusedWhenDeepHugeOrEndless) {
 TEST(Limits, OfAPromptsFile) {
   EXPECT_THAT(thrown_under_cap(cap, [] { read_prompts("/dev/zero", "", {}); }),
               HasSubstr("not a text file"));
-  EXPECT_THAT(prompts_refusal(repeated("a\n", most_prompts + 1)), HasSubstr("1048576 lines"));
+  EXPECT_THAT(prompts_refusal(repeated("{\"\n", most_prompts + 1)), HasSubstr("1048576 lines"));
   EXPECT_THAT(prompts_refusal("[" + repeated("1,", most_prompts) + "1]"),
               HasSubstr("1048576 requests"));
   EXPECT_THAT(prompts_refusal("[" + repeated(repeated("1,", 4096), 4096)),

@@ -78,8 +78,9 @@ TEMPLATES = [
     "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m['content'] | trim }}{{ eos_token }}"
     "{% endfor %}{{ pad_token }}\n",
     "  {% if tools %}{{ tools | tojson(indent=2) }}{% elif messages[0].role == 'system' %}s\n"
-    "  {% else %}\n  a {# note #}\n\t{# note -#} \n b\r\n {%+ endif +%}\n {{- messages[-1].content }} "
-    " {%- if add_generation_prompt and not x is defined -%} \n {{ '<think>\\n\\u00e9\\'' \"\\\\\" }}"
+    "  {% else %}\n  a {# note #}\n\t{# note -#} \n b\r\n {%+ endif +%}\n"
+    " {{- messages[-1].content }}  {%- if add_generation_prompt and not x is defined -%} \n"
+    " {{ '<think>\\n\\u00e9\\'' \"\\\\\" }}"
     "{% endif %}\n\n",
     "{% set ns = namespace(n=0, s='') %}{% set v = 1 %}{% for i in [1, 2, 3][::-1] if i != 2 %}"
     "{% set v = v + i %}{% set ns.n = ns.n + v * loop.index %}{{ loop.last }}{% endfor %}"

@@ -44,6 +44,8 @@ TEST(Prompts, ABadRequestOfAListIsNamedAndABrokenListIsRefused) {
               ElementsAre(HasSubstr("p.json: request 1: temperature is"), "b/9"));
   EXPECT_THAT(thrown_by([] { read_back("p.txt", "[\n{\"prompt\": \"a\"},\n"); }),
               HasSubstr("p.txt: not valid JSON"));
+  EXPECT_THAT(thrown_by([] { read_back("p.json", "// note\n[\n\"a\"\n]"); }),
+              HasSubstr("p.json: not valid JSON"));
   EXPECT_THAT(thrown_by([] { read_back("p.json", "[]"); }), HasSubstr("has no prompts"));
 }
 

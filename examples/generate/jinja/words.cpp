@@ -134,7 +134,7 @@ std::string_view strip(std::string_view text, bool left, bool right) {
   std::int32_t begin = 0, end = static_cast<std::int32_t>(text.size());
   UChar32 point = 0;
   for (std::int32_t next = 0; left && begin < end; begin = next) {
-    U8_NEXT(bytes, next, end, point);
+    U8_NEXT(bytes, next, end, point);  // NOLINT(bugprone-inc-dec-in-conditions): ICU's macro
     if (u_isspace(point) == 0) break;
   }
   for (std::int32_t next = end; right && begin < end; end = next) {
