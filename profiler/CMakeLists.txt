@@ -34,7 +34,7 @@ add_library(tenon_prof_record STATIC
   ${generated}/trace.pb.cc src/text.cpp src/file/private_file.cpp src/file/writer.cpp
   src/record/translator.cpp src/record/recorder.cpp src/record/ring_folder.cpp)
 target_include_directories(tenon_prof_record PUBLIC
-  src ${PROJECT_SOURCE_DIR}/core/include)
+  src ${PROJECT_SOURCE_DIR}/core/include ${PROJECT_SOURCE_DIR}/core)
 target_include_directories(tenon_prof_record SYSTEM PUBLIC ${generated})
 target_link_libraries(tenon_prof_record PUBLIC
   Tenon::hal tenon_rings protobuf::libprotobuf-lite Threads::Threads Boost::headers)
@@ -56,7 +56,6 @@ tenon_install_library(profiler profiler "Recording a Tenon program from inside i
 
 add_executable(tenon-prof cli/main.cpp cli/record.cpp)
 target_link_libraries(tenon-prof PRIVATE tenon_prof_report CLI11::CLI11)
-target_include_directories(tenon-prof PRIVATE ${PROJECT_SOURCE_DIR}/core)
 target_compile_definitions(tenon-prof PRIVATE TENON_VERSION="${PROJECT_VERSION}")
 tenon_compile_quickly(tenon-prof)
 tenon_install(profiler tenon-prof)

@@ -3,13 +3,13 @@
 #include <iostream>
 #include <string>
 
-#include "text.hpp"
+#include "src/support/printable.hpp"
 
 namespace tenon::profiler {
 
 // Writes one line to stderr, whatever bytes the message holds.
 inline void tell(const std::string& message) {
-  std::cerr << "tenon-prof: " + printable(valid_utf8(message)) + "\n";
+  std::cerr << "tenon-prof: " + detail::printable(message) + "\n";
 }
 
 }  // namespace tenon::profiler

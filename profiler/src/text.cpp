@@ -53,24 +53,6 @@ std::string valid_utf8(std::string_view bytes) {
   return bytes.empty() ? text : text + "...";
 }
 
-std::string printable(std::string_view text) {
-  std::string shown;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    if (byte == '\n') {
-      shown += "\\n";
-    } else if (byte < 0x20 || byte == 0x7f) {
-      shown += escaped(byte);
-    } else if (byte == 0xc2 && i + 1 < text.size() &&
-               static_cast<unsigned char>(text[i + 1]) < 0xa0) {
-      shown += escaped(text[++i]);  // U+0080 to U+009F are controls too
-    } else {
-      shown += text[i];
-    }
-  }
-  return shown;
-}
-
 std::string duration_text(double nanoseconds) {
   return scaled(nanoseconds, 1000, {"ns", "us", "ms", "s"});
 }

@@ -10,9 +10,6 @@ namespace tenon::profiler {
 // Spells each byte that is not part of valid UTF-8 as \xNN, and cuts very long texts short.
 std::string valid_utf8(std::string_view bytes);
 
-// Spells out the control characters of valid UTF-8, so that it stays on one line of a terminal.
-std::string printable(std::string_view text);
-
 std::string duration_text(double nanoseconds);  // "1.25 ms"
 std::string bytes_text(double bytes);           // "3.00 MiB"
 std::string percent_text(double share);         // "12.5%" for 0.125

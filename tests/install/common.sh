@@ -30,9 +30,9 @@ ignores_working_directory() {
   done < <(find "$tree"/{bin,lib} -type f \( -path "$tree/bin/*" -o -name '*.so*' \) -print0)
   [[ -f decoys/libc.so.6 ]] || fail "$tree has no programs"
   touch decoys/{libcuda.so.1,libcublas.so.{12,13}}
-  "$tree/bin/tenon" devices >devices
-  (cd decoys && "$tree/bin/tenon" devices) | diff devices - || fail "the decoys were loaded"
-  rm -r decoys devices
+  "$tree/bin/tenon" devices >listing
+  (cd decoys && "$tree/bin/tenon" devices) | diff listing - || fail "the decoys were loaded"
+  rm -r decoys listing
 }
 
 # Configures the outside project into ./outside/build. The arguments are CMake's.

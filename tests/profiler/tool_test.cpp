@@ -293,8 +293,8 @@ TEST_F(Tool, HostileNamesStayTextInTheTraceAndTheTerminal) {
   for (const std::string& name : expected)
     EXPECT_EQ(slices_of(trace, Kind::span, name).size(), 1U) << name;
   const std::string shown = prof({"report", path}).out;
-  EXPECT_THAT(shown, HasSubstr("two\\nlines"));
-  EXPECT_THAT(shown, HasSubstr(R"(\x1b[31m\x07\x00\x9b)"));
+  EXPECT_THAT(shown, HasSubstr("two\\x0alines"));
+  EXPECT_THAT(shown, HasSubstr(R"(\x1b[31m\x07\x00\xc2\x9b)"));
   EXPECT_EQ(shown.find_first_of(std::string("\x1b\a\0\xff", 4)), std::string::npos);
   const std::string json = prof({"report", path, "--json"}).out;
   EXPECT_THAT(json, HasSubstr(R"(\u001b[31m\u0007\u0000\u009b)"));

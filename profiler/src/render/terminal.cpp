@@ -2,10 +2,13 @@
 #include <sstream>
 
 #include "render/render.hpp"
+#include "src/support/printable.hpp"
 #include "text.hpp"
 
 namespace tenon::profiler {
 namespace {
+
+using detail::printable;
 
 constexpr std::size_t page_width = 100;
 constexpr std::size_t widest_cell = 44;
