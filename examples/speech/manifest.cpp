@@ -36,7 +36,7 @@ void for_each_word(std::string_view text, const auto& use) {
   for (std::size_t begin = 0, next = 0; next < text.size();) {
     const std::size_t at = next;
     UChar32 c = 0;
-    U8_NEXT_OR_FFFD(bytes, next, text.size(), c);
+    U8_NEXT_OR_FFFD(bytes, next, text.size(), c);  // NOLINT(bugprone-inc-dec-in-conditions)
     const bool is_space = u_isUWhiteSpace(c) != 0;
     const std::size_t end = is_space ? at : next;
     if ((is_space || next == text.size()) && begin < end) use(text.substr(begin, end - begin));

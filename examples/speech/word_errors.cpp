@@ -56,7 +56,9 @@ Words words_of(const std::string& text) {
           stands_alone, uscript_breaksBetweenLetters(uscript_getScript(c, &ignored)) != 0);
       if ((!is_letter || stands_alone || after_one) && !words.back().empty()) words.emplace_back();
     }
-    if (is_letter || (goes_on && !words.back().empty())) words.back() += c == u'\u0131' ? 'i' : c;
+    if (is_letter || (goes_on && !words.back().empty())) {
+      words.back() += static_cast<char32_t>(c == u'\u0131' ? 'i' : c);
+    }
   }
   if (words.back().empty()) words.pop_back();
   return words;

@@ -63,7 +63,7 @@ TEST_F(Folder, SettingsGiveTheTextOfTransformers) {
     SCOPED_TRACE(each.dump());
     make(each.at("model"), each.at("files"));
     if (each.contains("head")) store_head(each.at("head"));
-    EXPECT_EQ(text(), each.at("text"));
+    EXPECT_EQ(text(), each.at("text").get<std::string>());
   }
 }
 
