@@ -20,6 +20,8 @@ class AudioReader {
   // The next `most` samples or fewer. If the audio goes on, the window ends at its quietest moment
   // in the last tenth. At the end it gives none, or throws if some of the file was damaged.
   std::vector<float> next_window(std::int64_t most);
+  // The recording's exact length, once all of it has been read.
+  double seconds() const { return decoder_.seconds(); }
 
  private:
   AudioDecoder decoder_;

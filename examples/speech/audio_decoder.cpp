@@ -298,6 +298,8 @@ bool AudioDecoder::decode(std::vector<float>& samples) {
   return true;
 }
 
+double AudioDecoder::seconds() const { return state_->seconds; }
+
 void AudioDecoder::require_whole() const {
   if (!state_->damage.empty()) state_->file.refuse(state_->damage);
 }

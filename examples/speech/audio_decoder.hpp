@@ -20,6 +20,8 @@ class AudioDecoder {
 
   // Appends about a second, as one channel at the chosen rate. False once that was the last.
   bool decode(std::vector<float>& samples);
+  // Of the sound decoded so far, before resampling has rounded it.
+  double seconds() const;
   // Throws if the decoder had to go past damage. Call it at the end, when the rest has been used.
   void require_whole() const;
 

@@ -1,5 +1,7 @@
 #include "identity.hpp"
 
+#include <cmath>
+
 #include "common/digest.hpp"
 #include "output_folder.hpp"
 #include "tenon/transfer.hpp"
@@ -37,10 +39,12 @@ std::string model_digest(const std::filesystem::path& folder, const Stream& stre
   return digest(parts);
 }
 
-std::string data_digest(const std::vector<Clip>& clips, int version) {
+std::string data_digest(const std::vector<Clip>& clips, int sample_rate, int version) {
   std::string parts;
   for (const Clip& clip : clips) {
-    parts += version == 1 ? std::to_string(clip.samples) + labels_of(clip)
+    // Version 1 has the length to the nearest sample, with a half rounded up.
+    const std::int64_t length = std::llround(clip.seconds * sample_rate + 1e-4);
+    parts += version == 1 ? std::to_string(length) + labels_of(clip)
                           : clip.digest + digest(labels_of(clip));
   }
   return version == 1 ? examples::digest_of_state_1(parts) : digest(parts);
@@ -55,7 +59,7 @@ Metadata identity_of(const FinetuneSettings& settings, const std::filesystem::pa
   prompt.emplace("language", version == 1 ? "en" : no_language);
   return {{"model", "with hash " + model_digest(original, stream, model, version)},
           {"data", "of " + std::to_string(clips.size()) + " clips with hash " +
-                       data_digest(clips, version)},
+                       data_digest(clips, model.sample_rate(), version)},
           {"language", prompt.at("language")},
           {"seed", std::to_string(settings.seed)},
           {"batch", std::to_string(settings.batch)},

@@ -21,11 +21,14 @@ constexpr std::size_t least_percent_alike = 90;
   throw Error(ErrorCode::bad_data, row.place + ": " + problem);
 }
 
-std::int64_t count_samples(const Model& model, const std::string& audio) {
-  AudioReader reader(audio, model.sample_rate());
-  std::int64_t samples = 0;
-  while (const std::int64_t more = std::ssize(reader.next_window(model.window()))) samples += more;
-  return samples;
+Clip measure(const Model& model, const Utterance& row) {
+  Clip clip{row, examples::digest_of_file(row.audio)};
+  AudioReader reader(row.audio, model.sample_rate());
+  while (const std::int64_t more = std::ssize(reader.next_window(model.window()))) {
+    clip.samples += more;
+  }
+  clip.seconds = reader.seconds();
+  return clip;
 }
 
 double seconds_of(const Model& model, std::int64_t samples) {
@@ -59,7 +62,7 @@ std::vector<Clip> measure_clips(const Model& model, const std::vector<Utterance>
   for (const Utterance& row : rows) {
     progress.update(clips.size(), rows.size());
     try {
-      clips.push_back({row, examples::digest_of_file(row.audio), count_samples(model, row.audio)});
+      clips.push_back(measure(model, row));
     } catch (const std::exception& error) {
       refuse(row, error.what());
     }

@@ -12,7 +12,8 @@ namespace tenon::speech {
 struct Clip {
   Utterance row;
   std::string digest;  // of the audio file
-  std::int64_t samples;
+  std::int64_t samples = 0;
+  double seconds = 0;  // in the file; resampling rounds it
   std::vector<std::int32_t> labels{};
 };
 

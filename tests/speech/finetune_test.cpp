@@ -156,34 +156,41 @@ TEST_P(Finetune, ResumingNoticesAnyByteOfTheAudioTheWeightsAndTheSettings) {
   EXPECT_EQ(try_finetune(dir / "one.csv", 2).status, 0);
 }
 
-// The digests are those that release 1.0 saved for this model and these clips.
+// The digests are those of state 1 for this model and these clips, whose lengths are not whole
+// numbers of the model's samples.
 TEST_P(Finetune, ResumesTrainingState1) {
+  std::string rows = "audio,text\n";
+  for (const auto& [rate, count] : {std::pair{22050, 22052}, {32000, 32001}, {44100, 44101}}) {
+    const std::string name = std::to_string(rate) + ".wav";
+    write_audio(dir / name, SF_FORMAT_WAV | SF_FORMAT_PCM_16, rate, 1, std::vector(count, 0.25F));
+    rows += name + ",he\n";
+  }
+  const std::string data = dir / "rates.csv";
+  write_file(data, rows);
   const Words english = is_whisper() ? Words{"--language=en"} : Words{};
-  const std::vector<double> whole = losses(finetune("whole", 3, english));
-  finetune("old", 1, english);
-  const std::string path = CheckpointFolder(dir / "old/checkpoints").path(1);
+  const std::vector<double> whole = losses(report_of(try_finetune(data, 3, english)));
+  std::filesystem::remove_all(dir / "out");
+  try_finetune(data, 1, english);
+  const std::string path = CheckpointFolder(dir / "out/checkpoints").path(1);
   const Stream stream = open_device("cpu").create_stream();
+  const std::string model_hash = is_whisper() ? "2235773586" : "608097794";
+  const std::string data_hash = is_whisper() ? "3187606593" : "499214045";
   save(stream, path, load(stream, path),
-       SaveOptions().metadata(
-           {{"model", is_whisper() ? "with hash 2235773586" : "with hash 608097794"},
-            {"data",
-             is_whisper() ? "of 5 clips with hash 2019838683" : "of 5 clips with hash 607702401"},
-            {"language", "en"},
-            {"seed", "0"},
-            {"batch", "4"},
-            {"freeze-encoder", "off"}}));
-  EXPECT_EQ(losses(finetune("old", 3, {})), std::vector(whole.begin() + 1, whole.end()));
+       SaveOptions().metadata({{"model", "with hash " + model_hash},
+                               {"data", "of 3 clips with hash " + data_hash},
+                               {"language", "en"},
+                               {"seed", "0"},
+                               {"batch", "4"},
+                               {"freeze-encoder", "off"}}));
+  EXPECT_EQ(losses(report_of(try_finetune(data, 3))), std::vector(whole.begin() + 1, whole.end()));
 }
 
 TEST_P(Finetune, AClipThatIsTooLongIsLeftOutOnlyOnRequest) {
-  const std::string wav = read_file(clips[0].audio);
-  constexpr std::size_t header = 44;
-  std::string longer = wav;
-  for (int i = 0; i < 4; ++i) longer += wav.substr(header);
-  for (const auto& [at, rest] : {std::pair{4, longer.size() - 8}, {40, longer.size() - header}}) {
-    for (int i = 0; i < 4; ++i) longer[at + i] = static_cast<char>(rest >> 8 * i);
-  }
-  write_file(dir / "long.wav", longer);
+  const auto write_clip = [&](int count) {
+    write_audio(dir / "long.wav", SF_FORMAT_WAV | SF_FORMAT_PCM_16, 44100, 1,
+                std::vector(count, 0.25F));
+  };
+  write_clip(44100 * 71 / 2);
   write_file(dir / "two.csv", "audio,text\n" + clips[1].audio + ",fine\nlong.wav,long\n");
   const std::string flag = is_whisper() ? "--max-seconds 8 " : "--max-seconds 30 ";
   for (const Words& more : {Words{}, Words{"--max-seconds=60"}, Words{"--truncate"}}) {
@@ -193,6 +200,9 @@ TEST_P(Finetune, AClipThatIsTooLongIsLeftOutOnlyOnRequest) {
   const Outcome asked = try_finetune(dir / "two.csv", 1, {"--max-seconds=8"});
   EXPECT_EQ(asked.status, 0);
   EXPECT_THAT(asked.err, HasSubstr("Leaving out 1 of 2 clips"));
+  // A clip of just the window's length passes, and so changes the run's data.
+  write_clip(44100 * (is_whisper() ? 8 : 30));
+  EXPECT_THAT(try_finetune(dir / "two.csv", 2).err, HasSubstr("not of 2 clips"));
 }
 
 TEST_P(Finetune, TheOutputHasItsDtypeAndOnlyTheModelsFiles) {
