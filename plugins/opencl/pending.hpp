@@ -16,7 +16,7 @@ class Pending {
   std::size_t size() const { return size_; }
 
   void add(cl_command_queue queue, Item item) {
-    queues_[queue].push_back(std::move(item));
+    queues_.try_emplace(queue).first->second.push_back(std::move(item));
     ++size_;
   }
 

@@ -128,12 +128,12 @@ void record_region(Argument how, void (*meanwhile)()) {
   meanwhile();
   spans("recorded", 1000);
   if (how == "exit") std::exit(0);
-  if (how == "global") global = std::move(local);
   try {
     if (how == "catch") local.stop();
   } catch (const Error& error) {
     std::puts(error.what());
   }
+  if (how == "global") global = std::move(local);
 }
 
 void limit_file_size(rlim_t bytes) {
