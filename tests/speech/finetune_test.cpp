@@ -4,6 +4,7 @@
 #include <set>
 
 #include "program.hpp"
+#include "speech/training_set.hpp"
 #include "train/interrupting.hpp"
 
 namespace tenon::testing {
@@ -275,6 +276,30 @@ TEST_P(WhisperFinetune, ALanguageThatNothingNamesIsDetected) {
     patch("model/generation_config.json", R"({"lang_to_id": {"<|en|>": 259, "<|de|>": 258}})");
   }
   EXPECT_THAT(languages, ::testing::ElementsAre("de", "en"));
+}
+
+// In transformers, the model prefers token 10 for the first clip, and 14 for the second.
+TEST_P(WhisperFinetune, ClipsThatSoundLikeSeveralLanguagesNeedTheirOwnPrompts) {
+  copy_model();
+  patch("model/generation_config.json", R"({"lang_to_id": {"<|en|>": 10, "<|de|>": 14}})");
+  const auto attempt = [&](const std::string& text) {
+    write_file(dir / "two.csv",
+               "audio,text\n" + clips[0].audio + "," + text + "\n" + clips[1].audio + "," + text);
+    return try_finetune(dir / "two.csv", 1);
+  };
+  EXPECT_THAT(attempt("he").err,
+              AllOf(HasSubstr("de in 1, en in 1 of 2 clips"), HasSubstr("Give --language")));
+  EXPECT_EQ(attempt("<|de|><|transcribe|><|notimestamps|>he").status, 0);
+  EXPECT_FALSE(hub::Json::read(dir / "out/generation_config.json")["language"]);
+}
+
+TEST_P(WhisperFinetune, AudioThatChangesDuringTrainingIsAnError) {
+  const auto loaded = speech::load_model(open_device("cpu").create_stream(), {.model = model});
+  write_file(dir / "clip.wav", read_file(clips[0].audio));
+  const speech::Clip clip = speech::measure_clips(*loaded, {{dir / "clip.wav", "he", "row 2"}})[0];
+  EXPECT_FALSE(example_of(*loaded, clip).inputs.empty());
+  write_file(dir / "clip.wav", read_file(clips[1].audio));
+  EXPECT_THAT(thrown_by([&] { example_of(*loaded, clip); }), HasSubstr("clip.wav has changed"));
 }
 
 TEST_P(Finetune, ASignalSavesTheStepUnderWayAndTheRunGoesOnFromIt) {
