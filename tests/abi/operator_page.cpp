@@ -26,8 +26,8 @@ run `ninja -C build operator_page`.
   *any* is every dtype but the packed ones.
 - **Attributes** are fixed when a kernel is prepared. **Scalars** come with each launch.
 - **In place** means that a written operand may be exactly one of the read ones.
-- **Bad data** is skipped and noted in the launch's `tenon_bad_data`; the next wait on the stream
-  reports it.
+- **Bad data** is skipped and noted in the launch's `tenon_bad_data`; whoever takes the values
+  gets the error.
 )";
 
 std::string dtype_names(hal::DTypeSet set) {

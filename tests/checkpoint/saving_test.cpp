@@ -145,10 +145,11 @@ TEST_F(Saving, ACastThatMakesAFiniteValueInfiniteIsRefused) {
         {"w", cast(stream, upload(stream, std::vector{0.0, value}, {2}), from)}};
     const SaveOptions narrow = SaveOptions().cast(to);
     save(stream, path, tensors);
-    return std::vector{thrown_by([&] { save(stream, dir / "b", tensors, narrow); }), thrown_by([&] {
-                         convert(stream, Checkpoint(path), {"w"}, dir / "b", narrow);
-                       }),
-                       thrown_by([&] { load(stream, path, LoadOptions().cast(to)); })};
+    return std::vector{
+        thrown_by([&] { save(stream, dir / "b", tensors, narrow); }),
+        thrown_by([&] { save_in_background(stream, dir / "b", tensors, narrow).wait(); }),
+        thrown_by([&] { convert(stream, Checkpoint(path), {"w"}, dir / "b", narrow); }),
+        thrown_by([&] { load(stream, path, LoadOptions().cast(to)); })};
   };
   const auto refused = ::testing::Each(AllOf(HasSubstr("tensor \"w\""), HasSubstr("infinite")));
   EXPECT_THAT(problems(65520, DType::f32, DType::f16), refused);

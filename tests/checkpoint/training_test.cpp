@@ -180,9 +180,13 @@ TEST_F(Background, AnErrorReachesTheCallerOnceEvenIfTheHandleIsDropped) {
   save_in_background(stream, bad, model);
   EXPECT_THAT(thrown_by(wait_for_saves), fails);
   save_in_background(stream, bad, model);
-  EXPECT_THAT(thrown_by([&] { save(stream, path, model); }), fails);
+  EXPECT_THAT(thrown_by([&] { save(stream, path, model); }),
+              AllOf(HasSubstr("this save has been written"), fails));
+  EXPECT_TRUE(std::filesystem::remove(path));
   save_in_background(stream, bad, model);
   EXPECT_THAT(thrown_by([&] { save_in_background(stream, path, model); }), fails);
+  wait_for_saves();
+  EXPECT_EQ(contents_at(stream, path), contents_of(stream, model));
 
   const PendingSave kept = save_in_background(stream, bad, model);
   EXPECT_THAT(thrown_by([&] { kept.wait(); }), fails);
@@ -198,13 +202,12 @@ TEST_F(Background, ALaterSaveIsNeverOvertaken) {
 }
 
 // The program that exits is this one again, running only this test.
-TEST_F(Background, ExitAndShutdownFinishTheSaveOrLogItsError) {
+TEST_F(Background, ExitAndShutdownFinishTheSaveOrFail) {
   if (const char* target = std::getenv("CHECKPOINT_TEST_TARGET")) {
     std::filesystem::remove(root);
     save_in_background(stream, target, small_model(stream, 1));
     if (std::getenv("CHECKPOINT_TEST_SHUTDOWN") != nullptr) {
-      shutdown();
-      std::_Exit(0);
+      std::_Exit(thrown_by(shutdown) == "nothing was thrown" ? 0 : 1);
     }
     std::exit(0);
   }
@@ -217,7 +220,7 @@ TEST_F(Background, ExitAndShutdownFinishTheSaveOrLogItsError) {
     std::filesystem::remove(path);
     EXPECT_EQ(save_to(path).status, 0);
     EXPECT_EQ(contents_at(stream, path), contents_of(stream, small_model(stream, 1))) << ending;
-    EXPECT_THAT(save_to(dir / "absent/a").err, HasSubstr("a background save failed")) << ending;
+    EXPECT_EQ(save_to(dir / "absent/a").status, 1) << ending;
   }
 }
 

@@ -13,19 +13,30 @@ foreach(variant SHORT LONG NULL_SLOT OTHER_MAJOR UNRESOLVED NO_DRIVER NO_ENTRY T
   list(APPEND odd_plugins odd_plugin_${name})
 endforeach()
 
-add_executable(core_endings endings.cpp)
-target_link_libraries(core_endings PRIVATE Tenon::core Threads::Threads)
-set_target_properties(core_endings PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-tenon_compile_quickly(core_endings)
+foreach(program endings losses)
+  add_executable(core_${program} ${program}.cpp)
+  target_link_libraries(core_${program} PRIVATE Tenon::core Threads::Threads)
+  set_target_properties(core_${program} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  tenon_compile_quickly(core_${program})
+endforeach()
 
 # The checker is not exported, so its test builds its own.
 tenon_add_test(core_test
   SOURCES plugin_test.cpp tensor_test.cpp stream_test.cpp dispatch_test.cpp checker_test.cpp
-          strided_test.cpp
+          strided_test.cpp bad_data_test.cpp locking_test.cpp framework_test.cpp
+          named_tensors_test.cpp
           ${PROJECT_SOURCE_DIR}/core/src/driver/checker.cpp
           ${PROJECT_SOURCE_DIR}/core/src/support/text.cpp
   LIBRARIES Tenon::core Tenon::hal npusim_control
   LABELS sanitize)
 target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
-add_dependencies(core_test ${odd_plugins} core_endings tenon_cli tenon_plugin_cpu
+add_dependencies(core_test ${odd_plugins} core_endings core_losses tenon_cli tenon_plugin_cpu
                  tenon_plugin_minimal)
+
+tenon_add_test(prepared_test SOURCES prepared_test.cpp LIBRARIES Tenon::core)
+add_dependencies(prepared_test tenon_plugin_cpu tenon_plugin_npusim)
+
+add_test(NAME floors COMMAND_EXPAND_LISTS
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/floors.py ${CMAKE_NM} ${PROJECT_SOURCE_DIR}/core/src
+          $<TARGET_OBJECTS:tenon_core>)

@@ -261,6 +261,28 @@ TEST(Endings, WaitForASaveBeforeTheHandlersOfAPluginOpenedLater) {
   EXPECT_EQ(outcome.out, "saved\n");
 }
 
+TEST(Endings, FinishTheWorkOrFail) {
+  const TempDir dir;
+  const auto end_with = [&](const char* ending) {
+    return run({build_dir() / "tests/bin/core_losses", ending, dir / "w.safetensors"});
+  };
+  for (const char* ending : {"slow callback", "late print", "save and wait", "save and shutdown"}) {
+    const Outcome outcome = end_with(ending);
+    EXPECT_EQ(outcome.status, 0) << ending << ": " << outcome.err;
+    EXPECT_THAT(outcome.out, HasSubstr("done")) << ending;
+  }
+  const std::pair<const char*, const char*> losses[]{{"save", "the disk is full"},
+
+                                                     {"throwing callback", "oops"},
+                                                     {"exit in a callback", "before 1 callbacks"},
+                                                     {"print to a full disk", "No space left"}};
+  for (const auto& [ending, cause] : losses) {
+    const Outcome outcome = end_with(ending);
+    EXPECT_EQ(outcome.status, 1) << ending;
+    EXPECT_THAT(outcome.err, HasSubstr(cause)) << ending;
+  }
+}
+
 TEST(Endings, TheCheckerReportsTensorsHeldAtShutdown) {
   const Outcome outcome =
       run({"TENON_CHECK=1", build_dir() / "tests/bin/core_endings", "shutdown", "cpu:0"});

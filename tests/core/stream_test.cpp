@@ -142,20 +142,15 @@ TEST(Callbacks, RunInOrderAfterTheWorkAndOffTheCallersThread) {
   EXPECT_THAT(order, ElementsAre(-1, 0, 1, 2));
 }
 
-TEST(Callbacks, MayUseTheirStreamOrThrow) {
+TEST(Callbacks, MayUseTheirStream) {
   const Stream stream = open_device("cpu:0").create_stream();
-  std::string logged;
-  set_log_sink([&](LogLevel, std::string_view text) { logged = text; });
   std::vector<float> seen;
-  stream.on_completion([](const std::exception_ptr&) { throw std::runtime_error("oops"); });
   stream.on_completion([&](const std::exception_ptr&) {
     seen = to_vector<float>(stream, full(stream, {1}, 2));
     stream.synchronize();
   });
   stream.synchronize();
-  set_log_sink({});
   EXPECT_THAT(seen, ElementsAre(2));
-  EXPECT_THAT(logged, HasSubstr("oops"));
 }
 
 TEST(Callbacks, HearOfALostDevice) {
@@ -273,7 +268,7 @@ TEST(Check, NamesBothCommandsAndTheMissingWait) {
   fill(producer, x.slice(0, 0, 2), 1);
   fill(consumer, x.slice(0, 2, 4), 2);  // other bytes, so no conflict
   EXPECT_THAT(thrown_by([&] { ops::exp(consumer, x, out); }),
-              AllOf(HasSubstr("unary (command 3 of stream 'consumer') reads"),
+              AllOf(HasSubstr("exp (command 3 of stream 'consumer') reads"),
                     HasSubstr("fill (command 1 of stream 'producer') writes"),
                     HasSubstr("'consumer' must wait for an event recorded on 'producer'")));
   consumer.wait(producer.record());

@@ -14,6 +14,7 @@
 #include "tenon/loader.hpp"
 #include "tenon/native.hpp"
 #include "tenon/runtime.hpp"
+#include "tenon/subscription.hpp"
 #include "tenon/transfer.hpp"
 #include "train/model.hpp"
 

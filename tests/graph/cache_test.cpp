@@ -4,9 +4,8 @@ namespace tenon::testing {
 namespace {
 
 // 6 x, by way of two temporaries of the argument's size.
-GraphCache sixfold(const Stream& stream, int* captures = nullptr) {
+GraphCache sixfold(const Stream& stream) {
   return {stream, [=](const std::vector<Tensor>& in) {
-            if (captures != nullptr) ++*captures;
             const Tensor twice = ops::affine(stream, in[0], 2);
             return std::vector{ops::add(stream, twice, ops::affine(stream, in[0], 4))};
           }};
@@ -25,8 +24,7 @@ TEST_P(Cache, AResultIsNotChangedByTheNextCall) {
 }
 
 TEST_P(Cache, ShapesStridesAndDtypesAreAllInTheKey) {
-  int captures = 0;
-  const GraphCache cache = sixfold(stream, &captures);
+  const GraphCache cache = sixfold(stream);
   const Tensor x = upload(stream, std::vector<float>{1, 2, 3, 4}, {2, 2});
   for (int round = 0; round < 2; ++round) {
     EXPECT_THAT(values(cache({x})[0]), ElementsAre(6, 12, 18, 24));
@@ -34,14 +32,14 @@ TEST_P(Cache, ShapesStridesAndDtypesAreAllInTheKey) {
     EXPECT_THAT(values(cache({x.select(0, 1).expand({2, 2})})[0]), ElementsAre(18, 24, 18, 24));
     EXPECT_EQ(cache({x.view({4})})[0].shape(), Shape{4});
     EXPECT_EQ(cache({cast(stream, x, DType::bf16)})[0].dtype(), DType::bf16);
-    EXPECT_EQ(captures, 5);
+    EXPECT_EQ(cache.graphs().size(), 5U);
   }
 }
 
-TEST_P(Cache, BoundTensorsAreUsedInPlaceAndArgumentsAreNotWithOrWithoutGraphs) {
+TEST_P(Cache, BoundTensorsAreUsedInPlaceWithOrWithoutGraphs) {
   for (const std::size_t limit : {8, 0}) {
     const GraphCache cache(stream, [&](const std::vector<Tensor>& in) {
-      ops::add(stream, in[2], ops::affine(stream, in[0], 2, 0, in[0]), in[2]);
+      ops::add(stream, in[2], ops::affine(stream, in[0], 2), in[2]);
       return std::vector{in[1], in[2]};
     });
     cache.set_graph_limit(limit);
@@ -69,13 +67,12 @@ TEST_P(Cache, CalledInsideACaptureItBecomesPartOfThatGraph) {
 TEST(CacheLimits, TheLeastRecentlyUsedGraphIsEvicted) {
   Simulator sim;
   const Stream stream = sim.create_stream();
-  int captures = 0;
-  const GraphCache cache = sixfold(stream, &captures);
+  const GraphCache cache = sixfold(stream);
   cache.set_graph_limit(2);
   for (const std::int64_t size : {1, 2, 1, 3, 1}) cache({full(stream, {size}, 1)});
-  EXPECT_EQ(captures, 3);
+  EXPECT_EQ(sim.count(NPUSIM_GRAPH_BUILDS), 3U);
   EXPECT_THAT(to_vector<float>(stream, cache({full(stream, {2}, 1)})[0]), Each(6));
-  EXPECT_EQ(captures, 4);
+  EXPECT_EQ(sim.count(NPUSIM_GRAPH_BUILDS), 4U);
   EXPECT_EQ(sim.device().statistic(Statistic::graph_evictions), 2U);
   EXPECT_EQ(sim.device().statistic(Statistic::eager_runs), 0U);
 }
@@ -83,8 +80,7 @@ TEST(CacheLimits, TheLeastRecentlyUsedGraphIsEvicted) {
 TEST(CacheLimits, BytesStayUnderTheLimitAndWhatCannotFitRunsEagerly) {
   Simulator sim;
   const Stream stream = sim.create_stream();
-  int captures = 0;
-  const GraphCache cache = sixfold(stream, &captures);
+  const GraphCache cache = sixfold(stream);
   cache.set_byte_limit(100'000);
   for (std::int64_t size = 3000; size < 3008; ++size) {
     cache({full(stream, {size}, 1)});
@@ -124,16 +120,52 @@ TEST(CacheLimits, GraphsGiveWayToTheStagingOfArgumentsAndHostSteps) {
       if (in_host_step) copy(stream, in[0].transpose(0, 1), far.slice(1, 0, in[0].extent(0)));
       return std::vector{ops::sum(stream, in[0], 1)};
     });
-    int failures = 0;
     for (std::int64_t size = 500; size < 512; ++size) {
       const Tensor dense = empty_pinned(sim.device(), {size, 512});
-      const Tensor argument = in_host_step ? dense : dense.transpose(0, 1);
-      if (thrown_by([&] { cache({argument}); }) == "nothing was thrown") continue;
-      ++failures;
-      EXPECT_NO_THROW(cache({argument}));
+      EXPECT_NO_THROW(cache({in_host_step ? dense : dense.transpose(0, 1)}));
     }
     EXPECT_GT(sim.device().statistic(Statistic::graph_evictions), 0U);
-    EXPECT_EQ(failures > 0, in_host_step);
+  }
+}
+
+TEST(CacheLimits, AGraphComesBackWhenThereIsRoomAgain) {
+  Simulator sim("memory=18MiB");
+  const Stream stream = sim.create_stream();
+  const GraphCache cache = sixfold(stream);
+  const Tensor x = full(stream, {9 << 16}, 1);
+  Tensor ballast = empty(stream, {19 << 16});
+  for (int call = 0; call < 5; ++call) cache({x});
+  ASSERT_TRUE(cache.graphs().empty());
+  ballast = {};
+  EXPECT_THAT(to_vector<float>(stream, cache({x})[0].slice(0, 0, 4)), Each(6));
+  EXPECT_EQ(sim.device().statistic(Statistic::graph_replays), 1U);
+}
+
+TEST(CacheLimits, ACallThatFindsNoRoomHasDoneNothing) {
+  for (const bool far_is_full : {false, true}) {
+    Simulator near("divisible=0"), far("divisible=0", 1);
+    const Stream stream = near.create_stream(), there = far.create_stream();
+    const Tensor count = full(stream, {1}, 0), large = full(stream, {256, 512}, 1);
+    const Tensor target = empty(there, {256, 512});
+    const auto work = [&] {
+      ops::affine(stream, count, 1, 1, count);
+      copy(stream, large.transpose(0, 1), target.transpose(0, 1));
+    };
+    const GraphCache cache(stream, [&](const std::vector<Tensor>&) {
+      work();
+      return std::vector<Tensor>{};
+    });
+    const Graph graph = far_is_full ? capture(stream, work) : Graph{};
+    const Device& limited = (far_is_full ? far : near).device();
+    limited.set_memory_limit(limited.statistic(Statistic::live_bytes) + 4096);
+    EXPECT_THAT(thrown_by([&] { cache({}); }), HasSubstr("out of memory"));
+    if (graph) {
+      EXPECT_THAT(thrown_by([&] { graph.replay(); }), HasSubstr("out of memory"));
+    }
+    limited.set_memory_limit(0);
+    cache({});
+    EXPECT_THAT(to_vector<float>(stream, count), ElementsAre(1));
+    EXPECT_EQ(cache.graphs().size(), 1U);
   }
 }
 

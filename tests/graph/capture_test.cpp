@@ -214,12 +214,60 @@ TEST(CaptureOnSimulator, WhenThePluginHasNoRoomForAGraphTheCoreReplaysIt) {
   Simulator sim("graphs=1");
   const Stream stream = sim.create_stream();
   const Tensor x = full(stream, {4}, 1);
-  const Graph twice = capture(stream, [&] { ops::affine(stream, x, 2, 0, x); });
+  Graph twice = capture(stream, [&] { ops::affine(stream, x, 2, 0, x); });
   const Graph thrice = capture(stream, [&] { ops::affine(stream, x, 3, 0, x); });
   twice.replay();
   thrice.replay();
   EXPECT_EQ(sim.device().statistic(Statistic::eager_runs), 1U);
   EXPECT_THAT(to_vector<float>(stream, x), Each(6));
+  twice = {};
+  thrice.replay();
+  EXPECT_EQ(sim.device().statistic(Statistic::eager_runs), 1U);
+  EXPECT_THAT(to_vector<float>(stream, x), Each(18));
+}
+
+TEST_P(Capture, OneThatBeginsAndEndsByCallsRecordsEveryThread) {
+  const Tensor x = full(stream, {2}, 1);
+  const auto open = begin_capture(stream);
+  const Tensor twice = ops::affine(stream, x, 2);
+  Graph graph;
+  std::thread([&] {
+    ops::add(stream, twice, ops::affine(stream, twice, 2), x);
+    EXPECT_THAT(thrown_by([&] { stream.synchronize(); }), HasSubstr("being captured"));
+    EXPECT_THAT(thrown_by([&] { capture(stream, [] {}); }), HasSubstr("being captured already"));
+    graph = open.end();
+  }).join();
+  EXPECT_THAT(thrown_by([&] { open.end(); }), HasSubstr("has ended"));
+  EXPECT_THAT(values(x), Each(1));
+  graph.replay();
+  graph.replay();
+  EXPECT_THAT(values(x), Each(36));
+  EXPECT_THAT(values(twice), Each(12));
+}
+
+TEST_P(Capture, OneThatIsDroppedHasQueuedNothing) {
+  const Tensor x = full(stream, {2}, 1);
+  {
+    const auto open = begin_capture(stream);
+    fill(stream, x, 5);
+  }
+  EXPECT_THAT(values(x), Each(1));
+}
+
+TEST(CaptureOnSimulator, AGraphWithMoreChecksThanOneCommandTakesReportsEach) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const Tensor table = full(stream, {2, 1}, 0), ids = upload(stream, std::vector{0, 0, 9}, {3});
+  const Graph graph = capture(stream, [&] {
+    for (int i = 0; i < 600; ++i) {
+      ops::gather(stream, table, ids.slice(0, i == 300 ? 1 : 0, i == 300 || i == 599 ? 3 : 1));
+    }
+  });
+  for (int round = 0; round < 2; ++round) {
+    graph.replay();
+    EXPECT_THAT(thrown_by([&] { stream.synchronize(); }),
+                ::testing::AllOf(HasSubstr("row 1"), HasSubstr("row 2")));
+  }
 }
 
 TEST(CaptureOnSimulator, ALoaderOnAnotherThreadNeitherBreaksACaptureNorEndsUpInIt) {

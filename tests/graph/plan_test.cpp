@@ -17,6 +17,22 @@ TEST(ArenaPlan, AChainNeedsTwoLinks) {
   EXPECT_EQ(plan.live_bytes, plan.bytes);
 }
 
+TEST(ArenaPlan, AHugeGraphReusesItsMemory) {
+  std::mt19937 random(1);
+  std::vector<Lifetime> values;
+  for (std::size_t first = 0; first < 50'000; ++first) {
+    values.push_back({first, first + random() % 40, std::uint64_t{256} << random() % 4});
+  }
+  const ArenaPlan plan = plan_arena(values);
+  EXPECT_LE(plan.bytes, plan.live_bytes * 1.3);
+  for (std::size_t a = 0; a < values.size(); ++a) {
+    for (std::size_t b = a + 1; b < values.size() && values[b].first <= values[a].last; ++b) {
+      ASSERT_TRUE(plan.offsets[a] + values[a].bytes <= plan.offsets[b] ||
+                  plan.offsets[b] + values[b].bytes <= plan.offsets[a]);
+    }
+  }
+}
+
 TEST(ArenaPlan, RandomLifetimesNeverOverlapAndWasteUnderATenth) {
   for (unsigned seed = 0; seed < 20; ++seed) {
     std::mt19937 random(seed);

@@ -5,6 +5,7 @@
 #include "npusim/control.hpp"
 #include "record/recorder.hpp"
 #include "rings/attach.hpp"
+#include "tenon/graph.hpp"
 #include "tenon/profiler.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
@@ -29,6 +30,30 @@ TEST(Repetition, TheSimulatorForgetsStreamsThatHaveEnded) {
     stream.synchronize();
   };
   EXPECT_LT(heap_growth(500, use_a_new_stream), 64 << 10);
+}
+
+TEST(Repetition, FortyThousandShapesLeaveMemoryFlatAndTheKernelsInUseCompiled) {
+  const testing::Simulator sim("lag=0");
+  const Stream stream = sim.device().create_stream();
+  const Tensor room = empty(stream, {200 * 200}), in_use = empty(stream, {3});
+  const Graph graph = capture(stream, [&] { fill(stream, in_use.view({1, 1, 3}), 2); });
+  std::int64_t shape = 0;
+  const auto use_new_shapes = [&](int count) {
+    for (const std::int64_t end = shape + count; shape < end; ++shape) {
+      fill(stream, room.as_strided({1 + shape % 200, 1 + shape / 200}, {1 + shape / 200, 1}, 0), 1);
+      if (shape % 100 != 99) continue;
+      fill(stream, in_use, 1);
+      stream.synchronize();
+    }
+    return std::pair(static_cast<std::int64_t>(heap_bytes()), sim.count(NPUSIM_LIVE_HANDLES));
+  };
+  const auto [early_bytes, early_handles] = use_new_shapes(10'000);
+  const auto [late_bytes, late_handles] = use_new_shapes(30'000);
+  EXPECT_LT(late_bytes - early_bytes, 256 << 10);
+  EXPECT_LT(late_handles, early_handles + 100);
+  graph.replay();
+  EXPECT_EQ(to_vector<float>(stream, in_use)[2], 2);
+  EXPECT_EQ(sim.count(NPUSIM_COMPILES), 40'002U);
 }
 
 TEST(Repetition, ARecordingLeavesNothingBehind) {

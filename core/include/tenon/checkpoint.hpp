@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "tenon/tensor.hpp"
+#include "tenon/named_tensors.hpp"
 
 namespace tenon {
 
@@ -23,7 +23,6 @@ struct CheckpointAccess;
 
 class Communicator;
 
-using NamedTensors = std::map<std::string, Tensor>;
 using Metadata = std::map<std::string, std::string>;
 // Told the bytes done so far and in all. It is called on any thread, one call at a time; if it
 // throws, the work stops with that error. An allocation may wait for a background save, so that
@@ -110,8 +109,9 @@ class TENON_API SaveOptions {
 // Writes the values as of this place in the stream, and returns when they are on the disk. At every
 // instant `path` holds the old checkpoint or the new one, whole. A path that ends in ".index.json"
 // gets shards beside it, one that ends in ".npy" takes one tensor, and any other is a safetensors
-// file, but a name of another format, such as ".pt", is refused. Every save begins with
-// wait_for_saves().
+// file, but a name of another format, such as ".pt", is refused. Every save first waits for the
+// background saves. If one has failed with no one told, it is still written, and then throws that
+// error. Values that were computed from bad data are not saved.
 TENON_API void save(const Stream& stream, const std::string& path, const NamedTensors& tensors,
                     const SaveOptions& options = {});
 
@@ -142,7 +142,7 @@ TENON_API PendingSave save_in_background(const Stream& stream, const std::string
                                          const SaveOptions& options = {});
 
 // Waits for the process's background saves, and throws the error of one that failed unless the
-// program has already been given it. Call it before the program ends.
+// program has already been given it. Exit waits too, and such an error then makes status 0 into 1.
 TENON_API void wait_for_saves();
 
 // The checkpoints of one training run, by step number. A save throws ErrorCode::busy if another job

@@ -12,6 +12,7 @@
 namespace tenon {
 
 namespace detail {
+class CaptureState;
 class GraphState;
 class GraphCacheState;
 }  // namespace detail
@@ -23,7 +24,8 @@ class TENON_API Graph {
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
   // Queues the commands on the stream that captured them. They see the tensors' present values,
-  // and overwrite the outputs. The caller waits only where the graph has a host step.
+  // and overwrite the outputs. The caller waits only where the graph has a host step. If Tenon
+  // finds no room for the replay, it throws before anything is queued.
   void replay() const;
 
   // What its temporaries take of the arena, which all graphs of a stream share.
@@ -40,17 +42,38 @@ class TENON_API Graph {
 // Scalars are frozen, so keep what changes (lengths, a learning rate, random state) in tensors.
 // Of the tensors made on `stream` meanwhile, those still held when `body` returns are outputs, with
 // values after each replay, and the rest are temporaries; one that no command uses gets no memory.
-// Waiting for the stream, or copying from or to ordinary memory on it, throws. If anything is
-// thrown, the stream works as before.
+// Waiting for the stream, copying from or to ordinary memory, and queuing on any other stream all
+// throw. If anything is thrown, the stream works as before.
 // Only this thread is recorded, and others may capture the same stream meanwhile.
 TENON_API Graph capture(const Stream& stream, const std::function<void()>& body);
 
+// A shared handle to a capture that is going on. Dropping the last one abandons it.
+class TENON_API Capture {
+ public:
+  Capture() = default;
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+
+  // Ends it, on any thread. Tensors that are still held then are the graph's outputs.
+  Graph end() const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<detail::CaptureState> state_;
+};
+
+// Like `capture`, but records what every thread queues on the stream, until `Capture::end`.
+[[nodiscard]] TENON_API Capture begin_capture(const Stream& stream);
+
 // A shared handle to a function that is captured once for each signature, and replayed after that.
 // The signature is every tensor's dtype, shape and strides, and which memory each bound one views.
+//
+// The function is recorded again, and compared, when the program replaces a tensor that it uses,
+// and at the second, fourth, eighth... call. A difference leads to a new graph, or to an error if
+// earlier replays may have missed it. See docs/graphs.md.
 class TENON_API GraphCache {
  public:
-  // Queues work on the cache's stream. It is given device copies of the arguments, then the bound
-  // tensors themselves. Any other tensor that it uses is fixed in the graph, as by `capture`.
+  // Queues work on the cache's stream alone. It is given the arguments, which it only reads, and
+  // then the bound tensors. It may use any other tensor too.
   using Function = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
   GraphCache() = default;

@@ -65,7 +65,7 @@ TENON_API Tensor sum_of_squares(const Stream& stream, const Tensor& x, int axis,
 // Over the last axis. Ties go to the lower index, and a row of NaN gives -1.
 TENON_API Tensor argmax(const Stream& stream, const Tensor& x, const Tensor& out = {});
 
-// Rows of a table [R, ...]. An id outside [0, R) is reported by the next wait on the stream.
+// Rows of a table [R, ...]. An id outside [0, R) is bad data: taking the result throws.
 
 // `table[ids]`, of shape [ids..., table's row...].
 TENON_API Tensor gather(const Stream& stream, const Tensor& table, const Tensor& ids,

@@ -35,9 +35,10 @@ TENON_API std::vector<std::string> skipped_plugins();
 // Why a file from `skipped_plugins` gives none.
 TENON_API std::string skip_reason(const std::string& path);
 
-// Waits for all queued work and callbacks, and closes every device. Handles that still exist can
-// only be destroyed; devices can be opened anew. No other thread may be using Tenon. A program
-// need not call it: at exit, Tenon leaves what is still open to the operating system.
+// Waits for all queued work, callbacks and background saves, and closes every device; then throws
+// as wait_for_saves does. Handles that still exist can only be destroyed; devices can be opened
+// anew. No other thread may be using Tenon. A program need not call it: exit waits for callbacks
+// and saves too, and leaves the rest to the operating system.
 TENON_API void shutdown();
 
 }  // namespace tenon

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -37,6 +38,8 @@ class TENON_API Event {
   bool done() const;
   // Blocks until the stream has passed this point. Throws as Stream::synchronize does.
   void wait() const;
+  // The device's time between two events from Stream::record_timed. Waits for both.
+  std::chrono::nanoseconds time_since(const Event& earlier) const;
 
  private:
   friend struct detail::Access;
@@ -54,16 +57,21 @@ class TENON_API Stream {
   Device device() const;
   const std::string& name() const;
 
-  // Waits for this stream only. Throws, once, if one of its kernels met bad data.
+  // Waits for this stream only. Throws, once, for bad data that its commands met or read.
   void synchronize() const;
 
   // The point after everything queued so far.
   Event record() const;
+  // The same, noting the device's time there. Throws if the device cannot, or has no event to
+  // spare.
+  Event record_timed() const;
   // Holds later commands back until `event`. An event of another device is awaited by the caller.
   void wait(const Event& event) const;
 
-  // Calls `callback` on a thread of Tenon's when everything queued so far has finished, with the
-  // error if the device was lost. One stream's callbacks run in order; they may call Tenon.
+  // Calls `callback` on a thread of Tenon's when everything queued so far has finished. It is given
+  // an error if the device was lost, or if the commands since the stream's previous callback met or
+  // read bad data. One stream's callbacks run in order; they may call Tenon. Exit waits for them,
+  // and one that throws makes the program's status 1.
   void on_completion(std::function<void(std::exception_ptr)> callback) const;
 
   // Runs the program's own kernel as a command of this stream: ordered, profiled and replayed like

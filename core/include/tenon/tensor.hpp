@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -13,7 +14,9 @@ namespace tenon {
 
 namespace detail {
 struct TensorState;
-}
+// Goes up whenever a GraphCache starts to watch the tensors that its function uses.
+TENON_API extern std::atomic<std::uint32_t> watch_epoch;
+}  // namespace detail
 
 // A shared handle to a strided view of device memory or pinned host memory. The view never
 // changes; `const` does not protect the elements. Drop a tensor whenever you like: its memory is
@@ -23,9 +26,14 @@ class TENON_API Tensor {
  public:
   Tensor() = default;
   Tensor(const Tensor& other) noexcept;
-  Tensor(Tensor&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
+  Tensor(Tensor&& other) noexcept
+      : state_(std::exchange(other.state_, nullptr)), born_(other.born_) {
+    if (state_ != nullptr && born_ < detail::watch_epoch.load(std::memory_order_relaxed))
+      note_change();
+  }
   Tensor& operator=(Tensor other) noexcept {
     std::swap(state_, other.state_);
+    other.born_ = other.state_ == nullptr ? std::exchange(born_, other.born_) : born_;
     return *this;
   }
   ~Tensor() {
@@ -38,6 +46,8 @@ class TENON_API Tensor {
   const Shape& shape() const;
   // In elements.
   const Shape& strides() const;
+  // Of the first element, in elements from the start of the memory that all views share.
+  std::int64_t storage_offset() const;
   int rank() const;
   std::int64_t extent(int axis) const;
   std::int64_t element_count() const;
@@ -61,10 +71,14 @@ class TENON_API Tensor {
   [[nodiscard]] Tensor transpose(int axis_a, int axis_b) const;
   // Repeats extents of 1, and adds leading ones. The result can be read but not written.
   [[nodiscard]] Tensor expand(const Shape& shape) const;
+  // Any view within the shared memory, with `offset` as `storage_offset` has it. One whose elements
+  // may overlap can be read but not written.
+  [[nodiscard]] Tensor as_strided(const Shape& shape, const Shape& strides,
+                                  std::int64_t offset) const;
 
   // Host access to a contiguous pinned tensor. Each waits for the copies that conflict with it, and
   // the span is valid while the tensor is held, until its next command. `T` is the dtype's type, or
-  // std::byte.
+  // std::byte. `read` throws if the values were computed from bad data.
   template <typename T>
   std::span<const T> read() const {
     return typed<const T>(false);
@@ -86,8 +100,12 @@ class TENON_API Tensor {
   }
   std::span<std::byte> host_bytes(DType expected, bool writing) const;
   void release() noexcept;
+  void note_change() const noexcept;
 
   detail::TensorState* state_ = nullptr;
+  // The epoch in which this variable got a tensor. One that is older than a cached graph may be
+  // what the graph's function reads, so the cache hears when it changes.
+  std::uint32_t born_ = 0;
 };
 
 // Device memory with undefined contents. Any stream may use it; `stream` can without a wait.

@@ -29,7 +29,7 @@ TENON_API void attention_backward(const Stream& stream, const Tensor& query, con
 
 // The two halves of cross entropy; fused_head.hpp has the whole. Column v of `logits`
 // [N, V] is class `class_offset + v` of `class_count`, where 0 means V. A label that is neither a
-// class nor `ignore_index` is reported by the next wait on the stream.
+// class nor `ignore_index` is bad data: taking the results throws.
 
 // Writes, as f32 [N], each row's maximum, its sum of `exp(logit - maximum)`, and its label's logit
 // or 0 if that is not among the columns. An ignored row gives 0, 1 and 0.

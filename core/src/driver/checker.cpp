@@ -60,40 +60,51 @@ void join(Clock& clock, const Clock& other) {
 }  // namespace
 
 void Checker::allocated(tenon_buffer* buffer, std::uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
   buffers_[buffer] = {bytes, {}};
 }
 
 void Checker::freed(tenon_buffer* buffer, tenon_stream* stream, bool report) {
-  const auto entry = buffers_.extract(buffer);
-  if (!report) return;
-  if (entry.empty()) {
-    log(LogLevel::error, concat("check: a buffer of ", device_name_, " is freed twice"));
-    return;
-  }
-  for (const Use& use : entry.mapped().uses) {
-    if (!is_before(use, stream == nullptr ? host_ : stream_of(stream).clock)) {
-      log(LogLevel::error, concat("check: use after free on ", device_name_, ": ", describe(use),
-                                  ", and the buffer is freed with no wait for it"));
+  std::vector<std::string> faults;
+  {
+    const std::scoped_lock lock(mutex_);
+    const auto entry = buffers_.extract(buffer);
+    if (!report) return;
+    if (entry.empty()) faults.push_back(concat("a buffer of ", device_name_, " is freed twice"));
+    for (const Use& use : entry.empty() ? std::vector<Use>{} : entry.mapped().uses) {
+      if (is_before(use, stream == nullptr ? host_ : stream_of(stream).clock)) continue;
+      faults.push_back(concat("use after free on ", device_name_, ": ", describe(use),
+                              ", and the buffer is freed with no wait for it"));
     }
   }
+  for (const std::string& fault : faults) log(LogLevel::error, "check: " + fault);
 }
 
 void Checker::stream_created(tenon_stream* stream, std::string_view name) {
+  const std::scoped_lock lock(mutex_);
   numbers_[stream] = streams_.size();
   streams_.push_back({std::string(name), {}});
 }
 
 void Checker::recorded(tenon_stream* stream, tenon_event* event) {
+  const std::scoped_lock lock(mutex_);
   events_[event] = stream_of(stream).clock;
 }
 
 void Checker::waited(tenon_stream* stream, tenon_event* event) {
+  const std::scoped_lock lock(mutex_);
   join(stream_of(stream).clock, events_.at(event));
 }
 
-void Checker::host_saw(tenon_event* event) { join(host_, events_.at(event)); }
+void Checker::host_saw(tenon_event* event) {
+  const std::scoped_lock lock(mutex_);
+  join(host_, events_.at(event));
+}
 
-void Checker::released(tenon_event* event) { events_.erase(event); }
+void Checker::released(tenon_event* event) {
+  const std::scoped_lock lock(mutex_);
+  events_.erase(event);
+}
 
 bool Checker::is_before(const Use& use, const Clock& clock) const {
   const auto passed = [&](const Clock& known) {
@@ -132,6 +143,7 @@ void Checker::check(const Use& use, const Clock& clock) const {
 
 void Checker::command(tenon_stream* stream, std::string_view name,
                       std::span<const Footprint> operands) {
+  const std::scoped_lock lock(mutex_);
   const std::size_t number = numbers_.at(stream);
   Clock& clock = streams_[number].clock;
   std::vector<Use> uses;
@@ -150,6 +162,7 @@ void Checker::command(tenon_stream* stream, std::string_view name,
 }
 
 void Checker::closing() const {
+  // No other thread uses the device by now.
   if (buffers_.empty() && events_.empty()) return;
   std::uint64_t bytes = 0;
   for (const auto& [handle, buffer] : buffers_) bytes += buffer.bytes;

@@ -1,9 +1,10 @@
 // TENON_CHECK: watches what the core gives the plugin. It shares no bookkeeping with the core: it
-// has its own clocks, and tracks memory by byte range.
+// has its own clocks, and tracks memory by byte range. Any thread may call it.
 #pragma once
 
 #include <cstdint>
 #include <map>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -74,7 +75,8 @@ class Checker {
   std::string describe(const Use& use) const;
   void check(const Use& use, const Clock& clock) const;
 
-  std::string device_name_;
+  const std::string device_name_;
+  mutable std::mutex mutex_;  // guards the rest, and is not held across the log
   std::vector<Stream> streams_;
   std::unordered_map<tenon_stream*, std::size_t> numbers_;
   std::unordered_map<tenon_event*, Clock> events_;

@@ -44,7 +44,6 @@ Driver::Driver(const Plugin& plugin, std::string device_name, const tenon_device
           plugin, device, TENON_INTEROP_TABLE, TENON_INTEROP_VERSION, &tenon_interop_table::api,
           &tenon_interop_table::begin_native, &tenon_interop_table::end_native,
           &tenon_interop_table::native_memory)),
-      trace(name, info, plugin.table, device),
       checker(checked ? std::make_unique<Checker>(name) : nullptr) {}
 
 Error Driver::error(tenon_status status, std::string_view action) {
@@ -91,14 +90,20 @@ void Driver::deallocate(tenon_buffer* buffer, bool pinned, std::uint64_t bytes) 
 
 void Driver::release(tenon_stream* stream, tenon_buffer* buffer, std::uint64_t bytes) {
   const auto traced = hooks::driver_free(trace, false, bytes);
-  check(gc->release(stream, buffer), "releasing memory");
+  // First, since another thread may be given the same handle at once.
   if (checker) checker->freed(buffer, stream, /*report=*/true);
+  const tenon_status status = gc->release(stream, buffer);
+  if (status != TENON_OK && checker) checker->allocated(buffer, bytes);
+  check(status, "releasing memory");
 }
 
-void Driver::close() noexcept {
-  if (checker) checker->closing();
+void Driver::mark_closed() noexcept {
   closed_ = true;
   usable_epoch_ = 0;
+}
+
+void Driver::close() const noexcept {
+  if (checker) checker->closing();
   api.close_device(device);
 }
 

@@ -63,8 +63,10 @@ class Driver {
   // Through the gc table.
   void release(tenon_stream* stream, tenon_buffer* buffer, std::uint64_t bytes);
 
-  // Once everything made from the device is released.
-  void close() noexcept;
+  // From now on the device is not usable, and what is dropped is left alone.
+  void mark_closed() noexcept;
+  // After that, once everything made from the device is released.
+  void close() const noexcept;
 
   const std::string name;
   const tenon_plugin api;
@@ -75,9 +77,9 @@ class Driver {
   const std::optional<tenon_graph_table> graph;
   const std::optional<tenon_storage_table> storage;
   const std::optional<tenon_interop_table> interop;
-  hooks::DeviceTrace trace;
-  const std::unique_ptr<Checker> checker;  // null without TENON_CHECK; under the device's mutex
-  std::uint64_t allocation_count = 0;      // under the device's mutex
+  const hooks::DeviceTrace trace;
+  const std::unique_ptr<Checker> checker;  // null without TENON_CHECK
+  std::atomic<std::uint64_t> allocation_count = 0;
 
  private:
   [[noreturn]] void throw_unusable() const;

@@ -1,73 +1,19 @@
-#include <algorithm>
-#include <list>
-#include <numeric>
+// Which graphs a GraphCache keeps, and when it looks at its function again.
+#include <map>
 #include <set>
 
+#include "graphs/difference.hpp"
+#include "graphs/function_call.hpp"
 #include "graphs/graph_state.hpp"
-#include "tenon/transfer.hpp"
+#include "runtime/device/device_state.hpp"
+#include "runtime/submit/capture.hpp"
+#include "support/by_age.hpp"
+#include "support/log.hpp"
 
 namespace tenon {
 namespace detail {
-namespace {
 
-using Tensors = std::vector<Tensor>;
-using Key = std::vector<std::int64_t>;
-
-constexpr std::size_t most_oversized_keys = 1024;
-
-void add_to_key(Key& key, const Tensor& handle, bool by_identity) {
-  if (!handle) return key.push_back(0);
-  const TensorState& tensor = state_of(handle);
-  key.insert(key.end(), {static_cast<std::int64_t>(tensor.dtype), std::ssize(tensor.shape)});
-  key.insert(key.end(), tensor.shape.begin(), tensor.shape.end());
-  key.insert(key.end(), tensor.strides.begin(), tensor.strides.end());
-  if (!by_identity) return;
-  key.insert(key.end(), {reinterpret_cast<std::intptr_t>(tensor.storage),
-                         static_cast<std::int64_t>(tensor.offset)});
-}
-
-Key key_of(const Tensors& arguments, const Tensors& bound) {
-  Key key{std::ssize(arguments)};
-  for (const Tensor& tensor : arguments) add_to_key(key, tensor, false);
-  for (const Tensor& tensor : bound) add_to_key(key, tensor, true);
-  return key;
-}
-
-// Dense device memory with the argument's order of axes, so that a transposed one stays so.
-Tensor place_for(const Stream& stream, const Tensor& argument) {
-  const TensorState& like = state_of(argument);
-  Tensor memory = empty(stream, like.shape, like.dtype);
-  if (argument.is_contiguous() || like.repeats()) return memory;
-  std::vector<std::size_t> axes(like.shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::sort(axes, {}, [&](std::size_t axis) { return like.strides[axis]; });
-  Shape strides = like.strides;
-  std::int64_t stride = 1;
-  for (const std::size_t axis : axes) {
-    strides[axis] = stride;
-    stride *= like.shape[axis];
-  }
-  return make_view(state_of(memory), like.dtype, like.shape, strides, 0);
-}
-
-// What the function is given.
-Tensors inputs_for(const Stream& stream, const Tensors& arguments, const Tensors& bound) {
-  Tensors inputs;
-  for (const Tensor& tensor : arguments)
-    inputs.push_back(tensor ? place_for(stream, tensor) : tensor);
-  inputs.insert(inputs.end(), bound.begin(), bound.end());
-  return inputs;
-}
-
-void copy_each(const Stream& stream, const Tensors& sources, const Tensors& targets) {
-  for (std::size_t i = 0; i < sources.size(); ++i) {
-    if (sources[i]) copy(stream, sources[i], targets[i]);
-  }
-}
-
-}  // namespace
-
-class GraphCacheState {
+class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
  public:
   GraphCacheState(Stream stream, GraphCache::Function function)
       : stream_(std::move(stream)),
@@ -75,140 +21,260 @@ class GraphCacheState {
         function_(std::move(function)) {}
 
   Tensors call(const Tensors& arguments, const Tensors& bound) {
+    const FunctionCall call{stream_, function_, arguments, bound};
+    device_.driver.require_usable();
     // Inside another capture, the function's commands become part of that graph.
-    if (recorder_of(stream_) == nullptr) {
-      const Key key = key_of(arguments, bound);
-      const Lock lock(mutex_);
-      Tensors results;
-      const bool allowed = !sealed_ || sealed_->contains(key);
-      if (const Entry* entry = allowed ? obtain(key, arguments, bound, results) : nullptr) {
-        replay(*entry);
-        copy_each(stream_, entry->outputs, results);
-        return results;
-      }
-      device_.count(&Counters::eager_runs);
+    if (recorder_for(owner_of(stream_), "a GraphCache's function") == nullptr) {
+      const Key key = call.signature();
+      const Section section(*this);
+      if (graph_limit_ > 0 && (!sealed_ || sealed_->contains(key))) return run(key, call);
+      ++device_.counters.eager_runs;
     }
-    return run_eagerly(arguments, bound);
+    return call.run_eagerly();
   }
 
   void prepare(const Tensors& arguments, const Tensors& bound) {
-    const Key key = key_of(arguments, bound);
+    const FunctionCall call{stream_, function_, arguments, bound};
+    const Key key = call.signature();
     device_.driver.require_usable();
-    const Lock lock(mutex_);
+    const Section section(*this);
     if (sealed_) sealed_->insert(key);
-    oversized_.erase(key);
-    Tensors results;
-    if (obtain(key, arguments, bound, results) == nullptr) {
-      const Recording compiled(stream_, [&] { run_eagerly(arguments, bound); });
+    if (graph_limit_ == 0) {
+      record(stream_, [&] { call.run_eagerly(); });
+      return;
     }
+    History& history = history_of(key);
+    history.no_room = false;
+    ++history.calls;
+    look_again(key, call, /*due=*/true);
+    with_graph(key, [&](const Entry& entry) {
+      state_of(entry).make_ready();
+      const Tensors results = entry.call.new_results();
+      entry.call.copy_in(arguments);  // which may need kernels of its own
+    });
   }
 
   void seal() {
-    const Lock lock(mutex_);
+    const Section section(*this);
     if (!sealed_) sealed_.emplace();
-    for (const Entry& entry : entries_) sealed_->insert(entry.key);
+    for (const auto& [key, entry] : entries_.entries()) sealed_->insert(key);
   }
 
   void set_limits(std::optional<std::size_t> graphs, std::optional<std::uint64_t> bytes) {
-    const Lock lock(mutex_);
+    const Section section(*this);
     graph_limit_ = graphs.value_or(graph_limit_);
     byte_limit_ = bytes.value_or(byte_limit_);
-    oversized_.clear();
     while (entries_.size() > graph_limit_ || bytes_with(0, 0) > byte_limit_) evict();
   }
 
   std::vector<Graph> graphs() {
-    const Lock lock(mutex_);
+    const Section section(*this);
     std::vector<Graph> held;
-    for (const Entry& entry : entries_) held.push_back(entry.graph);
+    for (const auto& [key, entry] : entries_.entries()) held.push_back(entry.graph);
     return held;
   }
 
   std::uint64_t byte_count() {
-    const Lock lock(mutex_);
+    const Section section(*this);
     return bytes_with(0, 0);
   }
 
  private:
-  struct Entry {
-    Key key;
-    Tensors inputs;
-    Tensors outputs;
-    std::uint64_t own_bytes = 0;  // of the arguments and outputs
-    Graph graph;
+  using Key = std::vector<std::int64_t>;
+
+  // What is known of a signature, with or without a graph.
+  struct History {
+    std::uint64_t calls = 0;      // the function is recorded again at each power of two
+    std::uint64_t unchecked = 0;  // replays since it was last recorded
+    bool varies = false;          // it has differed for no known reason, so each call records it
+    bool no_room = false;
+    std::int64_t room_then = 0;
   };
 
-  // With the copies of a replay, so that the function sees the same either way.
-  Tensors run_eagerly(const Tensors& arguments, const Tensors& bound) const {
-    const Tensors inputs = inputs_for(stream_, arguments, bound);
-    copy_each(stream_, arguments, inputs);
-    Tensors results = function_(inputs);
-    for (Tensor& result : results) {
-      if (result) result = clone(stream_, result);
-    }
-    return results;
-  }
+  struct Entry {
+    RecordedCall call;
+    Graph graph;
+    std::unique_ptr<Watch> watch;  // it ends first
+    std::uint64_t own_bytes;       // of the arguments and results
+    bool opaque;
+    std::uint64_t changes_seen = 0;
+  };
 
-  // A host step may need memory in the middle of a graph, when it is too late to start again.
-  void replay(const Entry& newest) {
-    try {
-      newest.graph.replay();
-    } catch (const Error& error) {
-      while (error.code() == ErrorCode::out_of_memory && entries_.size() > 1) evict();
-      throw;
-    }
-  }
-
-  // The entry, with the arguments copied in, and tensors for its results; or null if there is no
-  // room for it.
-  const Entry* obtain(const Key& key, const Tensors& arguments, const Tensors& bound,
-                      Tensors& results) {
-    while (graph_limit_ > 0 && !oversized_.contains(key)) {
-      try {
-        const auto found = std::ranges::find(entries_, key, &Entry::key);
-        if (found != entries_.end()) {
-          entries_.splice(entries_.begin(), entries_, found);
-        } else if (!add(key, arguments, bound)) {
-          note_oversized(key);
-          break;
-        }
-        const Entry& entry = entries_.front();
-        Access::state(entry.graph, "Graph").make_ready();
-        for (const Tensor& output : entry.outputs) {
-          results.push_back(output ? empty(stream_, output.shape(), output.dtype()) : output);
-        }
-        copy_each(stream_, arguments, entry.inputs);
-        return &entry;
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::out_of_memory) throw;
-        results.clear();
-        // With every other graph gone, trying again would only empty the cache at each call.
-        if (entries_.empty() || entries_.back().key == key) note_oversized(key);
-        if (!entries_.empty()) evict();
+  // The cache's lock, held through a call, whose inputs and outputs are the entry's. As it ends, it
+  // evicts the graphs whose tensors were dropped meanwhile.
+  class Section {
+   public:
+    explicit Section(GraphCacheState& cache) : cache_(cache) {
+      if (cache.holder_ == std::this_thread::get_id()) {
+        fail(ErrorCode::invalid_state, "a GraphCache cannot be used from inside its own function");
       }
+      cache.mutex_.lock();
+      cache.holder_ = std::this_thread::get_id();
     }
-    return nullptr;
-  }
+    Section(const Section&) = delete;
+    Section& operator=(const Section&) = delete;
+    ~Section() {
+      cache_.holder_ = std::thread::id{};
+      cache_.mutex_.unlock();
+      cache_.evict_orphans();
+    }
 
-  // Returns false if the graph alone would pass the byte limit, or the device's largest allocation.
-  bool add(const Key& key, const Tensors& arguments, const Tensors& bound) {
-    Entry entry{.key = key, .inputs = inputs_for(stream_, arguments, bound)};
-    auto recording = std::make_unique<Recording>(stream_, [&] {
-      entry.outputs = function_(entry.inputs);
-      for (Tensor& output : entry.outputs) {
-        if (output) output = contiguous(stream_, output);
-      }
+   private:
+    GraphCacheState& cache_;
+  };
+
+  static GraphState& state_of(const Entry& entry) { return Access::state(entry.graph, "Graph"); }
+
+  Tensors run(const Key& key, const FunctionCall& call) {
+    History& history = history_of(key);
+    const bool due = std::has_single_bit(++history.calls);
+    const Entry* const known = entries_.use(key);
+    std::optional<RecordedCall> fresh;
+    if (known == nullptr || due || history.varies || known->opaque || device_.settings.check ||
+        known->watch->changes() != known->changes_seen) {
+      fresh = look_again(key, call, due);
+    } else {
+      ++history.unchecked;
+    }
+
+    Tensors results;
+    const bool replayed = with_graph(key, [&](const Entry& entry) {
+      entry.call.check(call.arguments);
+      state_of(entry).make_ready();
+      Tensors made = entry.call.new_results();
+      entry.call.copy_in(call.arguments);
+      state_of(entry).replay(begun_);
+      entry.call.copy_out(made);
+      results = std::move(made);
     });
-    entry.own_bytes = recording->output_bytes();
-    for (const Tensor& tensor : arguments) entry.own_bytes += tensor ? tensor.byte_count() : 0;
-    const std::uint64_t scratch = recording->plan().bytes;
-    if (entry.own_bytes + scratch > byte_limit_ || !device_can_allocate(scratch)) return false;
-    while (entries_.size() >= graph_limit_ || bytes_with(entry.own_bytes, scratch) > byte_limit_) {
-      evict();
+    if (replayed) return results;
+    if (!fresh) fresh.emplace(call);
+    fresh->check(call.arguments);
+    return fresh->run_once(call.arguments);
+  }
+
+  // Records the function. Afterwards the signature has a graph that equals the recording, or none.
+  RecordedCall look_again(const Key& key, const FunctionCall& call, bool due) {
+    History& history = history_of(key);
+    Entry* const known = entries_.use(key);
+    const std::uint64_t changes = known != nullptr ? known->watch->changes() : 0;
+    RecordedCall fresh(call);
+    const std::uint64_t unchecked = std::exchange(history.unchecked, 0);
+    bool wanted = due || !history.varies;
+    if (known != nullptr) {
+      const Difference difference = compare(*known->call.recording, *fresh.recording);
+      if (!difference && !fresh.recording->leaks()) {
+        state_of(*known).take_functions(*fresh.recording);
+        known->changes_seen = changes;
+        if (due) known->watch->renew();
+        return fresh;
+      }
+      const bool changed = changes != known->changes_seen;
+      remove(key);
+      if (difference && !(changed && difference.replaced)) {
+        wanted = false;
+        note_variation(history, difference, unchecked);
+      }
     }
-    entry.graph = Access::make<Graph>(std::make_shared<GraphState>(std::move(recording)));
-    entries_.push_front(std::move(entry));
-    return true;
+    if (wanted) add(key, call, fresh, due);
+    return fresh;
+  }
+
+  void note_variation(History& history, const Difference& difference, std::uint64_t unchecked) {
+    history.varies = true;
+    const std::string text = concat(
+        "the function of a GraphCache on stream '", stream_.name(),
+        "' does not queue what it did before: ", difference.text,
+        ". Pass what changes between calls as a tensor, among the arguments or the bound ones");
+    if (unchecked != 0) {
+      fail(ErrorCode::invalid_state, text, ". The ", unchecked,
+           " replays before this call may have missed the change; later calls will not");
+    }
+    explain_once(text + ". Until then each call records it anew");
+  }
+
+  void explain_once(const std::string& text) {
+    if (!std::exchange(has_explained_, true)) log(LogLevel::warning, text);
+  }
+
+  // Makes the recording the signature's graph, if it can be one and there is room.
+  void add(const Key& key, const FunctionCall& call, const RecordedCall& fresh, bool due) {
+    Recording& recording = *fresh.recording;
+    auto watch =
+        std::make_unique<Watch>(fresh.targets(call.bound),
+                                [cache = weak_from_this(), key = std::make_shared<const Key>(key)] {
+                                  if (const auto alive = cache.lock()) alive->note_orphan(*key);
+                                });
+    History& history = history_of(key);
+    if (recording.leaks() || watch->has_orphan()) {
+      // The first call may do so, to set itself up.
+      if (history.calls > 1) {
+        explain_once(concat("the function of a GraphCache on stream '", stream_.name(),
+                            "' keeps a tensor that it makes, or drops one that it uses, so it runs "
+                            "without a graph. Return such a tensor, or write into one in place"));
+      }
+      return;
+    }
+    if (history.no_room && !due && room() <= history.room_then) return;
+    const std::uint64_t own_bytes = recording.output_bytes();
+    const std::uint64_t scratch = recording.plan().bytes;
+    if (own_bytes + scratch > byte_limit_ || !device_can_allocate(scratch)) return;
+    while (entries_.size() >= graph_limit_ || bytes_with(own_bytes, scratch) > byte_limit_) evict();
+    Graph graph;
+    while (!graph) {
+      try {
+        graph = Access::make<Graph>(std::make_shared<GraphState>(fresh.recording));
+      } catch (const Error& error) {
+        recording.displace();
+        if (error.code() != ErrorCode::out_of_memory) throw;
+        if (!make_room(key)) return;
+      }
+    }
+    entries_.add(key, {fresh, std::move(graph), std::move(watch), own_bytes, fresh.is_opaque()});
+    own_bytes_ += own_bytes;
+    scratch_sizes_.insert(scratch);
+    if (!history.varies) history.calls = 1;
+  }
+
+  // Calls `use` with the signature's entry, making room for it. Returns false if it has none, or
+  // has had to give it up.
+  template <typename Use>
+  bool with_graph(const Key& key, const Use& use) {
+    while (const Entry* const entry = entries_.use(key)) {
+      try {
+        begun_ = false;
+        use(*entry);
+        history_of(key).no_room = false;
+        return true;
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::out_of_memory || begun_) throw;
+        make_room(key);
+      }
+    }
+    return false;
+  }
+
+  // Evicts another signature's graph, or else gives this one's up. One that has not fitted before
+  // evicts none, since it would only empty the cache again and again.
+  bool make_room(const Key& key) {
+    History& history = history_of(key);
+    const bool has_graph = entries_.use(key) != nullptr;
+    if (!history.no_room && entries_.size() > (has_graph ? 1 : 0)) {
+      evict();
+      return true;
+    }
+    if (has_graph) evict(key);
+    if (!std::exchange(history.no_room, true)) history.calls = 0;
+    history.room_then = room();
+    return false;
+  }
+
+  // It grows when the program frees memory or raises the limit.
+  std::int64_t room() const {
+    const Device device = stream_.device();
+    const std::uint64_t limit = device.memory_limit();
+    return static_cast<std::int64_t>((limit != 0 ? limit : device.memory_bytes()) -
+                                     device.statistic(Statistic::live_bytes));
   }
 
   bool device_can_allocate(std::uint64_t bytes) const {
@@ -216,35 +282,81 @@ class GraphCacheState {
     return info.max_allocation_bytes == 0 || bytes + info.tail_padding <= info.max_allocation_bytes;
   }
 
-  void note_oversized(const Key& key) {
-    if (oversized_.size() == most_oversized_keys) oversized_.clear();
-    oversized_.insert(key);
-  }
-
   // What the cache would hold with one more graph.
   std::uint64_t bytes_with(std::uint64_t own_bytes, std::uint64_t scratch) const {
-    for (const Entry& entry : entries_) {
-      own_bytes += entry.own_bytes;
-      scratch = std::max(scratch, entry.graph.scratch_bytes());
-    }
-    return own_bytes + scratch;
+    return own_bytes_ + own_bytes +
+           std::max(scratch, scratch_sizes_.empty() ? 0 : *scratch_sizes_.rbegin());
   }
 
-  void evict() {
-    entries_.pop_back();
-    device_.count(&Counters::graph_evictions);
+  History& history_of(const Key& key) {
+    constexpr std::size_t most_without_graph = 1024;
+    if (History* const history = histories_.use(key)) return *history;
+    if (histories_.size() >= entries_.size() + most_without_graph) {
+      const Key oldest = histories_.oldest().key;
+      histories_.remove(oldest);
+      if (entries_.index().contains(oldest)) remove(oldest);
+    }
+    return histories_.add(key, {});
+  }
+
+  void remove(const Key& key) {
+    const Entry entry = entries_.remove(key);
+    own_bytes_ -= entry.own_bytes;
+    scratch_sizes_.erase(scratch_sizes_.find(entry.graph.scratch_bytes()));
+  }
+
+  void evict(const Key& key) {
+    remove(key);
+    ++device_.counters.graph_evictions;
+  }
+  void evict() { evict(entries_.oldest().key); }
+
+  void note_orphan(const Key& key) {
+    if (device_.driver.abandoned()) return;
+    {
+      const std::scoped_lock lock(orphans_mutex_);
+      orphans_.push_back(key);
+      has_orphans_ = true;
+    }
+    evict_orphans();
+  }
+
+  // Never blocks: if a call is under way, it comes here as it ends.
+  void evict_orphans() noexcept {
+    while (has_orphans_ && holder_ != std::this_thread::get_id() && mutex_.try_lock()) {
+      holder_ = std::this_thread::get_id();
+      std::unique_lock lock(orphans_mutex_);
+      const std::vector<Key> keys = std::exchange(orphans_, {});
+      has_orphans_ = false;
+      lock.unlock();
+      for (const Key& key : keys) {
+        const auto found = entries_.index().find(key);
+        if (found != entries_.index().end() && found->second->value.watch->has_orphan()) evict(key);
+      }
+      holder_ = std::thread::id{};
+      mutex_.unlock();
+    }
   }
 
   const Stream stream_;
   DeviceState& device_;
   const GraphCache::Function function_;
 
-  std::mutex mutex_;          // held through a call, whose inputs and outputs are the entry's
-  std::list<Entry> entries_;  // most recently used first
+  std::mutex orphans_mutex_;
+  std::vector<Key> orphans_;  // signatures whose graphs may hold a dropped tensor
+  std::atomic<bool> has_orphans_ = false;
+
+  std::mutex mutex_;  // guards the rest
+  std::atomic<std::thread::id> holder_;
+  ByAge<Key, History, std::map> histories_;
+  ByAge<Key, Entry, std::map> entries_;
+  std::uint64_t own_bytes_ = 0;
+  std::multiset<std::uint64_t> scratch_sizes_;
   std::size_t graph_limit_ = 64;
   std::uint64_t byte_limit_ = UINT64_MAX;
   std::optional<std::set<Key>> sealed_;  // the only signatures that get a graph
-  std::set<Key> oversized_;              // not worth capturing again
+  bool begun_ = false;                   // the present replay has queued something
+  bool has_explained_ = false;
 };
 
 }  // namespace detail

@@ -1,52 +1,48 @@
 // A run of commands as one graph of the plugin's.
 #pragma once
 
-#include <list>
 #include <memory>
-#include <set>
 #include <span>
 #include <vector>
 
-#include "runtime/stream/capture.hpp"
-#include "runtime/stream/enqueue.hpp"
+#include "operators/commands/recorder.hpp"
 
 namespace tenon::detail {
 
 // Whether the plugin's graph table can be given the command. Copies of pinned memory are left out,
-// so that the host waits for the copy alone, and learns of bad data as after an eager one.
-bool is_native(const Command& command);
+// so that the host waits for the copy alone.
+bool is_native(const Recorded& command);
 
-class NativeRun {
+class NativeRun final : public Command {
  public:
-  // The storages of `commands` are bound, and stay so while the result exists. `local` are those
-  // that no other command needs. `arena` holds all that are in `temporaries`. Gives null if the
-  // plugin declines, with `no_room` set if it lacks room rather than the means.
-  static std::unique_ptr<NativeRun> build(const Stream& stream, std::span<const Command> commands,
-                                          const std::set<const Storage*>& temporaries,
-                                          const std::set<const Storage*>& local,
-                                          const Tensor& arena, bool& no_room);
-  NativeRun(const NativeRun&) = delete;
-  NativeRun& operator=(const NativeRun&) = delete;
-  // Never blocks: the plugin's graph is released once its last launch has finished.
-  ~NativeRun();
+  enum class Role : std::uint8_t {
+    lasting,
+    temporary,  // in the arena, and needed by commands outside the run too
+    local,      // in the arena, and needed by no other command
+  };
+  using Roles = std::function<Role(const Storage&)>;
 
-  // Queues it as one command, ordered over all that it reads and writes.
-  void launch();
+  // `commands` outlive the result, and their storages stay bound meanwhile. Gives null if the
+  // plugin declines, with its error in `no_room` if it lacks room rather than the means.
+  static std::unique_ptr<NativeRun> build(const Stream& stream, std::span<const Recorded> commands,
+                                          const Roles& roles, const Tensor& arena,
+                                          std::string& no_room);
+
+  tenon_status issue(const Issue& issue) const override;
+  void record(Recorder& recorder) const override;
+  std::vector<Footprint> footprints() const override;
 
  private:
-  explicit NativeRun(const StreamOwner& owner) : device_(*owner.device), stream_(owner.state) {}
+  NativeRun(std::span<const Recorded> commands, const Roles& roles, const Tensor& arena);
 
-  void list_uses(std::span<const Command> commands, const std::set<const Storage*>& temporaries);
-
-  DeviceState& device_;
-  StreamState& stream_;
   Tensor arena_;
+  std::vector<const TensorState*> views_;  // of the uses
   std::vector<Use> uses_;
-  std::set<std::string_view> data_checkers_;
-  hooks::Name trace_name_{}, trace_nodes_{};
+  std::vector<Use> step_uses_;
+  std::vector<Step> steps_;
+  std::vector<CheckSite> checks_;
   tenon_graph* handle_ = nullptr;
-  std::list<std::function<void()>>::iterator on_close_;
-  Tick last_launch_ = 0;
+  std::optional<PluginObject> graph_;
 };
 
 }  // namespace tenon::detail

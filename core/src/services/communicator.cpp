@@ -5,9 +5,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "operators/commands/host_step.hpp"
 #include "operators/ops/operands.hpp"
 #include "runtime/device/open.hpp"
-#include "runtime/stream/capture.hpp"
 #include "support/fail.hpp"
 #include "support/unshared.hpp"
 #include "tenon/transfer.hpp"
@@ -43,8 +43,50 @@ namespace {
 using detail::unshared;
 using Tensors = std::span<const Tensor>;
 
-Tensor staging_for(const Stream& stream, const Tensor& tensor, DType dtype) {
-  return empty_pinned(stream.device(), tensor.shape(), dtype);
+using Exchange = std::function<void(std::span<std::byte>)>;
+
+// A host step that lets `exchange` change the bytes of `receives`, in pinned memory, after `sends`
+// has been put at row `place` of them, or over them all if that is negative. Either may be empty.
+// `choice` is all else that decides what it does.
+struct Collective {
+  std::string_view name;
+  Tensor sends;
+  Tensor receives;
+  DType dtype;  // of the bytes
+  int place = -1;
+  std::int64_t choice = 0;
+  Exchange exchange;
+};
+
+// Casts and strided copies are left outside the step, so a graph plans their memory.
+void run(const Stream& stream, const void* communicator, const Collective& call) {
+  const auto dense = [&](const Tensor& tensor) {
+    return tensor.dtype() == call.dtype && tensor.is_contiguous() && !tensor.is_pinned()
+               ? tensor
+               : empty(stream, tensor.shape(), call.dtype);
+  };
+  std::vector<Tensor> reads;
+  std::vector<Tensor> writes;
+  if (call.sends) copy(stream, call.sends, reads.emplace_back(dense(call.sends)));
+  if (call.receives)
+    writes.push_back(call.sends && call.place < 0 ? reads[0] : dense(call.receives));
+  const auto staging = [shape = (writes.empty() ? reads : writes)[0].shape(), dtype = call.dtype](
+                           const Stream& on) { return empty_pinned(on.device(), shape, dtype); };
+  detail::Recorded step =
+      detail::make_counted_step(call.name, reads, writes,
+                                [staging, place = call.place, exchange = call.exchange](
+                                    const Stream& on, Tensors in, Tensors out) {
+                                  const Tensor bytes = staging(on);
+                                  if (!in.empty())
+                                    copy(on, in[0], place < 0 ? bytes : bytes.select(0, place));
+                                  exchange(bytes.write<std::byte>());
+                                  if (!out.empty()) copy(on, bytes, out[0]);
+                                });
+  step.scalars = {{.integer = reinterpret_cast<std::intptr_t>(communicator)},
+                  {.integer = call.choice}};
+  step.try_room = [staging](const Stream& on, const detail::Recorded&) { staging(on); };
+  detail::run_or_record(stream, std::move(step));
+  if (call.receives) copy(stream, writes[0], call.receives);
 }
 
 }  // namespace
@@ -102,14 +144,16 @@ void Communicator::all_reduce(const Stream& stream, const Tensor& tensor, Reduce
                             {{"tensor", tensor}});
   }
   if (size() == 1 || tensor.element_count() == 0) return;
-  detail::host_step(stream, "all_reduce", {tensor}, {tensor},
-                    [state = state_, dtype, op](const Stream& on, Tensors, Tensors writes) {
-                      const Tensor staging = staging_for(on, writes[0], dtype);
-                      copy(on, writes[0], staging);
-                      state->transport.all_reduce(staging.write<std::byte>(), dtype, op);
-                      state->bytes_sent += staging.byte_count();
-                      copy(on, staging, writes[0]);
-                    });
+  run(stream, state_.get(),
+      {.name = "all_reduce",
+       .sends = tensor,
+       .receives = tensor,
+       .dtype = dtype,
+       .choice = static_cast<int>(op),
+       .exchange = [state = state_, dtype, op](std::span<std::byte> bytes) {
+         state->transport.all_reduce(bytes, dtype, op);
+         state->bytes_sent += bytes.size();
+       }});
 }
 
 Tensor Communicator::all_gather(const Stream& stream, const Tensor& tensor) const {
@@ -119,13 +163,13 @@ Tensor Communicator::all_gather(const Stream& stream, const Tensor& tensor) cons
     copy(stream, tensor, all);
     return all;
   }
-  detail::host_step(stream, "all_gather", {tensor}, {all},
-                    [state = state_](const Stream& on, Tensors reads, Tensors writes) {
-                      const Tensor staging = staging_for(on, writes[0], writes[0].dtype());
-                      copy(on, reads[0], staging.select(0, state->transport.rank));
-                      state->all_gather(staging.write<std::byte>());
-                      copy(on, staging, writes[0]);
-                    });
+  run(stream, state_.get(),
+      {.name = "all_gather",
+       .sends = tensor,
+       .receives = all,
+       .dtype = tensor.dtype(),
+       .place = rank(),
+       .exchange = [state = state_](std::span<std::byte> bytes) { state->all_gather(bytes); }});
   return all;
 }
 
@@ -135,18 +179,17 @@ void Communicator::broadcast(const Stream& stream, const Tensor& tensor, int roo
     detail::refuse("broadcast: there is no rank ", root, " among ", size());
   }
   if (size() == 1 || tensor.element_count() == 0) return;
-  const std::vector<Tensor> operand{tensor};
-  const std::vector<Tensor> none;
   const bool sends = rank() == root;
-  detail::host_step(stream, "broadcast", sends ? operand : none, sends ? none : operand,
-                    [state = state_, root, sends](const Stream& on, Tensors reads, Tensors writes) {
-                      const Tensor& own = sends ? reads[0] : writes[0];
-                      const Tensor staging = staging_for(on, own, own.dtype());
-                      if (sends) copy(on, own, staging);
-                      state->transport.broadcast(staging.write<std::byte>(), root);
-                      if (sends) state->bytes_sent += staging.byte_count();
-                      if (!sends) copy(on, staging, own);
-                    });
+  run(stream, state_.get(),
+      {.name = "broadcast",
+       .sends = sends ? tensor : Tensor{},
+       .receives = sends ? Tensor{} : tensor,
+       .dtype = tensor.dtype(),
+       .choice = root,
+       .exchange = [state = state_, root, sends](std::span<std::byte> bytes) {
+         state->transport.broadcast(bytes, root);
+         if (sends) state->bytes_sent += bytes.size();
+       }});
 }
 
 std::vector<std::string> Communicator::exchange(std::string_view message) const try {

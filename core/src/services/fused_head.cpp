@@ -199,8 +199,13 @@ class HeadRun {
     Tensor row_max = empty(stream_, {rows});
     const Tensor row_sum = empty(stream_, {rows});
     const Tensor label_logit = empty(stream_, {rows});
-    ops::cross_entropy_rows(stream_, logits, labels, row_max, row_sum, label_logit,
-                            settings_.ignore_index, settings_.first_class, settings_.class_count);
+    // A bad label is reported as the head's, with its row among all the tokens.
+    const Wording wording{.call = op, .first_row = begin_};
+    const std::initializer_list<tenon_scalar> classes{integer(settings_.first_class),
+                                                      integer(settings_.class_count),
+                                                      integer(settings_.ignore_index)};
+    dispatch(stream_, wording, schemas::cross_entropy_rows::schema,
+             {&logits, &labels, &row_max, &row_sum, &label_logit}, {}, classes);
     if (const Communicator& ranks = settings_.vocabulary_ranks; ranks.size() > 1) {
       const Tensor own_max = std::exchange(row_max, clone(stream_, row_max));
       ranks.all_reduce(stream_, row_max, ReduceOp::max);
@@ -215,9 +220,9 @@ class HeadRun {
     });
     if (!row_scale_) return;
 
-    ops::cross_entropy_backward(stream_, logits, labels, logsumexp, chunk_of(row_scale_),
-                                settings_.ignore_index, settings_.first_class,
-                                settings_.class_count, logits);
+    const Tensor row_scale = chunk_of(row_scale_);
+    dispatch(stream_, wording, schemas::cross_entropy_backward::schema,
+             {&logits, &labels, &logsumexp, &row_scale, &logits}, {}, classes);
     write_chunk(out_.grad_hidden,
                 [&](const Tensor& target) { ops::matmul(stream_, logits, weight_, {}, target); });
     if (weight_is_transposed()) {

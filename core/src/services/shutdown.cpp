@@ -1,27 +1,18 @@
 // The orderly end of everything that the core has started.
-#include "runtime/device/device_state.hpp"
-#include "runtime/device/open.hpp"
-#include "runtime/stream/callbacks.hpp"
+#include "runtime/device/background.hpp"
 #include "services/checkpoint/background.hpp"
 #include "tenon/runtime.hpp"
 
 namespace tenon {
 
 void shutdown() {
-  using namespace detail;
-  if (is_callback_thread()) {
-    fail(ErrorCode::invalid_state, "tenon::shutdown cannot be called from a completion callback");
-  }
-  checkpoint::finish_saves();
-  const auto devices = devices_in_use();
+  detail::refuse_in_callback("tenon::shutdown");
+  checkpoint::wait_for_earlier_saves();
   // One device's callbacks may use another device.
-  for (const auto& device : devices) {
-    Lock lock(device->mutex);
-    device->shutting_down = true;
-    device->changed.wait(lock, [&] { return device->background_tasks == 0; });
-  }
-  checkpoint::finish_saves();  // callbacks may have started more
-  for (const auto& device : devices) device->close();
+  detail::finish_background_tasks();
+  checkpoint::wait_for_earlier_saves();  // callbacks may have started more
+  detail::close_devices();
+  wait_for_saves();
 }
 
 }  // namespace tenon

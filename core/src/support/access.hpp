@@ -23,6 +23,11 @@ struct Access {
     return handle.state_;
   }
 
+  template <typename Handle>
+  static auto& born(Handle& tensor) noexcept {
+    return tensor.born_;
+  }
+
   template <typename Handle, typename Pointer>
   static Handle make(Pointer state) {
     Handle handle;

@@ -6,6 +6,8 @@
 #include <new>
 #include <vector>
 
+#include "support/fail.hpp"
+
 namespace tenon::detail {
 
 // Recycles objects without destroying them, so `take` gives one as it was left. Not thread-safe.
@@ -47,7 +49,9 @@ class ObjectPool {
     // Room for every object, so that `give` never allocates.
     if (free_.capacity() < total_ + count) free_.reserve(2 * (total_ + count));
     chunks_.reserve(chunks_.size() + 1);
-    auto* const objects = static_cast<T*>(::operator new(bytes, std::align_val_t{bytes}));
+    auto* const objects =
+        static_cast<T*>(::operator new(bytes, std::align_val_t{bytes}, std::nothrow));
+    if (objects == nullptr) fail(ErrorCode::out_of_memory, "the host is out of memory");
     if (large) madvise(objects, bytes, MADV_HUGEPAGE);
     std::uninitialized_value_construct_n(objects, count);
     chunks_.push_back({objects, bytes});

@@ -44,6 +44,7 @@ struct Settings {
   std::uint64_t seed;
   std::uint32_t lag_milliseconds;
   std::uint32_t max_graphs;
+  std::uint32_t queue_depth;  // 0: no limit
   std::uint64_t fail_call;
   std::uint64_t lose_call;
   double clock_offset_seconds;

@@ -163,7 +163,12 @@ tenon_status enter_object(const char* call, const void* handle, Type type, Mode 
         refuse_handle(type, " was released, or never existed");
       }
       stream_call.check(call);
-      admit(*slot.object->device, mode);
+      Device& device = *slot.object->device;
+      if (type == Type::stream && mode == Mode::working && device.settings.queue_depth != 0) {
+        const auto& queue = static_cast<Stream&>(*slot.object).queue;
+        device.run_until(lock, [&] { return queue.size() < device.settings.queue_depth; });
+      }
+      admit(device, mode);
       body(*slot.object, lock);
     } catch (const Violation& violation) {
       const std::string text =

@@ -47,7 +47,7 @@ Settings::Settings(std::uint32_t index, const char* const* list) {
     throw hal::Failure(TENON_INVALID_ARGUMENT, "the simulator has devices 0 and 1");
   }
   const hal::Options options(list, {"generation", "sdk", "memory", "divisible", "streams", "events",
-                                    "graphs", "seed", "lag", "clock_offset", "clock_drift",
+                                    "graphs", "queue", "seed", "lag", "clock_offset", "clock_drift",
                                     "late_records", "engines", "fail_call", "lose_call", "label"});
   info.size = sizeof info;
   info.kind = TENON_DEVICE_SIMULATOR;
@@ -67,6 +67,7 @@ Settings::Settings(std::uint32_t index, const char* const* list) {
   seed = options.number<std::uint64_t>("seed", 0);
   lag_milliseconds = between(options, "lag", 5U, 0, 3'600'000);
   max_graphs = between(options, "graphs", 1024U, 0, 65536);
+  queue_depth = between(options, "queue", 0U, 0, 1 << 20);
   fail_call = between<std::uint64_t>(options, "fail_call", 0, 0, INT64_MAX);
   lose_call = between<std::uint64_t>(options, "lose_call", 0, 0, INT64_MAX);
   clock_offset_seconds = between(options, "clock_offset", 0.0, -1'000'000'000, 1'000'000'000);

@@ -27,7 +27,7 @@ Shape common_shape(std::string_view op, std::initializer_list<NamedOperand> oper
 }
 
 std::string_view name_of(const hal::Schema& schema, std::int64_t kind) {
-  return shown_name(schema, &kind);
+  return shown_name(schema, {&kind, 1});
 }
 
 Tensor broadcast_binary(const Stream& stream, schemas::binary::Kind kind, const Tensor& a,
@@ -39,7 +39,8 @@ Tensor broadcast_binary(const Stream& stream, schemas::binary::Kind kind, const 
   Tensor result = output(op, stream, out, shape, dtype);
   const Tensor wide_a = expanded(a, shape);
   const Tensor wide_b = expanded(b, shape);
-  dispatch(stream, schemas::binary::schema, {&wide_a, &wide_b, &result}, {kind});
+  dispatch(stream, {op, "a, b and out that broadcast", {{"a", a}, {"b", b}, {"out", out}}},
+           schemas::binary::schema, {&wide_a, &wide_b, &result}, {kind});
   return result;
 }
 
@@ -70,7 +71,8 @@ Tensor unary(const Stream& stream, schemas::unary::Kind kind, const Tensor& x, c
   const Shape shape = common_shape(op, {{"x", x}}, out);
   Tensor result = output(op, stream, out, shape, x.dtype());
   const Tensor wide = expanded(x, shape);
-  dispatch(stream, schemas::unary::schema, {&wide, &result}, {kind}, {real(scale), real(offset)});
+  dispatch(stream, {op, "x and out that broadcast", {{"x", x}, {"out", out}}},
+           schemas::unary::schema, {&wide, &result}, {kind}, {real(scale), real(offset)});
   return result;
 }
 
@@ -88,7 +90,8 @@ Tensor reduce(const Stream& stream, schemas::reduce::Kind kind, const Tensor& x,
   Written result(stream, output(op, stream, out, joined(before, after), DType::f32),
                  {product(before), product(after)});
   const Tensor folded = shaped(stream, x, {product(before), shape[place], product(after)});
-  dispatch(stream, schemas::reduce::schema, {&folded, result.operand()}, {kind});
+  dispatch(stream, {op, "x [...], and out without the axis", {{"x", x}, {"out", out}}},
+           schemas::reduce::schema, {&folded, result.operand()}, {kind});
   return result.finish();
 }
 
@@ -157,7 +160,11 @@ Tensor select(const Stream& stream, const Tensor& condition, const Tensor& a, co
   const Tensor wide_condition = expanded(condition, shape);
   const Tensor wide_a = expanded(a, shape);
   const Tensor wide_b = expanded(b, shape);
-  dispatch(stream, schemas::select::schema, {&wide_condition, &wide_a, &wide_b, &result});
+  dispatch(stream,
+           {"select",
+            "condition, a, b and out that broadcast",
+            {{"condition", condition}, {"a", a}, {"b", b}, {"out", out}}},
+           schemas::select::schema, {&wide_condition, &wide_a, &wide_b, &result});
   return result;
 }
 
@@ -199,7 +206,8 @@ Tensor argmax(const Stream& stream, const Tensor& x, const Tensor& out) {
   const Shape leading = axes(x.shape(), 0, x.shape().size() - 1);
   Written result(stream, output("argmax", stream, out, leading, DType::i32), {product(leading)});
   const Tensor rows = shaped(stream, x, as_rows(x.shape()));
-  dispatch(stream, schemas::argmax::schema, {&rows, result.operand()});
+  dispatch(stream, {"argmax", "x [..., N] and out [...]", {{"x", x}, {"out", out}}},
+           schemas::argmax::schema, {&rows, result.operand()});
   return result.finish();
 }
 

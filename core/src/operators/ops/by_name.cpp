@@ -9,9 +9,14 @@
 
 namespace tenon {
 namespace detail {
-namespace {
 
-using Attributes = std::vector<std::pair<std::string, std::int64_t>>;
+struct PreparedCallState {
+  Device device;  // which owns the schema of its own operator
+  const hal::Schema& schema;
+  std::vector<std::int64_t> attributes;
+};
+
+namespace {
 
 std::vector<tenon_operator> own_operators(const Driver& driver) {
   driver.require_usable();
@@ -40,30 +45,35 @@ const hal::Schema& own_schema(DeviceState& device, std::string_view name,
   const tenon_operator own = own_operator(device.driver, name);
   std::vector<std::string> key{own.name};
   for (const auto& [attribute, value] : attributes) key.push_back(attribute);
-  const Lock lock = device.lock();
-  const auto [entry, is_new] = device.kernels.own_schemas.try_emplace(key);
-  OwnSchema& made = entry->second;
-  if (!is_new) return made.schema;
-  for (std::uint32_t i = 0; i < own.operand_count; ++i) made.names.push_back(concat("operand ", i));
-  for (std::uint32_t i = 0; i < own.scalar_count; ++i) made.names.push_back(concat("scalar ", i));
-  for (std::uint32_t i = 0; i < own.operand_count; ++i) {
-    const hal::Access access =
-        ((own.written >> i) & 1U) != 0 ? hal::Access::update : hal::Access::read;
-    made.operands.push_back({made.names[i], access, hal::dtypes::any, unchecked_dimensions, true});
-  }
-  for (const std::string& attribute : std::span(entry->first).subspan(1)) {
-    made.attributes.push_back({attribute, INT64_MIN, INT64_MAX});
-  }
-  for (std::uint32_t i = 0; i < own.scalar_count; ++i) {
-    made.scalars.push_back(
-        {made.names[own.operand_count + i], ((own.integer_scalars >> i) & 1U) != 0});
-  }
-  made.schema = {.name = entry->first[0],
-                 .operands = made.operands,
-                 .attributes = made.attributes,
-                 .scalars = made.scalars,
-                 .version = own.version};
-  return made.schema;
+  return device.attached<KernelCache>().own_schema(key, [&](OwnSchema& made) {
+    made.names = key;
+    for (std::uint32_t i = 0; i < own.operand_count; ++i)
+      made.names.push_back(concat("operand ", i));
+    for (std::uint32_t i = 0; i < own.scalar_count; ++i) made.names.push_back(concat("scalar ", i));
+    auto next = made.names.begin() + 1;
+    for (std::size_t i = 0; i < attributes.size(); ++i) {
+      made.attributes.push_back({*next++, INT64_MIN, INT64_MAX});
+    }
+    for (std::uint32_t i = 0; i < own.operand_count; ++i) {
+      const hal::Access access =
+          ((own.written >> i) & 1U) != 0 ? hal::Access::update : hal::Access::read;
+      made.operands.push_back({*next++, access, hal::dtypes::any, unchecked_dimensions, true});
+    }
+    for (std::uint32_t i = 0; i < own.scalar_count; ++i) {
+      made.scalars.push_back({*next++, ((own.integer_scalars >> i) & 1U) != 0});
+    }
+    made.schema = {.name = made.names[0],
+                   .operands = made.operands,
+                   .attributes = made.attributes,
+                   .scalars = made.scalars,
+                   .version = own.version};
+  });
+}
+
+const hal::Schema& schema_for(DeviceState& device, std::string_view name,
+                              const Attributes& attributes) {
+  const hal::Schema* const standard = hal::find_schema(name);
+  return standard != nullptr ? *standard : own_schema(device, name, attributes);
 }
 
 std::vector<std::int64_t> attribute_values(const hal::Schema& schema, const Attributes& given) {
@@ -93,28 +103,47 @@ Shape example_shape(const hal::Schema& schema, std::string_view dimensions) {
 }  // namespace
 }  // namespace detail
 
-void call(const Stream& stream, std::string_view name, const std::vector<Tensor>& operands,
-          const detail::Attributes& attributes,
-          const std::vector<std::variant<std::int64_t, double>>& scalars) {
-  const hal::Schema* const standard = hal::find_schema(name);
-  const hal::Schema& schema =
-      standard != nullptr ? *standard
-                          : detail::own_schema(*detail::owner_of(stream).device, name, attributes);
-  std::vector<const Tensor*> pointers;
-  for (const Tensor& operand : operands) pointers.push_back(&operand);
-  std::vector<tenon_scalar> values;
-  for (const auto& scalar : scalars) {
-    const std::size_t i = values.size();
-    const std::int64_t* const whole = std::get_if<std::int64_t>(&scalar);
-    const bool integer = i < schema.scalars.size() && schema.scalars[i].integer;
-    if (integer && whole == nullptr) {
-      detail::refuse(name, ": ", schema.scalars[i].name, " must be an integer");
-    }
-    values.push_back(integer ? tenon_scalar{.integer = *whole}
-                             : tenon_scalar{.real = whole != nullptr ? static_cast<double>(*whole)
-                                                                     : std::get<double>(scalar)});
+PreparedCall::PreparedCall(const Device& device, std::string_view name,
+                           const Attributes& attributes) {
+  using namespace detail;
+  const hal::Schema& schema = schema_for(state_of(device), name, attributes);
+  state_ = std::make_shared<PreparedCallState>(
+      PreparedCallState{device, schema, attribute_values(schema, attributes)});
+}
+
+void PreparedCall::operator()(const Stream& stream, std::span<const Tensor> operands,
+                              std::span<const Scalar> scalars) const {
+  using namespace detail;
+  const auto& [device, schema, attributes] = Access::state(*this, "PreparedCall");
+  if (owner_of(stream).device != Access::pointer(device)) {
+    refuse(schema.name, " was prepared for ", device.name(), ", and is given a stream of ",
+           stream.device().name());
   }
-  detail::dispatch(stream, schema, pointers, detail::attribute_values(schema, attributes), values);
+  if (operands.size() != schema.operands.size() || scalars.size() != schema.scalars.size()) {
+    refuse(schema.name, " takes ", schema.operands.size(), " operands and ", schema.scalars.size(),
+           " scalars, not ", operands.size(), " and ", scalars.size());
+  }
+  const Tensor* pointers[hal::max_operands];
+  for (std::size_t i = 0; i < operands.size(); ++i) pointers[i] = &operands[i];
+  tenon_scalar values[hal::max_scalars];
+  for (std::size_t i = 0; i < scalars.size(); ++i) {
+    const std::int64_t* const whole = std::get_if<std::int64_t>(&scalars[i]);
+    if (!schema.scalars[i].integer) {
+      values[i].real =
+          whole != nullptr ? static_cast<double>(*whole) : std::get<double>(scalars[i]);
+    } else if (whole != nullptr) {
+      values[i].integer = *whole;
+    } else {
+      refuse(schema.name, ": ", schema.scalars[i].name, " must be an integer");
+    }
+  }
+  dispatch(stream, nullptr, schema, {pointers, operands.size()}, attributes,
+           {values, scalars.size()});
+}
+
+void call(const Stream& stream, std::string_view name, const std::vector<Tensor>& operands,
+          const Attributes& attributes, const std::vector<Scalar>& scalars) {
+  PreparedCall(stream.device(), name, attributes)(stream, operands, scalars);
 }
 
 std::vector<std::string> Device::operators() const {
@@ -129,10 +158,8 @@ std::vector<std::string> Device::operators() const {
 std::string Device::fallback_reason(std::string_view operator_name) const {
   using namespace detail;
   DeviceState& device = state_of(*this);
-  const hal::Schema* const standard = hal::find_schema(operator_name);
   const Attributes none;
-  const hal::Schema& schema =
-      standard != nullptr ? *standard : own_schema(device, operator_name, none);
+  const hal::Schema& schema = schema_for(device, operator_name, none);
   std::deque<TensorState> tensors;
   std::vector<const TensorState*> operands;
   for (const hal::OperandSchema& operand : schema.operands) {

@@ -22,14 +22,19 @@ void scatter_rows(std::string_view op, const Stream& stream, const Tensor& rows,
   const Tensor flat_rows = shaped(stream, rows, {ids.element_count(), product(row)});
   const Tensor flat_ids = shaped(stream, ids, {ids.element_count()});
   Written target(stream, table, {table.extent(0), product(row)}, true);
-  dispatch(stream, schemas::scatter::schema, {&flat_rows, &flat_ids, target.operand()}, {adds},
+  dispatch(stream,
+           {op,
+            "rows [ids..., row...], ids [ids...] and table [R, row...]",
+            {{"rows", rows}, {"ids", ids}, {"table", table}}},
+           schemas::scatter::schema, {&flat_rows, &flat_ids, target.operand()}, {adds},
            {integer(skip_id)});
   target.finish();
 }
 
 void draw(const Stream& stream, const Tensor& state, const Tensor& out, bool normal, double offset,
           double scale) {
-  dispatch(stream, schemas::random::schema, {&state, &out}, {normal}, {real(scale), real(offset)});
+  dispatch(stream, {normal ? "fill_normal" : "fill_uniform"}, schemas::random::schema,
+           {&state, &out}, {normal}, {real(scale), real(offset)});
   const Tensor counter = state.select(0, 1);
   add(stream, counter, full(stream, {}, 1, DType::i64), counter);
 }
@@ -44,7 +49,11 @@ Tensor gather(const Stream& stream, const Tensor& table, const Tensor& ids, cons
                  {ids.element_count(), product(row)});
   const Tensor flat_table = shaped(stream, table, {table.extent(0), product(row)});
   const Tensor flat_ids = shaped(stream, ids, {ids.element_count()});
-  dispatch(stream, schemas::gather::schema, {&flat_table, &flat_ids, result.operand()});
+  dispatch(stream,
+           {"gather",
+            "table [R, row...], ids [ids...] and out [ids..., row...]",
+            {{"table", table}, {"ids", ids}, {"out", out}}},
+           schemas::gather::schema, {&flat_table, &flat_ids, result.operand()});
   return result.finish();
 }
 

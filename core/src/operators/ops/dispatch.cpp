@@ -1,7 +1,7 @@
 #include "operators/ops/dispatch.hpp"
 
 #include "operators/ops/planning.hpp"
-#include "runtime/stream/capture.hpp"
+#include "runtime/submit/submit.hpp"
 #include "tenon/transfer.hpp"
 
 namespace tenon::detail {
@@ -9,7 +9,9 @@ namespace {
 
 using Route = Plan::Route;
 
-Tensor handle_of(const TensorState* tensor) { return capture_operand(tensor, false, false).tensor; }
+Tensor handle_of(const TensorState* tensor) {
+  return tensor == nullptr ? Tensor{} : own_view(*tensor);
+}
 
 bool is_written(const Call& call, std::size_t operand) {
   return call.schema.operands[operand].access != hal::Access::read;
@@ -18,7 +20,8 @@ bool is_written(const Call& call, std::size_t operand) {
 void dispatch_with(const Stream& stream, const Call& call, std::span<const Tensor> tensors) {
   std::array<const Tensor*, hal::max_operands> pointers{};
   for (std::size_t i = 0; i < tensors.size(); ++i) pointers[i] = &tensors[i];
-  dispatch(stream, call.schema, {pointers.data(), tensors.size()}, call.attributes, call.scalars);
+  dispatch(stream, call.wording, call.schema, {pointers.data(), tensors.size()}, call.attributes,
+           call.scalars);
 }
 
 // Bit i: read operand i may share elements with a written one in a way that a kernel cannot take.
@@ -37,8 +40,8 @@ void dispatch_with(const Stream& stream, const Call& call, std::span<const Tenso
       } else if (spans_meet(written, *other) && (written.offset == other->offset ||
                                                  (written.layout() == TENON_LAYOUT_CONTIGUOUS &&
                                                   other->layout() == TENON_LAYOUT_CONTIGUOUS))) {
-        refuse(call.schema.name, ": ", call.schema.operands[w].name, " and ",
-               call.schema.operands[i].name, " are both written, so they cannot overlap");
+        call.refuse(concat(call.name_of(w), " and ", call.name_of(i),
+                           " are both written, so they cannot overlap"));
       }
     }
   }
@@ -61,7 +64,7 @@ void run_on_copies(const Stream& stream, const Call& call, Route route, std::uin
         (!adapts || original.is_contiguous())) {
       continue;
     }
-    owner_of(stream).device->count(&Counters::operand_copies);
+    ++owner_of(stream).device->counters.operand_copies;
     passed[i] = empty(stream, original.shape(), dtype);
     if (operand.access != hal::Access::write) copy(stream, original, passed[i]);
   }
@@ -71,45 +74,29 @@ void run_on_copies(const Stream& stream, const Call& call, Route route, std::uin
   }
 }
 
+void launch(const StreamOwner& stream, const Call& call, const Plan& plan,
+            const TensorState* workspace, const CheckSite* check) {
+  const std::string_view name = call.wording != nullptr ? call.wording->call : plan.kernel->name;
+  submit(stream, Launch(plan.kernel, name, call.operands, call.scalars, workspace, check));
+}
+
 void run_natively(const Stream& stream, const Call& call, const Plan& plan) {
   const Tensor workspace =
       plan.workspace_bytes == 0
           ? Tensor{}
           : empty(stream, {static_cast<std::int64_t>(plan.workspace_bytes)}, DType::u8);
-  const StreamOwner& owner = owner_of(stream);
-  Lock lock = owner.device->lock(owner.state);
-  Recorder* const recorder = recorder_of(owner.state);
-  if (recorder == nullptr) {
-    return launch(*owner.device, lock, owner.state, *plan.kernel, call.operands, call.scalars,
-                  Access::pointer(workspace));
-  }
-  lock.unlock();
-  Command command{.kind = Command::Kind::launch,
-                  .name = std::string(call.schema.name),
-                  .kernel = plan.kernel,
-                  .has_workspace = static_cast<bool>(workspace),
-                  .scalars = {call.scalars.begin(), call.scalars.end()}};
-  for (std::size_t i = 0; i < call.operands.size(); ++i) {
-    const bool read = call.schema.operands[i].access != hal::Access::write;
-    command.operands.push_back(capture_operand(call.operands[i], read, is_written(call, i)));
-  }
-  if (workspace) command.operands.push_back(capture_operand(&state_of(workspace), false, true));
-  recorder->record(std::move(command));
+  const CheckSite check = call.schema.checks_data ? check_site(call) : CheckSite{};
+  launch(owner_of(stream), call, plan, Access::pointer(workspace),
+         call.schema.checks_data ? &check : nullptr);
 }
 
-[[gnu::noinline]] void dispatch_slowly(const Stream& stream, const Call& call, std::uint64_t key) {
-  DeviceState& device = *owner_of(stream).device;
-  Lock lock = device.lock();
-  const Plan* const known = device.kernels.find_plan(key);
-  Plan plan = known != nullptr ? *known : Plan{};
-  lock.unlock();
-  if (known == nullptr) {
+[[gnu::noinline]] void dispatch_slowly(const Stream& stream, const Call& call, std::uint64_t key,
+                                       Plan& plan) {
+  if (plan.route == Route::unknown) {
+    DeviceState& device = *owner_of(stream).device;
     validate(call);
     plan = make_plan(device, call);
-    plan.key = key;
-    lock.lock();
-    device.kernels.add_plan(plan);
-    lock.unlock();
+    device.attached<KernelCache>().add_plan(key, plan);
   }
   if (plan.route == Route::nothing) return;
   const std::uint32_t overlapped = overlapped_reads(call);
@@ -132,52 +119,52 @@ bool shares_written_storage(Operands operands, std::uint32_t written) {
   return shared;
 }
 
-[[noreturn]] void refuse_foreign(const DeviceState& device, const hal::Schema& schema,
-                                 std::size_t operand, const TensorState& tensor) {
-  device.driver.require_usable();
-  tensor.storage->device->driver.require_usable();
-  refuse(schema.name, " on ", device.driver.name, ": ", schema.operands[operand].name, " (",
-         describe(tensor), ") is on ", tensor.storage->device->driver.name,
-         "; tenon::clone copies it over");
+[[noreturn]] void refuse_foreign(const DeviceState& device, const Call& call) {
+  for (const TensorState* tensor : call.operands) {
+    if (tensor != nullptr && tensor->dtype == DType{}) refuse_missing(*tensor);
+  }
+  const auto foreign = std::ranges::find_if(call.operands, [&](const TensorState* tensor) {
+    return tensor != nullptr && tensor->storage->device != &device;
+  });
+  const Driver& other = (*foreign)->storage->device->driver;
+  other.require_usable();
+  call.refuse(concat(call.name_of(static_cast<std::size_t>(foreign - call.operands.begin())),
+                     " is on ", other.name, ", and the stream on ", device.driver.name,
+                     "; tenon::clone copies it over"));
 }
 
 }  // namespace
 
-void dispatch(const Stream& stream, const hal::Schema& schema,
+void dispatch(const Stream& stream, const Wording* wording, const hal::Schema& schema,
               std::span<const Tensor* const> operands, std::span<const std::int64_t> attributes,
               std::span<const tenon_scalar> scalars) {
   const StreamOwner& owner = owner_of(stream);
   DeviceState& device = *owner.device;
-  if (operands.size() != schema.operands.size() || scalars.size() != schema.scalars.size()) {
-    refuse(schema.name, " takes ", schema.operands.size(), " operands and ", schema.scalars.size(),
-           " scalars, not ", operands.size(), " and ", scalars.size());
-  }
+  device.driver.require_usable();
   const TensorState* tensors[hal::max_operands];
   std::uint64_t key = mix(reinterpret_cast<std::uintptr_t>(&schema), 0);
   for (const std::int64_t attribute : attributes)
     key = mix(key, static_cast<std::uint64_t>(attribute));
+  bool foreign = false;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const TensorState* const tensor =
         operands[i] == nullptr ? nullptr : Access::pointer(*operands[i]);
     tensors[i] = tensor;
-    if (tensor != nullptr && tensor->storage->device != &device) [[unlikely]] {
-      refuse_foreign(device, schema, i, *tensor);
-    }
+    foreign |= tensor != nullptr && tensor->storage->device != &device;
     key = mix(key, tensor == nullptr ? 0 : tensor->hash());
   }
-  key |= 1U;
-  const Call call{schema, {tensors, operands.size()}, attributes, scalars};
-
-  Lock lock = device.lock(owner.state);
-  const Plan* const plan = device.kernels.find_plan(key);
-  if (plan != nullptr && plan->route == Route::native && plan->workspace_bytes == 0 &&
-      owner.state.recorders.empty() &&
-      (!shares_written_storage(call.operands, plan->kernel->written) ||
-       overlapped_reads(call) == 0)) [[likely]] {
-    return launch(device, lock, owner.state, *plan->kernel, call.operands, scalars, nullptr);
+  const Call call{schema, {tensors, operands.size()}, attributes, scalars, wording};
+  if (foreign) [[unlikely]] {
+    refuse_foreign(device, call);
   }
-  lock.unlock();
-  dispatch_slowly(stream, call, key);
+
+  Plan plan = device.attached<KernelCache>().find_plan(key);
+  if (plan.route == Route::native && plan.workspace_bytes == 0 && !schema.checks_data &&
+      (!shares_written_storage(call.operands, plan.kernel->written) || overlapped_reads(call) == 0))
+      [[likely]] {
+    return launch(owner, call, plan, nullptr, nullptr);
+  }
+  dispatch_slowly(stream, call, key, plan);
 }
 
 }  // namespace tenon::detail

@@ -1,10 +1,9 @@
 // Running an operator on the CPU for a device that declines it.
 #include <algorithm>
 
-#include "operators/ops/dispatch.hpp"
+#include "operators/commands/host_step.hpp"
 #include "operators/ops/planning.hpp"
 #include "operators/transfer/bytes.hpp"
-#include "runtime/stream/capture.hpp"
 #include "support/log.hpp"
 #include "tenon/transfer.hpp"
 
@@ -42,31 +41,62 @@ std::vector<Span> spans_of(const hal::Schema& schema, std::span<const Tensor> op
 }
 
 // Only the elements go back. The gaps between them may have been written since they were read.
-void write_back(const Stream& cpu, const Tensor& result, const Stream& stream,
-                const Tensor& target) {
+// `staged` is from `staging_for`.
+void write_back(const Stream& cpu, const Tensor& result, const Stream& stream, const Tensor& target,
+                const Tensor& staged) {
   const Tensor packed = contiguous(cpu, in_memory_order(result, target));
   const Tensor places = in_memory_order(target, target);
-  if (places.is_contiguous()) return carry(cpu, packed, stream, places);
-  const Tensor staged = empty(stream, places.shape(), places.dtype());
-  carry(cpu, packed, stream, staged);
-  copy_bytes(stream, staged, places);
+  carry(cpu, packed, stream, staged ? staged : places);
+  if (staged) copy_bytes(stream, staged, places);
 }
 
-void run_on_cpu(const Stream& stream, const hal::Schema& schema, std::span<const Tensor> operands,
-                std::span<const std::int64_t> attributes, std::span<const tenon_scalar> scalars,
+// Device memory for a result that has gaps.
+Tensor staging_for(const Stream& stream, const Recorded::Operand& operand) {
+  if (!operand.tensor || !operand.written) return {};
+  const Tensor places = in_memory_order(operand.tensor, operand.tensor);
+  return places.is_contiguous() ? Tensor{} : empty(stream, places.shape(), places.dtype());
+}
+
+// The step has the call's operands and then the staging of each; its scalars and then its
+// attributes.
+std::vector<Tensor> operands_of(const hal::Schema& schema, const Recorded& step) {
+  std::vector<Tensor> operands;
+  for (std::size_t i = 0; i < schema.operands.size(); ++i)
+    operands.push_back(step.operands[i].tensor);
+  return operands;
+}
+
+// The CPU holds each span, and at most as much again for packed results.
+void try_room(const Stream& stream, const hal::Schema& schema, const Recorded& step) {
+  const Stream& cpu = owner_of(stream).fallback_stream();
+  const std::vector<Tensor> operands = operands_of(schema, step);
+  std::vector<Tensor> held;
+  for (const Span& span : spans_of(schema, operands)) {
+    const std::uint64_t bytes = span.end - span.begin;
+    try_room_to_carry(stream, bytes);
+    try_room_to_carry(cpu, bytes);
+    held.push_back(empty(cpu, {static_cast<std::int64_t>(bytes)}, DType::u8));
+  }
+  for (const Recorded::Operand& staged : std::span(step.operands).subspan(operands.size())) {
+    if (staged.tensor) held.push_back(empty(cpu, staged.tensor.shape(), staged.tensor.dtype()));
+  }
+}
+
+void run_on_cpu(const Stream& stream, const hal::Schema& schema, const Recorded& step,
                 const std::string& reason) {
   StreamOwner& owner = owner_of(stream);
-  DeviceState& device = *owner.device;
   const auto traced = hooks::fallback(owner.state.trace, schema.name, reason);
-  device.count(&Counters::host_steps);
-  device.count(&Counters::host_fallbacks);
+  ++owner.device->counters.host_steps;
+  ++owner.device->counters.host_fallbacks;
   const Stream& cpu = owner.fallback_stream();
 
+  const std::vector<Tensor> operands = operands_of(schema, step);
   std::vector<Span> spans = spans_of(schema, operands);
   for (Span& span : spans) {
     span.on_host = empty(cpu, {static_cast<std::int64_t>(span.end - span.begin)}, DType::u8);
     if (span.needed) {
-      carry(stream, byte_view(*span.member, span.begin, span.end - span.begin), cpu, span.on_host);
+      carry(stream, byte_view(*span.member, span.begin, span.end - span.begin), cpu, span.on_host,
+            schema.name == "copy" ? Purpose::plain : Purpose::operand);
     }
   }
   std::vector<Tensor> on_host(operands.size());
@@ -81,27 +111,26 @@ void run_on_cpu(const Stream& stream, const hal::Schema& schema, std::span<const
                                    : make_view(state_of(span->on_host), tensor.dtype, tensor.shape,
                                                tensor.strides, tensor.offset - span->begin);
   }
-  dispatch(cpu, schema, pointers, attributes, scalars);
+  const std::span scalars = std::span(step.scalars).first(schema.scalars.size());
+  std::vector<std::int64_t> attributes;
+  for (const tenon_scalar& each : std::span(step.scalars).subspan(scalars.size())) {
+    attributes.push_back(each.integer);
+  }
+  const Wording wording{.call = step.name, .check = step.check ? &*step.check : nullptr};
+  dispatch(cpu, &wording, schema, pointers, attributes, scalars);
 
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (!operands[i] || schema.operands[i].access == hal::Access::read) continue;
-    if (operands[i].element_count() != 0) write_back(cpu, on_host[i], stream, operands[i]);
-  }
-  if (!schema.checks_data) return;
-  try {
-    cpu.synchronize();
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::bad_data) throw;
-    // As from a native kernel, it is the next host wait that throws.
-    const Lock lock = device.lock();
-    owner.state.bad_data.report(
-        concat(error.what(), ", in place of stream '", owner.name, "' of ", device.driver.name));
+    if (!operands[i] || !step.operands[i].written || operands[i].element_count() == 0) continue;
+    write_back(cpu, on_host[i], stream, operands[i], step.operands[operands.size() + i].tensor);
   }
 }
 
-void permit(DeviceState& device, const hal::Schema& schema, const std::string& reason) {
+void permit(DeviceState& device, const Call& call, const std::string& reason) {
+  const hal::Schema& schema = call.schema;
   const std::string declined =
-      concat(device.driver.name, " has no kernel for ", schema.name, " (", reason, ")");
+      concat(device.driver.name, " has no kernel for ", schema.name,
+             call.name() == schema.name ? "" : concat(", which ", call.name(), " needs"), " (",
+             reason, ")");
   if (device.driver.name == "cpu:0" || schema.name.find('.') != std::string_view::npos) {
     throw Error(ErrorCode::unsupported, declined);
   }
@@ -109,8 +138,7 @@ void permit(DeviceState& device, const hal::Schema& schema, const std::string& r
     fail(ErrorCode::unsupported, declined,
          ", and TENON_FALLBACK=error forbids running it on the CPU");
   }
-  const Lock lock = device.lock();
-  if (device.kernels.fallbacks_logged.insert(schema.name).second) {
+  if (device.attached<KernelCache>().note_fallback(schema.name)) {
     log(LogLevel::warning, declined + "; it runs on the CPU");
   }
 }
@@ -119,23 +147,26 @@ void permit(DeviceState& device, const hal::Schema& schema, const std::string& r
 
 void fall_back(const Stream& stream, const Call& call, const std::string& reason) {
   const hal::Schema& schema = call.schema;
-  permit(*owner_of(stream).device, schema, reason);
-  Command command{.kind = Command::Kind::host_step, .name = std::string(schema.name)};
+  permit(*owner_of(stream).device, call, reason);
+  Recorded step{.kind = Recorded::Kind::host_step,
+                .name = std::string(call.name()),
+                .scalars = {call.scalars.begin(), call.scalars.end()}};
+  for (const std::int64_t attribute : call.attributes)
+    step.scalars.push_back({.integer = attribute});
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
     const hal::Access access = schema.operands[i].access;
-    command.operands.push_back(capture_operand(call.operands[i], access != hal::Access::write,
-                                               access != hal::Access::read));
+    step.operands.emplace_back(call.operands[i], access != hal::Access::write,
+                               access != hal::Access::read);
   }
-  command.step = [&schema, &reason,
-                  attributes = std::vector(call.attributes.begin(), call.attributes.end()),
-                  scalars = std::vector(call.scalars.begin(), call.scalars.end())](
-                     const Stream& on, std::span<const Tensor> operands) {
-    run_on_cpu(on, schema, operands, attributes, scalars, reason);
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    step.operands.emplace_back(Access::pointer(staging_for(stream, step.operands[i])), false, true);
+  }
+  if (schema.checks_data) step.check = check_site(call);
+  step.step = [&schema, reason](const Stream& on, const Recorded& self) {
+    run_on_cpu(on, schema, self, reason);
   };
-  if (Recorder* const recorder = recorder_of(stream)) return recorder->record(std::move(command));
-  std::vector<Tensor> operands;
-  for (const Command::Operand& operand : command.operands) operands.push_back(operand.tensor);
-  command.step(stream, operands);
+  step.try_room = [&schema](const Stream& on, const Recorded& self) { try_room(on, schema, self); };
+  run_or_record(stream, std::move(step));
 }
 
 }  // namespace tenon::detail

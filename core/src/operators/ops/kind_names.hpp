@@ -7,8 +7,8 @@
 
 namespace tenon::detail {
 
-// The name of a call whose first attribute, if it has any, is at `attributes`.
-constexpr std::string_view shown_name(const hal::Schema& schema, const std::int64_t* attributes) {
+constexpr std::string_view shown_name(const hal::Schema& schema,
+                                      std::span<const std::int64_t> attributes) {
   namespace op = hal::operators;
   constexpr std::array binary{"add",     "subtract", "multiply", "divide",
                               "minimum", "maximum",  "equal",    "less"};
@@ -17,10 +17,13 @@ constexpr std::string_view shown_name(const hal::Schema& schema, const std::int6
   static_assert(binary.size() == op::binary::attributes[0].most + 1 &&
                 unary.size() == op::unary::attributes[0].most + 1 &&
                 reduce.size() == op::reduce::attributes[0].most + 1);
-  const auto kind = [&] { return static_cast<std::size_t>(*attributes); };
-  if (schema.name == op::binary::schema.name) return binary[kind()];
-  if (schema.name == op::unary::schema.name) return unary[kind()];
-  return schema.name == op::reduce::schema.name ? reduce[kind()] : schema.name;
+  const auto pick = [&](const auto& names) -> std::string_view {
+    const auto kind = static_cast<std::size_t>(attributes[0]);
+    return kind < names.size() ? names[kind] : schema.name;
+  };
+  if (&schema == &op::binary::schema) return pick(binary);
+  if (&schema == &op::unary::schema) return pick(unary);
+  return &schema == &op::reduce::schema ? pick(reduce) : schema.name;
 }
 
 }  // namespace tenon::detail

@@ -24,8 +24,13 @@ Factor factor(const Stream& stream, const Tensor& tensor, const Shape& batch) {
   return {shaped(stream, all, joined({product(batch)}, matrix)), transposed};
 }
 
-Tensor multiply_matrices(std::string_view op, const Stream& stream, const Tensor& a,
-                         const Tensor& b, const Tensor& bias, const Tensor& out, bool accumulate) {
+// `b` is the second of `wording`'s operands as [..., K, N].
+Tensor multiply_matrices(const Stream& stream, const Wording& wording, const Tensor& b,
+                         bool accumulate) {
+  const std::string_view op = wording.call;
+  const Tensor& a = wording.operands.begin()[0].tensor;
+  const Tensor& bias = wording.operands.begin()[2].tensor;
+  const Tensor& out = wording.operands.begin()[3].tensor;
   require(op, {{"a", a}}, 1);
   require(op, {{"b", b}}, 2);
   if (a.extent(-1) != b.extent(-2)) {
@@ -50,7 +55,7 @@ Tensor multiply_matrices(std::string_view op, const Stream& stream, const Tensor
                  {product(batch), left.extent(-2), b.extent(-1)}, accumulate);
   const Factor first = factor(stream, left, batch);
   const Factor second = factor(stream, b, batch);
-  dispatch(stream, schemas::matmul::schema,
+  dispatch(stream, wording, schemas::matmul::schema,
            {&first.matrices, &second.matrices, &bias, result.operand()},
            {first.transposed, second.transposed, accumulate});
   return result.finish();
@@ -74,7 +79,8 @@ struct RowWise {
 Tensor softmax_rows(std::string_view op, const Stream& stream, const Tensor& x, const Tensor& out,
                     bool logarithm) {
   RowWise call(op, stream, x, out);
-  dispatch(stream, schemas::softmax::schema, {&call.rows, call.result.operand()}, {logarithm});
+  dispatch(stream, {op, "x and out [..., N]", {{"x", x}, {"out", out}}}, schemas::softmax::schema,
+           {&call.rows, call.result.operand()}, {logarithm});
   return call.result.finish();
 }
 
@@ -82,12 +88,20 @@ Tensor softmax_rows(std::string_view op, const Stream& stream, const Tensor& x, 
 
 Tensor matmul(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& bias,
               const Tensor& out) {
-  return multiply_matrices("matmul", stream, a, b, bias, out, false);
+  return multiply_matrices(stream,
+                           {"matmul",
+                            "a [..., M, K], b [..., K, N], bias [N] and out [..., M, N]",
+                            {{"a", a}, {"b", b}, {"bias", bias}, {"out", out}}},
+                           b, false);
 }
 
 void matmul_add(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& out) {
   require("matmul_add", {{"out", out}});
-  multiply_matrices("matmul_add", stream, a, b, {}, out, true);
+  multiply_matrices(stream,
+                    {"matmul_add",
+                     "a [..., M, K], b [..., K, N] and out [..., M, N]",
+                     {{"a", a}, {"b", b}, {"bias", {}}, {"out", out}}},
+                    b, true);
 }
 
 Tensor linear(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -97,7 +111,11 @@ Tensor linear(const Stream& stream, const Tensor& x, const Tensor& weight, const
     refuse_operands("linear", "weight must be [N, K] for an x of [..., K]",
                     {{"x", x}, {"weight", weight}});
   }
-  return multiply_matrices("linear", stream, x, weight.transpose(0, 1), bias, out, false);
+  return multiply_matrices(stream,
+                           {"linear",
+                            "x [..., K], weight [N, K], bias [N] and out [..., N]",
+                            {{"x", x}, {"weight", weight}, {"bias", bias}, {"out", out}}},
+                           weight.transpose(0, 1), false);
 }
 
 Tensor conv1d(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -120,15 +138,23 @@ Tensor conv1d(const Stream& stream, const Tensor& x, const Tensor& weight, const
 Tensor layer_norm(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
                   double epsilon, const Tensor& out) {
   RowWise call("layer_norm", stream, x, out);
-  dispatch(stream, schemas::layer_norm::schema, {&call.rows, &weight, &bias, call.result.operand()},
-           {}, {real(epsilon)});
+  dispatch(stream,
+           {"layer_norm",
+            "x and out [..., N], and weight and bias [N]",
+            {{"x", x}, {"weight", weight}, {"bias", bias}, {"out", out}}},
+           schemas::layer_norm::schema, {&call.rows, &weight, &bias, call.result.operand()}, {},
+           {real(epsilon)});
   return call.result.finish();
 }
 
 Tensor rms_norm(const Stream& stream, const Tensor& x, const Tensor& weight, double epsilon,
                 const Tensor& out) {
   RowWise call("rms_norm", stream, x, out);
-  dispatch(stream, schemas::rms_norm::schema, {&call.rows, &weight, call.result.operand()}, {},
+  dispatch(stream,
+           {"rms_norm",
+            "x and out [..., N], and weight [N]",
+            {{"x", x}, {"weight", weight}, {"out", out}}},
+           schemas::rms_norm::schema, {&call.rows, &weight, call.result.operand()}, {},
            {real(epsilon)});
   return call.result.finish();
 }
@@ -164,8 +190,11 @@ Tensor rope(const Stream& stream, const Tensor& x, const Tensor& positions,
   Written result(stream, output("rope", stream, out, x.shape(), x.dtype()), folded);
   const Tensor heads = shaped(stream, x, folded);
   const Tensor flat_positions = shaped(stream, expanded(positions, tokens), {product(tokens)});
-  dispatch(stream, schemas::rope::schema,
-           {&heads, &flat_positions, &frequencies, result.operand()});
+  dispatch(stream,
+           {"rope",
+            "x and out [..., H, D], positions [...] and frequencies [D / 2]",
+            {{"x", x}, {"positions", positions}, {"frequencies", frequencies}, {"out", out}}},
+           schemas::rope::schema, {&heads, &flat_positions, &frequencies, result.operand()});
   return result.finish();
 }
 

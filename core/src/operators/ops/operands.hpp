@@ -16,11 +16,6 @@ namespace schemas = hal::operators;
 inline tenon_scalar integer(std::int64_t value) { return {.integer = value}; }
 inline tenon_scalar real(double value) { return {.real = value}; }
 
-struct NamedOperand {
-  std::string_view name;
-  const Tensor& tensor;
-};
-
 // Throws "op: problem (a is f32[2, 3], ...)".
 [[noreturn]] void refuse_operands(std::string_view op, std::string_view problem,
                                   std::initializer_list<NamedOperand> operands);

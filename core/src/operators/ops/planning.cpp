@@ -14,9 +14,10 @@ using Route = Plan::Route;
 // A call as `prepare` sees it, with its operands as `route` would pass them.
 class Signature {
  public:
-  Signature(const Driver& driver, const Call& call, Route route) : kind{&call.schema} {
+  Signature(const Driver& driver, const Call& call, Route route) {
     const bool per_shape = driver.has(TENON_TRAIT_COMPILES_PER_SHAPE);
-    kind.numbers.assign(call.attributes.begin(), call.attributes.end());
+    key.push_back(reinterpret_cast<std::intptr_t>(&call.schema));
+    key.insert(key.end(), call.attributes.begin(), call.attributes.end());
     for (const hal::AttributeSchema& attribute : call.schema.attributes) {
       names_.push_back(attribute.name.data());
     }
@@ -33,8 +34,11 @@ class Signature {
         pointers_[i] = &types_[i];
       }
       const tenon_operand_type& type = types_[i];
-      kind.numbers.insert(kind.numbers.end(), {type.dtype, type.rank, type.layout});
-      if (per_shape) shapes.emplace_back(type.shape, type.shape + type.rank);
+      key.insert(key.end(), {type.dtype, type.rank, type.layout});
+    }
+    first_extent = key.size();
+    for (const tenon_operand_type& type : types_) {
+      if (per_shape) key.insert(key.end(), type.shape, type.shape + type.rank);
     }
     // Schemas' names are NUL-terminated.
     raw = {.size = sizeof raw,
@@ -49,8 +53,16 @@ class Signature {
   Signature(const Signature&) = delete;
   Signature& operator=(const Signature&) = delete;
 
-  KernelKind kind;
-  KernelShapes shapes;
+  // The operand and the axis whose extent stands at that place of the key.
+  std::pair<std::size_t, std::size_t> extent_at(std::size_t place) const {
+    std::size_t operand = 0;
+    for (place -= first_extent; place >= types_[operand].rank; ++operand)
+      place -= types_[operand].rank;
+    return {operand, place};
+  }
+
+  KernelKey key;
+  std::size_t first_extent = 0;  // its place in the key
   tenon_signature raw{};
 
  private:
@@ -59,124 +71,109 @@ class Signature {
   std::vector<const char*> names_;
 };
 
-// Under the device's mutex. `text` backs the result's text.
-hooks::CompileCause explain(const KernelCache& cache, const Call& call, const Signature& signature,
+// `text` backs the result's text.
+hooks::CompileCause explain(DeviceState& device, const Call& call, const Signature& signature,
                             std::string& text) {
-  hooks::CompileCause cause{.after_warmup = cache.warm};
+  constexpr std::size_t most_listed = 12;
+  hooks::CompileCause cause{.after_warmup = device.warm};
   // Of the kernels that differ in shapes only, those that agree longest show what has varied.
-  std::pair<std::size_t, std::size_t> place{0, 0};
-  std::set<std::int64_t> earlier;
-  const auto alike = cache.kernels.find(signature.kind);
-  if (alike != cache.kernels.end()) {
-    for (const auto& [shapes, kernel] : alike->second) {
-      if (kernel.handle == nullptr || shapes == signature.shapes) continue;
-      const auto [theirs, ours] = std::ranges::mismatch(shapes, signature.shapes);
-      const auto extent = std::ranges::mismatch(*theirs, *ours).in1;
-      const std::pair<std::size_t, std::size_t> at(theirs - shapes.begin(),
-                                                   extent - theirs->begin());
-      if (at > place) earlier.clear();
-      place = std::max(place, at);
-      if (at == place) earlier.insert(*extent);
-    }
-  }
-  text = concat(call.schema.name, ": ");
+  const auto [place, earlier] =
+      device.attached<KernelCache>().neighbours(signature.key, signature.first_extent, most_listed);
+  text = concat(call.name(), ": ");
   if (earlier.empty()) {
     text += "first call with these attributes, dtypes and layouts:";
     for (const TensorState* tensor : call.operands) {
       if (tensor != nullptr) text += " " + describe(*tensor);
     }
   } else {
-    cause.operand = call.schema.operands[place.first].name;
-    cause.dimension = static_cast<int>(place.second);
-    cause.extent = signature.shapes[place.first][place.second];
-    constexpr std::size_t most_listed = 12;
-    text += concat(
-        "dimension ", place.second, " of input ", place.first, " (", cause.operand, ") is ",
-        cause.extent, "; compiled before for ",
-        earlier.size() <= most_listed
-            ? listed(earlier)
-            : concat(earlier.size(), " sizes from ", *earlier.begin(), " to ", *earlier.rbegin()));
+    const auto [operand, axis] = signature.extent_at(place);
+    cause.operand = call.name_of(operand);
+    cause.dimension = static_cast<int>(axis);
+    cause.extent = signature.key[place];
+    text +=
+        concat("dimension ", axis, " of input ", operand, " (", cause.operand, ") is ",
+               cause.extent, "; compiled before for ",
+               earlier.size() <= most_listed ? listed(earlier)
+                                             : concat("more than ", most_listed, " sizes, from ",
+                                                      earlier.front(), " to ", earlier.back()));
   }
   cause.text = text;
   return cause;
 }
 
-Kernel prepare(Driver& driver, const hal::Schema& schema, const Signature& signature) {
-  Kernel kernel{.schema = &schema,
-                .trace_name = hooks::intern(shown_name(schema, signature.raw.attribute_values))};
-  for (std::size_t i = 0; i < schema.operands.size(); ++i) {
-    if (schema.operands[i].access != hal::Access::read) kernel.written |= 1U << i;
-  }
-  if (!driver.kernels) {
-    kernel.refusal = "the plugin has no kernels";
-    return kernel;
-  }
+std::shared_ptr<Kernel> declined(const Call& call, std::string refusal) {
+  auto kernel = std::make_shared<Kernel>();
+  kernel->schema = &call.schema;
+  kernel->refusal = std::move(refusal);
+  return kernel;
+}
+
+std::shared_ptr<Kernel> prepare(DeviceState& device, const Call& call, const Signature& signature) {
+  Driver& driver = device.driver;
+  if (!driver.kernels) return declined(call, "the plugin has no kernels");
+  const hal::Schema& schema = call.schema;
+  auto kernel = std::make_shared<Kernel>();
   const tenon_status status =
-      driver.kernels->prepare(driver.device, &signature.raw, &kernel.handle, &kernel.flags);
-  if (status == TENON_UNSUPPORTED) {
-    kernel.handle = nullptr;
-    kernel.refusal = take_plugin_text();
-  } else {
-    driver.check(status, concat("preparing ", schema.name));
+      driver.kernels->prepare(driver.device, &signature.raw, &kernel->handle, &kernel->flags);
+  if (status == TENON_UNSUPPORTED) return declined(call, take_plugin_text());
+  driver.check(status, concat("preparing ", call.name()));
+  kernel->object.emplace(device,
+                         [&driver, handle = kernel->handle] { driver.kernels->release(handle); });
+  kernel->schema = &schema;
+  kernel->name = shown_name(schema, call.attributes);
+  kernel->trace_name = hooks::intern(kernel->name);
+  kernel->copies = schema.name == "copy";
+  for (std::size_t i = 0; i < schema.operands.size(); ++i) {
+    if (schema.operands[i].access != hal::Access::write) kernel->read |= 1U << i;
+    if (schema.operands[i].access != hal::Access::read) kernel->written |= 1U << i;
   }
   return kernel;
 }
 
-const Kernel& kernel_for(DeviceState& device, const Call& call, Route route) {
+std::shared_ptr<Kernel> kernel_for(DeviceState& device, const Call& call, Route route) {
   Driver& driver = device.driver;
+  auto& cache = device.attached<KernelCache>();
   const Signature signature(driver, call, route);
-  Lock lock = device.lock();
-  auto& known = device.kernels.kernels[signature.kind];
-  if (const auto found = known.find(signature.shapes); found != known.end()) return found->second;
+  if (auto known = cache.find_kernel(signature.key)) return known;
   std::string text;
-  const hooks::CompileCause cause = explain(device.kernels, call, signature, text);
+  const hooks::CompileCause cause = explain(device, call, signature, text);
 
-  const Kernel kernel = device.with_room(lock, nullptr, [&] {
-    lock.unlock();
-    if (!driver.kernels) return prepare(driver, call.schema, signature);
+  const std::shared_ptr<Kernel> kernel = with_room(device, [&] {
+    if (!driver.kernels) return prepare(device, call, signature);
     const auto traced = hooks::compile(driver.trace, call.schema.name, cause);
-    return prepare(driver, call.schema, signature);
+    return prepare(device, call, signature);
   });
-  const bool compiled = kernel.handle != nullptr;
+  const bool compiled = kernel->handle != nullptr;
   if (compiled && cause.after_warmup && device.settings.forbid_recompile) {
-    driver.kernels->release(kernel.handle);
     fail(ErrorCode::invalid_state, "TENON_RECOMPILE=error forbids a compile after warm-up on ",
          driver.name, ": ", text);
   }
-
-  lock.lock();
-  const auto [entry, is_new] = known.emplace(signature.shapes, kernel);
-  if (compiled && !is_new) driver.kernels->release(kernel.handle);  // another thread was first
-  if (compiled && is_new) {
+  std::shared_ptr<Kernel> kept = cache.add_kernel(signature.key, kernel);
+  if (compiled && kept == kernel) {
     ++device.counters.compiles;
     device.counters.compiles_after_warmup += cause.after_warmup ? 1 : 0;
     log(cause.after_warmup ? LogLevel::warning : LogLevel::debug,
         concat(cause.after_warmup ? "compile after warm-up on " : "compile on ", driver.name, ": ",
                text));
   }
-  return entry->second;
+  return kept;
 }
 
 // The call's kernel and its workspace; or a kernel with the refusal, if the plugin declines either.
-const Kernel& sized_kernel(DeviceState& device, const Call& call, std::uint64_t& bytes) {
-  const Kernel& kernel = kernel_for(device, call, Route::native);
-  if (kernel.handle == nullptr || (kernel.flags & TENON_KERNEL_NEEDS_WORKSPACE) == 0) return kernel;
+std::shared_ptr<Kernel> sized_kernel(DeviceState& device, const Call& call, std::uint64_t& bytes) {
+  std::shared_ptr<Kernel> kernel = kernel_for(device, call, Route::native);
+  if (kernel->handle == nullptr || (kernel->flags & TENON_KERNEL_NEEDS_WORKSPACE) == 0)
+    return kernel;
   Driver& driver = device.driver;
   if (driver.kernels->workspace_size == nullptr) {
-    fail(ErrorCode::plugin_failure, driver.name, " wants a workspace for ", call.schema.name,
+    fail(ErrorCode::plugin_failure, driver.name, " wants a workspace for ", call.name(),
          ", and has no workspace_size function");
   }
   const LaunchFrame frame(call.operands, call.scalars, nullptr);
-  const tenon_status status = driver.kernels->workspace_size(kernel.handle, &frame.launch, &bytes);
-  if (status != TENON_UNSUPPORTED) {
-    driver.check(status, concat("sizing the workspace of ", call.schema.name));
-    return kernel;
-  }
-  const Kernel declined{.schema = kernel.schema, .refusal = take_plugin_text()};
-  const Lock lock = device.lock();
-  return device.kernels.declined_launches
-      .emplace(std::pair{kernel.schema, declined.refusal}, declined)
-      .first->second;
+  const tenon_status status = driver.kernels->workspace_size(kernel->handle, &frame.launch, &bytes);
+  if (status == TENON_UNSUPPORTED) return declined(call, take_plugin_text());
+  driver.check(status, concat("sizing the workspace of ", call.name()));
+  return kernel;
 }
 
 }  // namespace
@@ -204,14 +201,14 @@ Plan make_plan(DeviceState& device, const Call& call) {
   if (has_output && !writes) return {.route = Route::nothing};
 
   Plan plan{.route = Route::native};
-  plan.kernel = &sized_kernel(device, call, plan.workspace_bytes);
+  plan.kernel = sized_kernel(device, call, plan.workspace_bytes);
   if (plan.kernel->handle != nullptr) return plan;
   // The other routes are made of copies, so they are of no use to the copy operator.
   if (call.schema.name != "copy") {
-    if (strided && kernel_for(device, call, Route::contiguous).handle != nullptr) {
+    if (strided && kernel_for(device, call, Route::contiguous)->handle != nullptr) {
       return {.route = Route::contiguous};
     }
-    if (narrow && kernel_for(device, call, Route::widened).handle != nullptr) {
+    if (narrow && kernel_for(device, call, Route::widened)->handle != nullptr) {
       return {.route = Route::widened};
     }
   }
@@ -220,10 +217,7 @@ Plan make_plan(DeviceState& device, const Call& call) {
 
 std::string probe(DeviceState& device, const Call& call) {
   device.driver.require_usable();
-  const Kernel kernel =
-      prepare(device.driver, call.schema, Signature(device.driver, call, Route::contiguous));
-  if (kernel.handle != nullptr) device.driver.kernels->release(kernel.handle);
-  return kernel.refusal;
+  return prepare(device, call, Signature(device.driver, call, Route::contiguous))->refusal;
 }
 
 }  // namespace tenon::detail

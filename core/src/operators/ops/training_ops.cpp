@@ -14,7 +14,7 @@ Tensor gelu_slope(std::string_view op, const Stream& stream, const Tensor& x,
                   const Tensor& grad_out, const Tensor& out, bool by_tanh) {
   require(op, {{"x", x}, {"grad_out", grad_out}});
   Tensor result = output(op, stream, out, x.shape(), x.dtype());
-  dispatch(stream, schemas::gelu_backward::schema, {&x, &grad_out, &result}, {by_tanh});
+  dispatch(stream, {op}, schemas::gelu_backward::schema, {&x, &grad_out, &result}, {by_tanh});
   return result;
 }
 
@@ -58,7 +58,16 @@ Tensor layer_norm_backward(const Stream& stream, const Tensor& x, const Tensor& 
   Written result(stream, output(op, stream, out, x.shape(), x.dtype()), folded);
   const Tensor rows = shaped(stream, x, folded);
   const Tensor grad_rows = shaped(stream, grad_out, folded);
-  dispatch(stream, schemas::layer_norm_backward::schema,
+  dispatch(stream,
+           {op,
+            "x, grad_out and out [..., N], and weight, grad_weight and grad_bias [N]",
+            {{"x", x},
+             {"weight", weight},
+             {"grad_out", grad_out},
+             {"out", out},
+             {"grad_weight", grad_weight},
+             {"grad_bias", grad_bias}}},
+           schemas::layer_norm_backward::schema,
            {&rows, &weight, &grad_rows, result.operand(), &grad_weight, &grad_bias}, {},
            {real(epsilon)});
   return result.finish();
@@ -91,6 +100,14 @@ Tensor ctc_loss(const Stream& stream, const Tensor& log_probs, const Tensor& lab
                 LossReduction reduction, std::int64_t blank, bool zero_infinity,
                 const Tensor& row_weights) {
   require("ctc_loss", {{"log_probs", log_probs}, {"label_lengths", label_lengths}}, 1);
+  const Shape rows{log_probs.extent(0)};
+  if (label_lengths.shape() != rows || label_lengths.dtype() != DType::i32 ||
+      (row_weights && (row_weights.shape() != rows || row_weights.dtype() != DType::f32))) {
+    refuse_operands(
+        "ctc_loss",
+        "for log_probs [B, T, C], label_lengths must be i32 [B], and row_weights f32 [B]",
+        {{"log_probs", log_probs}, {"label_lengths", label_lengths}, {"row_weights", row_weights}});
+  }
   const Tensor scale = reduction == LossReduction::mean
                            ? ctc_mean_scale(stream, label_lengths, row_weights)
                            : row_weights;

@@ -1,20 +1,48 @@
 // Making and dropping tensors.
 #include "operators/tensor/lifetime.hpp"
 
+#include "operators/commands/recorder.hpp"
+#include "operators/tensor/watch.hpp"
 #include "runtime/device/device_state.hpp"
-#include "runtime/stream/callbacks.hpp"
+#include "runtime/stream/host_access.hpp"
+#include "runtime/submit/capture.hpp"
 #include "tenon/native.hpp"
 
 namespace tenon {
 namespace detail {
 namespace {
 
-// Under the device's mutex. The storage gets its memory, if any, from `block`.
+// Under the device's lock.
+struct Storages : Attachment {
+  static constexpr Place place = storages;
+  explicit Storages(DeviceState&) {}
+
+  ObjectPool<Storage> pool;
+};
+
+// The capture that a tensor made now belongs to, and whether that is to give it memory.
+struct Origin {
+  std::uint32_t capture = 0;
+  bool unbound = false;
+};
+
+Origin origin_on(const StreamOwner* stream) {
+  if (!any_capture()) [[likely]] {
+    return {};
+  }
+  const Capturing capture = capturing(stream);
+  if (!capture.recorder) return {};
+  return {capture.recorder->id, &owner_of(capture.stream) == stream};
+}
+
+// Under the device's lock. The storage gets its memory, if any, from `block`.
 Storage& new_storage(DeviceState& device, const Shape& shape, DType dtype, std::uint64_t bytes,
-                     bool pinned, Block* block) {
-  Storage& storage = *device.storages.take();
-  if (device.storage_count++ == 0) device.self = device.shared_from_this();
+                     bool pinned, Block* block, std::uint32_t capture) {
+  Storage& storage = *device.attached<Storages>().pool.take();
+  if (device.allocation_count++ == 0) device.self = device.shared_from_this();
   storage.device = &device;
+  storage.taint.clear();
+  storage.capture = capture;
   storage.references.store(1, std::memory_order_relaxed);
   storage.pinned = pinned;
   storage.adopted = false;
@@ -51,69 +79,29 @@ Storage& new_storage(DeviceState& device, const Shape& shape, DType dtype, std::
   return storage;
 }
 
-// Under the device's mutex. Gives the tensors' hold on the device, if this was the last of them.
+// Under the device's lock. Gives the tensors' hold on the device, if this was the last of them.
 std::shared_ptr<DeviceState> recycle(DeviceState& device, Storage& storage) noexcept {
-  device.storages.give(&storage);
-  return --device.storage_count == 0 ? std::move(device.self) : nullptr;
+  device.attached<Storages>().pool.give(&storage);
+  return --device.allocation_count == 0 ? std::move(device.self) : nullptr;
 }
 
-void release_adopted(DeviceState& device, const Storage& storage, ForeignMemory& memory) noexcept {
-  std::vector<Point> uses;
-  memory.stamps.for_each([&](const Stamp& stamp) { uses.push_back({stamp.slot, stamp.used}); });
-  if (storage.buffer != nullptr) {
-    std::erase(device.adopted_buffers, storage.buffer);
-    device.timeline.release_after(std::move(memory.stamps), [&device, buffer = storage.buffer] {
-      device.driver.deallocate(buffer, false, 0);
-    });
-  }
-  if (!memory.on_release) return;
-  // After a failure, only closing the device makes sure that no command still uses the memory.
-  const auto call = std::make_shared<std::function<void()>>(std::move(memory.on_release));
-  try {
-    device.driver.require_usable();
-    StreamState& stream = device.timeline.housekeeping();
-    device.timeline.follow(stream, uses);
-    add_callback(device, stream, [&device, call](const std::exception_ptr& error) {
-      if (!error) return (*call)();
-      const Lock lock(device.mutex);
-      device.late_releases.push_back(std::move(*call));
-    });
-  } catch (const std::exception&) {
-    device.late_releases.push_back(std::move(*call));
-  }
-}
-
-// Adopted or bound memory.
+// Adopted or bound memory, or a missing name.
 [[gnu::noinline]] void release_foreign(Storage& storage) noexcept {
+  if (storage.device == nullptr) return delete &storage;
   DeviceState& device = *storage.device;
+  if (device.driver.abandoned()) return;
   // These may drop other tensors, or close the device, so they outlast the lock.
   std::shared_ptr<DeviceState> last_owner;
   const std::unique_ptr<ForeignMemory> foreign = std::move(storage.foreign);
-  Lock lock(device.mutex);
+  const auto on_release =
+      foreign->on_release ? std::make_shared<std::function<void()>>(std::move(foreign->on_release))
+                          : nullptr;
+  Lock lock(device.guard);
   const bool closed = device.driver.closed();
-  if (storage.adopted && !closed) release_adopted(device, storage, *foreign);
+  if (on_release && !closed) device.callbacks.add(*storage.stamps, on_release);
   last_owner = recycle(device, storage);
   lock.unlock();
-  if (closed && foreign->on_release) call_logging_errors(foreign->on_release);
-}
-
-void release_storage(Storage& storage) noexcept {
-  // With many tensors, freeing is a chain of cache misses. The next tensor made gets this storage.
-  prefetch(storage.block);
-  prefetch(storage.likely_before);
-  prefetch(storage.likely_after);
-  prefetch(&storage);
-  DeviceState& device = *storage.device;
-  if (device.driver.abandoned()) return;
-  if (storage.foreign) [[unlikely]] {
-    return release_foreign(storage);
-  }
-  std::shared_ptr<DeviceState> last_owner;  // closing the device takes the lock
-  const Lock lock(device.mutex);
-  if (storage.block != nullptr && !device.driver.closed()) {
-    storage.pinned ? device.pinned.free(storage.block) : device.memory.free(storage.block);
-  }
-  last_owner = recycle(device, storage);
+  if (on_release && closed) call_back(*on_release);
 }
 
 // A sole owner has no one to race with, and saves the atomic update.
@@ -124,88 +112,139 @@ bool was_last(std::atomic<std::uint32_t>& references) noexcept {
 
 }  // namespace
 
+void release_storage(Storage& storage) noexcept {
+  // With many tensors, freeing is a chain of cache misses. The next tensor made gets this storage.
+  prefetch(storage.block);
+  prefetch(storage.likely_before);
+  prefetch(storage.likely_after);
+  prefetch(&storage);
+  if (storage.foreign) [[unlikely]] {
+    return release_foreign(storage);
+  }
+  DeviceState& device = *storage.device;
+  if (device.driver.abandoned()) return;
+  std::shared_ptr<DeviceState> last_owner;  // closing the device takes the lock
+  const Lock lock(device.guard);
+  if (storage.block != nullptr && !device.driver.closed()) {
+    storage.pinned ? device.pinned.free(storage.block) : device.memory.free(storage.block);
+  }
+  last_owner = recycle(device, storage);
+}
+
 void bind(Storage& storage, const Tensor& backing, std::uint64_t offset) {
-  const TensorState& view = state_of(backing);
-  const Storage& memory = *view.storage;
-  auto foreign = std::make_unique<ForeignMemory>(ForeignMemory{.backing = backing});
-  const Lock lock(storage.device->mutex);
+  const Allocation none{};
+  const Allocation& memory = backing ? *state_of(backing).storage : none;
+  if (backing) offset += state_of(backing).offset;
+  auto foreign = backing ? std::make_unique<ForeignMemory>() : nullptr;
+  if (foreign) foreign->backing = backing;
+  const Lock lock(storage.device->guard);
   storage.stamps = memory.stamps;
   storage.buffer = memory.buffer;
-  storage.offset = memory.offset + view.offset + offset;
-  storage.address = memory.address == nullptr ? nullptr : memory.address + view.offset + offset;
+  storage.offset = memory.offset + offset;
+  storage.address = memory.address == nullptr ? nullptr : memory.address + offset;
   storage.foreign.swap(foreign);
 }
 
 }  // namespace detail
 
-using detail::Access;
+using namespace detail;
 
-Tensor::Tensor(const Tensor& other) noexcept : state_(other.state_) {
+Tensor::Tensor(const Tensor& other) noexcept
+    : state_(other.state_), born_(watch_epoch.load(std::memory_order_relaxed)) {
   if (state_ != nullptr) state_->references.fetch_add(1, std::memory_order_relaxed);
 }
 
+void Tensor::note_change() const noexcept {
+  Storage& storage = *state_->storage;
+  if (born_ < storage.watched.load(std::memory_order_relaxed)) Watch::note_change(storage);
+}
+
 void Tensor::release() noexcept {
-  if (!detail::was_last(state_->references)) return;
-  detail::Storage& storage = *state_->storage;
+  Storage& storage = *state_->storage;
+  const bool watched = storage.watched.load(std::memory_order_relaxed) != 0;
+  if (watched) [[unlikely]] {
+    note_change();
+  }
+  if (!was_last(state_->references)) return;
   if (state_ != &storage.first) delete state_;
-  if (detail::was_last(storage.references)) detail::release_storage(storage);
+  if (watched) [[unlikely]] {
+    return Watch::drop_reference(storage);
+  }
+  if (was_last(storage.references)) release_storage(storage);
 }
 
 Device Tensor::device() const {
-  return Access::make<Device>(detail::state_of(*this).storage->device->shared_from_this());
+  return Access::make<Device>(state_of(*this).storage->device->shared_from_this());
+}
+
+std::span<std::byte> Tensor::host_bytes(DType expected, bool writing) const {
+  const TensorState& tensor = state_of(*this);
+  const char* const call = writing ? "Tensor::write" : "Tensor::read";
+  if (!is_pinned() || !is_contiguous()) {
+    refuse(call, " needs a contiguous pinned tensor, which this ", describe(tensor),
+           " is not; tenon::download makes one");
+  }
+  if (expected != tensor.dtype) refuse(call, " is asked for ", expected, " of ", describe(tensor));
+  refuse_in_capture(call);
+  take_access(*tensor.storage, writing);
+  if (tensor.count == 0) return {};
+  return {tensor.storage->address + tensor.offset, tensor.span_bytes()};
 }
 
 Tensor empty(const Stream& stream, const Shape& shape, DType dtype) {
-  const detail::StreamOwner& owner = detail::owner_of(stream);
-  detail::DeviceState& device = *owner.device;
-  const std::uint64_t bytes = detail::checked_byte_count(shape, dtype);
-  detail::Lock lock = device.lock();
-  detail::Block* const block = bytes == 0 || detail::recorder_of(owner.state) != nullptr
-                                   ? nullptr
-                                   : device.memory.allocate(lock, owner.state, bytes);
-  return Access::make<Tensor>(
-      &detail::new_storage(device, shape, dtype, bytes, false, block).first);
+  const StreamOwner& owner = owner_of(stream);
+  DeviceState& device = *owner.device;
+  const std::uint64_t bytes = checked_byte_count(shape, dtype);
+  const Origin origin = origin_on(&owner);
+  Lock lock = device.lock();
+  Block* const block =
+      bytes == 0 || origin.unbound ? nullptr : device.memory.allocate(lock, owner.state, bytes);
+  return handle_to(new_storage(device, shape, dtype, bytes, false, block, origin.capture).first);
 }
 
 Tensor empty_pinned(const Device& handle, const Shape& shape, DType dtype) {
-  detail::DeviceState& device = detail::state_of(handle);
-  const std::uint64_t bytes = detail::checked_byte_count(shape, dtype);
-  detail::Lock lock = device.lock();
-  detail::Block* const block = bytes == 0 ? nullptr : device.pinned.allocate(lock, bytes);
-  return Access::make<Tensor>(&detail::new_storage(device, shape, dtype, bytes, true, block).first);
+  DeviceState& device = state_of(handle);
+  const std::uint64_t bytes = checked_byte_count(shape, dtype);
+  const Origin origin = origin_on(nullptr);
+  Lock lock = device.lock();
+  Block* const block = bytes == 0 ? nullptr : device.pinned.allocate(lock, bytes);
+  return handle_to(new_storage(device, shape, dtype, bytes, true, block, origin.capture).first);
 }
 
 Tensor adopt_tensor(const Stream& stream, void* memory, const Shape& shape, DType dtype,
                     std::function<void()> on_release) {
-  const detail::StreamOwner& owner = detail::owner_of(stream);
-  detail::DeviceState& device = *owner.device;
-  detail::Driver& driver = device.driver;
-  const std::uint64_t bytes = detail::checked_byte_count(shape, dtype);
+  const StreamOwner& owner = owner_of(stream);
+  DeviceState& device = *owner.device;
+  Driver& driver = device.driver;
+  const std::uint64_t bytes = checked_byte_count(shape, dtype);
+  driver.require_usable();
   if (!driver.interop || driver.interop->adopt_buffer == nullptr) {
-    detail::fail(ErrorCode::unsupported, driver.name, " cannot adopt memory");
+    fail(ErrorCode::unsupported, driver.name, " cannot adopt memory");
   }
-  if (memory == nullptr && bytes != 0) detail::refuse("adopt_tensor: the memory is null");
-  auto foreign = std::make_unique<detail::ForeignMemory>();
+  if (memory == nullptr && bytes != 0) refuse("adopt_tensor: the memory is null");
+  auto foreign = std::make_unique<ForeignMemory>();
   foreign->on_release = std::move(on_release);
-
-  detail::Lock lock = device.lock(owner.state);
   tenon_buffer* buffer = nullptr;
   void* address = nullptr;
   if (bytes != 0) {
     driver.check(driver.interop->adopt_buffer(driver.device, memory, bytes, &buffer, &address),
                  "adopting memory");
     if (driver.checker) driver.checker->allocated(buffer, bytes);
-    device.adopted_buffers.push_back(buffer);
-    foreign->stamps.of(owner.state.slot).used = device.timeline.advance(owner.state);
-    foreign->stamps.inherit();
+    foreign->buffer.emplace(device, [&driver, buffer] { driver.deallocate(buffer, false, 0); });
   }
-  detail::Storage& storage = detail::new_storage(device, shape, dtype, bytes, false, nullptr);
+
+  const Lock lock = device.lock();
+  Storage& storage = new_storage(device, shape, dtype, bytes, false, nullptr, 0);
   storage.adopted = true;
-  storage.stamps = &foreign->stamps;
+  storage.stamps = foreign->buffer ? &foreign->buffer->stamps : &foreign->no_stamps;
+  if (bytes != 0) {
+    storage.stamps->of(owner.state.slot).used = device.timeline.advance(owner.state);
+    storage.stamps->inherit();
+  }
   storage.buffer = buffer;
   storage.address = static_cast<std::byte*>(address);
   storage.foreign = std::move(foreign);
-  return Access::make<Tensor>(&storage.first);
+  return handle_to(storage.first);
 }
 
 }  // namespace tenon

@@ -1,4 +1,4 @@
-// Storage that does not get its memory from the allocator.
+// Storage that does not get its memory from the allocator, and the end of any storage.
 #pragma once
 
 #include "operators/tensor/tensor_state.hpp"
@@ -12,7 +12,10 @@ inline bool is_unbound(const Storage& storage) noexcept {
 
 // Places storage from a capture `offset` bytes into `backing`, a contiguous device tensor, which it
 // keeps alive and whose stamps it shares. `offset` is a multiple of the device's alignment. It can
-// be bound again, while no other thread uses it. Call it without the device's mutex.
+// be bound again, while no other thread uses it; an empty handle unbinds it.
 void bind(Storage& storage, const Tensor& backing, std::uint64_t offset);
+
+// Once its last reference has gone.
+void release_storage(Storage& storage) noexcept;
 
 }  // namespace tenon::detail

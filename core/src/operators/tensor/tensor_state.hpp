@@ -4,8 +4,10 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 
-#include "runtime/stream/stamps.hpp"
+#include "runtime/device/plugin_object.hpp"
+#include "runtime/submit/command.hpp"
 #include "support/access.hpp"
 #include "tenon/hal/kernels.h"
 #include "tenon/tensor.hpp"
@@ -18,7 +20,7 @@ struct Storage;
 // Unchanged after it is made, but for the two atomics.
 struct TensorState {
   std::atomic<std::uint32_t> references;
-  DType dtype;
+  DType dtype;  // 0 for a name that a NamedTensors lacks
   Storage* storage;
   std::uint64_t offset;                           // bytes into the storage
   std::int64_t count;                             // of elements
@@ -32,7 +34,7 @@ struct TensorState {
     return known != 0 ? known : compute_hash();
   }
   std::int32_t layout() const noexcept;  // TENON_LAYOUT_*
-  // Whether some element stands at several indices, as after `expand`.
+  // Whether some element may stand at several indices, as after `expand`.
   bool repeats() const noexcept;
   // From the first element to the end of the last.
   std::uint64_t span_bytes() const noexcept;
@@ -46,16 +48,19 @@ struct TensorState {
 struct ForeignMemory {
   Tensor backing;  // see `bind`
   // For adopted memory:
-  Stamps stamps;
+  std::optional<PluginObject> buffer;
+  Stamps no_stamps;  // if it has no bytes, and so no buffer
   std::function<void()> on_release;
+  // For a name that a NamedTensors lacks, whose storage has no device:
+  std::function<std::string()> complaint;
 };
 
-// What dropping a tensor reads shares one cache line with the start of `first`.
-struct alignas(64) Storage {
-  DeviceState* device;  // kept open by its count of storages
+// It keeps its device open.
+struct alignas(64) Storage : Allocation {
   // One for each TensorState on this storage that still has a handle.
   std::atomic<std::uint32_t> references;
-  bool pinned;
+  std::atomic<std::uint32_t> watched;  // the epoch of its newest Watch, or 0
+  std::uint32_t capture;               // the one that it was made in, or 0
   bool adopted;
   Block* block;
   // The block's neighbours when it was allocated, which they mostly stay. Only for prefetching.
@@ -63,11 +68,6 @@ struct alignas(64) Storage {
   const Block* likely_after;
   std::unique_ptr<ForeignMemory> foreign;
   TensorState first;  // the view that it was made with, which saves an allocation
-  Stamps* stamps;     // under the device's mutex; null while there is no memory
-  tenon_buffer* buffer;
-  std::uint64_t offset;  // into the buffer
-  std::byte* address;    // of the storage, where the host can address it
-  std::uint64_t bytes;
 };
 
 inline tenon_tensor TensorState::descriptor() const noexcept {
@@ -81,7 +81,29 @@ inline tenon_tensor TensorState::descriptor() const noexcept {
           .strides = strides.data()};
 }
 
-inline const TensorState& state_of(const Tensor& tensor) { return Access::state(tensor, "Tensor"); }
+[[noreturn]] void refuse_missing(const TensorState& tensor);
+
+inline const TensorState& state_of(const Tensor& tensor) {
+  const TensorState& state = Access::state(tensor, "Tensor");
+  if (state.dtype == DType{}) [[unlikely]] {
+    refuse_missing(state);
+  }
+  return state;
+}
+
+// Takes over one of the state's references.
+inline Tensor handle_to(TensorState& state) noexcept {
+  auto tensor = Access::make<Tensor>(&state);
+  Access::born(tensor) = watch_epoch.load(std::memory_order_relaxed);
+  return tensor;
+}
+
+// The tensor has elements.
+inline Use use_of(const TensorState& tensor, bool reads, bool writes) noexcept {
+  const TensorState& all = tensor.storage->first;
+  return {tensor.storage, reads, writes, tensor.count == all.count && tensor.dtype == all.dtype};
+}
+Footprint footprint_of(const TensorState& tensor, bool written);
 
 constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) noexcept {
   const auto product =
@@ -102,6 +124,9 @@ Shape contiguous_strides(const Shape& shape);
 // A new view of `base`'s storage, at `offset` bytes into that. Nothing is checked.
 Tensor make_view(const TensorState& base, DType dtype, const Shape& shape, const Shape& strides,
                  std::uint64_t offset);
+// The same view with a reference of its own to the storage, for the core to keep. Dropping it is no
+// change to a Watch.
+Tensor own_view(const TensorState& tensor);
 // `bytes` bytes of the storage from `offset` on, as u8.
 Tensor byte_view(const TensorState& base, std::uint64_t offset, std::uint64_t bytes);
 // `Tensor::view`, or an empty handle if the strides do not allow it.

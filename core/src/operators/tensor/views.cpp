@@ -63,8 +63,16 @@ std::int32_t TensorState::layout() const noexcept {
 }
 
 bool TensorState::repeats() const noexcept {
+  if (layout() == TENON_LAYOUT_CONTIGUOUS) return false;
+  // No element repeats if each axis steps past all that the axes of smaller strides reach.
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (count > 0 && shape[axis] > 1 && strides[axis] == 0) return true;
+    std::int64_t reach = 0;
+    for (std::size_t other = 0; other < shape.size(); ++other) {
+      if (other != axis && strides[other] <= strides[axis]) {
+        reach += (shape[other] - 1) * strides[other];
+      }
+    }
+    if (shape[axis] > 1 && strides[axis] <= reach) return true;
   }
   return false;
 }
@@ -112,7 +120,35 @@ Tensor make_view(const TensorState& base, DType dtype, const Shape& shape, const
   auto* const view = new TensorState{{1},   dtype, base.storage, count == 0 ? 0 : offset,
                                      count, {0},   shape,        strides};
   base.storage->references.fetch_add(1, std::memory_order_relaxed);
-  return Access::make<Tensor>(view);
+  return handle_to(*view);
+}
+
+Tensor own_view(const TensorState& tensor) {
+  Tensor view = make_view(tensor, tensor.dtype, tensor.shape, tensor.strides, tensor.offset);
+  Access::born(view) = UINT32_MAX;
+  return view;
+}
+
+Footprint footprint_of(const TensorState& tensor, bool written) {
+  Footprint footprint{tensor.storage->buffer,
+                      tensor.storage->offset + tensor.offset,
+                      tensor.span_bytes(),
+                      {},
+                      written};
+  if (tensor.layout() == TENON_LAYOUT_CONTIGUOUS) return footprint;
+  const std::uint64_t element = bits_of(tensor.dtype) / 8;
+  footprint.run = element;
+  for (std::size_t axis = tensor.shape.size(); axis-- > 0;) {
+    const auto count = static_cast<std::uint64_t>(tensor.shape[axis]);
+    const auto stride = static_cast<std::uint64_t>(tensor.strides[axis]) * element;
+    if (count == 1 || stride == 0) continue;
+    if (stride == footprint.run) {
+      footprint.run *= count;
+    } else {
+      footprint.repeats.push_back({count, stride});
+    }
+  }
+  return footprint;
 }
 
 Tensor byte_view(const TensorState& base, std::uint64_t offset, std::uint64_t bytes) {
@@ -172,6 +208,9 @@ using detail::TensorState;
 DType Tensor::dtype() const { return state_of(*this).dtype; }
 const Shape& Tensor::shape() const { return state_of(*this).shape; }
 const Shape& Tensor::strides() const { return state_of(*this).strides; }
+std::int64_t Tensor::storage_offset() const {
+  return static_cast<std::int64_t>(state_of(*this).offset * 8 / detail::bits_of(dtype()));
+}
 int Tensor::rank() const { return static_cast<int>(shape().size()); }
 std::int64_t Tensor::element_count() const { return state_of(*this).count; }
 bool Tensor::is_contiguous() const { return state_of(*this).layout() == TENON_LAYOUT_CONTIGUOUS; }
@@ -269,6 +308,26 @@ Tensor Tensor::expand(const Shape& shape) const {
   }
   if (!fits) refuse("cannot broadcast ", describe(old), " to ", shape);
   return make_view(old, old.dtype, shape, strides, old.offset);
+}
+
+Tensor Tensor::as_strided(const Shape& shape, const Shape& strides, std::int64_t offset) const {
+  const TensorState& old = detail::addressable(*this, "restride");
+  const bool has_elements = detail::checked_byte_count(shape, old.dtype) != 0;
+  const std::uint64_t element = detail::bits_of(old.dtype) / 8;
+  const auto room = static_cast<std::int64_t>(old.storage->bytes / element);
+  bool fits = strides.size() == shape.size() && offset >= 0;
+  std::int64_t last = offset;
+  for (std::size_t axis = 0; fits && axis < shape.size(); ++axis) {
+    std::int64_t reach = 0;
+    fits = strides[axis] >= 0 && !__builtin_mul_overflow(shape[axis] - 1, strides[axis], &reach) &&
+           !__builtin_add_overflow(last, reach, &last);
+  }
+  if (!fits || (has_elements && last >= room)) {
+    refuse("as_strided: the shape ", shape, " with strides ", strides, " at offset ", offset,
+           " must have a stride for each axis, none negative, and lie within the ", room,
+           " elements that ", describe(old), " is a view of");
+  }
+  return make_view(old, old.dtype, shape, strides, static_cast<std::uint64_t>(offset) * element);
 }
 
 }  // namespace tenon

@@ -4,9 +4,10 @@
 #include <cstring>
 #include <numeric>
 
-#include "runtime/stream/capture.hpp"
-#include "runtime/stream/enqueue.hpp"
-#include "runtime/stream/host_wait.hpp"
+#include "operators/commands/recorder.hpp"
+#include "runtime/device/device_state.hpp"
+#include "runtime/stream/host_access.hpp"
+#include "runtime/submit/submit.hpp"
 
 namespace tenon::detail {
 namespace {
@@ -55,30 +56,52 @@ class Runs {
   std::int64_t length_ = 1;
 };
 
-// Under the device's mutex. After a failure it can be queued again from the start.
-void queue_copy(DeviceState& device, StreamState& stream, const TensorState& source,
-                const TensorState& target, bool pageable) {
-  // Reading the download is a host wait, which reports what earlier kernels met.
-  if (target.storage->pinned) stream.bad_data.queue_check(device.timeline, stream);
-  const std::array uses{Use{&source, false}, Use{&target, true}};
-  order(device, stream, "copy", uses);
-  const tenon_copy whole = plain_copy(source, target);
-  const Runs runs(target);
-  for (std::int64_t run = 0; run < runs.count(); ++run) {
-    tenon_copy copy = whole;
-    copy.bytes = runs.bytes();
-    copy.source_offset += static_cast<std::uint64_t>(run) * copy.bytes;
-    copy.target_offset += runs.offset(run);
-    {
-      const hooks::Command traced(stream.trace, kind_of(*source.storage, *target.storage, pageable),
-                                  {}, copy.bytes);
-      copy.correlation = traced.correlation();
-      device.driver.check(device.driver.api.copy(stream.handle, &copy), "copy");
-    }
-    stamp(device, stream, uses);  // each one, since the plugin may refuse the next
+class Copy final : public Command {
+ public:
+  Copy(const TensorState& source, const TensorState& target, Purpose purpose)
+      : source_(source),
+        target_(target),
+        runs_(target),
+        list_{use_of(source, true, false),
+              Use{target.storage, false, true, source.span_bytes() == target.storage->bytes}} {
+    name = "copy";
+    kind = kind_of(*source.storage, *target.storage, purpose == Purpose::pageable);
+    copies = purpose != Purpose::operand;
+    trace_detail = runs_.bytes();
+    calls = runs_.count();
+    uses = list_;
   }
-  // At once, so that a consumer never waits for the copy queued after this one.
-  device.timeline.record(stream);
+
+  tenon_status issue(const Issue& issue) const override {
+    tenon_copy copy = plain_copy(source_, target_);
+    copy.bytes = runs_.bytes();
+    copy.source_offset += static_cast<std::uint64_t>(issue.call) * copy.bytes;
+    copy.target_offset += runs_.offset(issue.call);
+    copy.correlation = issue.correlation;
+    return issue.driver.api.copy(issue.stream, &copy);
+  }
+
+  void record(Recorder& recorder) const override {
+    Recorded command{.kind = Recorded::Kind::copy, .name = "copy"};
+    command.operands.emplace_back(&source_, true, false);
+    command.operands.emplace_back(&target_, false, true);
+    recorder.add(std::move(command));
+  }
+
+  std::vector<Footprint> footprints() const override {
+    return {footprint_of(source_, false), footprint_of(target_, true)};
+  }
+
+ private:
+  const TensorState& source_;
+  const TensorState& target_;
+  Runs runs_;
+  std::array<Use, 2> list_;
+};
+
+std::span<std::byte> bytes_of(const Tensor& chunk) {
+  const Storage& storage = *state_of(chunk).storage;
+  return {storage.address, storage.bytes};
 }
 
 }  // namespace
@@ -92,22 +115,9 @@ tenon_copy plain_copy(const TensorState& source, const TensorState& target) {
           .bytes = source.span_bytes()};
 }
 
-void copy_bytes(const Stream& handle, const Tensor& from, const Tensor& to, bool pageable) {
-  const TensorState& source = state_of(from);
-  const TensorState& target = state_of(to);
-  if (source.count == 0) return;
-  const StreamOwner& owner = owner_of(handle);
-  DeviceState& device = *owner.device;
-  StreamState& stream = owner.state;
-  Lock lock = device.lock(stream);
-  if (Recorder* const recorder = recorder_of(stream)) {
-    lock.unlock();
-    return recorder->record({.kind = Command::Kind::copy,
-                             .name = "copy",
-                             .operands = {capture_operand(&source, true, false),
-                                          capture_operand(&target, false, true)}});
-  }
-  device.with_room(lock, &stream, [&] { queue_copy(device, stream, source, target, pageable); });
+void copy_bytes(const Stream& stream, const Tensor& source, const Tensor& target, Purpose purpose) {
+  if (source.element_count() == 0) return;
+  submit(owner_of(stream), Copy(state_of(source), state_of(target), purpose));
 }
 
 Tensor in_memory_order(const Tensor& tensor, const Tensor& model) {
@@ -125,45 +135,54 @@ Tensor in_memory_order(const Tensor& tensor, const Tensor& model) {
   return make_view(state, state.dtype, shape, strides, state.offset);
 }
 
-void upload_chunks(const Stream& stream, const Tensor& target, bool pageable,
-                   const std::function<void(std::span<std::byte>, std::uint64_t)>& fill) {
+void upload_chunks(const Stream& stream, const Tensor& target, Purpose purpose,
+                   const std::function<void(std::span<std::byte>, std::uint64_t)>& fill,
+                   const Findings& findings) {
   const TensorState& state = state_of(target);
   const std::uint64_t total = state.span_bytes();
   for (std::uint64_t at = 0; at < total; at += staging_chunk_bytes) {
     const Tensor chunk = new_chunk(stream, total - at);
-    fill(pinned_bytes(chunk, true, hooks::WaitCause::staging), at);
-    copy_bytes(stream, chunk, byte_view(state, state.offset + at, chunk.byte_count()), pageable);
+    fill(bytes_of(chunk), at);
+    note_bad_data(stream, *state_of(chunk).storage, findings);
+    copy_bytes(stream, chunk, byte_view(state, state.offset + at, chunk.byte_count()), purpose);
   }
 }
 
-void download_chunks(const Stream& stream, const Tensor& source, hooks::WaitCause cause,
-                     const std::function<void(std::span<const std::byte>, std::uint64_t)>& take) {
+void download_chunks(const Stream& stream, const Tensor& source, Purpose purpose,
+                     const std::function<void(const Chunk&)>& take) {
   const TensorState& state = state_of(source);
   const std::uint64_t total = state.span_bytes();
+  const auto cause =
+      purpose == Purpose::pageable ? hooks::WaitCause::host_read : hooks::WaitCause::host_step;
   const auto request = [&](std::uint64_t at) {
     if (at >= total) return Tensor{};
     Tensor chunk = new_chunk(stream, total - at);
-    copy_bytes(stream, byte_view(state, state.offset + at, chunk.byte_count()), chunk,
-               cause == hooks::WaitCause::host_read);
+    copy_bytes(stream, byte_view(state, state.offset + at, chunk.byte_count()), chunk, purpose);
     return chunk;
   };
   // The next chunk is on its way while this one is taken.
   Tensor next = request(0);
   for (std::uint64_t at = 0; at < total; at += staging_chunk_bytes) {
     const Tensor chunk = std::exchange(next, request(at + staging_chunk_bytes));
-    take(pinned_bytes(chunk, false, cause), at);
+    take({bytes_of(chunk), at, wait_for_access(*state_of(chunk).storage, false, cause)});
   }
 }
 
-void carry(const Stream& from, const Tensor& source, const Stream& to, const Tensor& target) {
+void carry(const Stream& from, const Tensor& source, const Stream& to, const Tensor& target,
+           Purpose purpose) {
   const TensorState& state = state_of(target);
-  download_chunks(from, source, hooks::WaitCause::host_step,
-                  [&](std::span<const std::byte> chunk, std::uint64_t at) {
-                    upload_chunks(to, byte_view(state, state.offset + at, chunk.size()), false,
-                                  [&](std::span<std::byte> staging, std::uint64_t) {
-                                    std::memcpy(staging.data(), chunk.data(), chunk.size());
-                                  });
-                  });
+  download_chunks(from, source, purpose, [&](const Chunk& chunk) {
+    upload_chunks(
+        to, byte_view(state, state.offset + chunk.offset, chunk.bytes.size()), Purpose::plain,
+        [&](std::span<std::byte> staging, std::uint64_t) {
+          std::memcpy(staging.data(), chunk.bytes.data(), chunk.bytes.size());
+        },
+        chunk.findings);
+  });
+}
+
+void try_room_to_carry(const Stream& stream, std::uint64_t bytes) {
+  const Tensor chunks[]{new_chunk(stream, bytes), new_chunk(stream, bytes)};
 }
 
 }  // namespace tenon::detail

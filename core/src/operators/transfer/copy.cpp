@@ -1,10 +1,13 @@
 // Copies of every kind, each built from the plugin's plain copy and the copy operator.
 #include <cstring>
 
+#include "operators/commands/host_step.hpp"
 #include "operators/ops/dispatch.hpp"
 #include "operators/transfer/bytes.hpp"
-#include "runtime/stream/capture.hpp"
-#include "runtime/stream/host_wait.hpp"
+#include "runtime/device/background.hpp"
+#include "runtime/device/device_state.hpp"
+#include "runtime/stream/host_access.hpp"
+#include "runtime/submit/capture.hpp"
 #include "tenon/hal/operators/data.hpp"
 #include "tenon/transfer.hpp"
 
@@ -43,19 +46,49 @@ void write_through(const Stream& stream, const Shape& shape, DType dtype, const 
   copy(stream, staged, target);
 }
 
-void copy_between_devices(const Stream& stream, const Tensor& source, const Tensor& target) {
-  const auto stream_for = [&](const Tensor& tensor) {
-    return is_on(stream, tensor) ? stream
-                                 : create_hidden_stream(tensor.device(), "copy between devices");
-  };
-  const Stream from = stream_for(source);
-  const Stream to = stream_for(target);
+Stream stream_for(const Stream& stream, const Tensor& tensor) {
+  return is_on(stream, tensor) ? stream
+                               : create_hidden_stream(tensor.device(), "copy between devices");
+}
+
+void carry_over(const Stream& stream, std::span<const Tensor> in, std::span<const Tensor> out) {
+  const Tensor& source = in[0];
+  const Tensor& target = out[0];
+  const Stream from = stream_for(stream, source);
+  const Stream to = stream_for(stream, target);
   write_through(to, source.shape(), source.dtype(), target,
                 [&](const Tensor& arrival) { carry(from, dense(from, source), to, arrival); });
   // The program may read its own memory once `stream` is done, and cannot wait for the hidden one.
-  if (to != stream && state_of(target).storage->adopted) {
-    wait_for_access(state_of(target), false, hooks::WaitCause::host_step);
+  if (Storage& storage = *state_of(target).storage; to != stream && storage.adopted) {
+    wait_for_access(storage, false, hooks::WaitCause::host_step);
   }
+}
+
+// What the other device stages is at most the values as they travel, and its own tensor's span.
+void try_room_to_carry_over(const Stream& stream, const Recorded& step) {
+  const Tensor& source = step.operands[0].tensor;
+  const Tensor& target = step.operands[1].tensor;
+  const Tensor& far = is_on(stream, source) ? target : source;
+  const Stream there = stream_for(stream, far);
+  try_room_to_carry(stream, source.byte_count());
+  try_room_to_carry(there, source.byte_count());
+  const bool plain = far.is_contiguous() && !far.is_pinned();
+  if (plain && far.dtype() == source.dtype() && far.shape() == source.shape()) return;
+  const auto span = static_cast<std::int64_t>(plain ? 0 : state_of(far).span_bytes());
+  const Tensor staged[]{empty(there, source.shape(), source.dtype()),
+                        empty(there, {span}, DType::u8)};
+}
+
+// What the stream's own device stages is left outside the host step, so a graph plans for it.
+void copy_between_devices(const Stream& stream, const Tensor& source, const Tensor& target) {
+  const auto step = [&](const Tensor& from, const Tensor& to) {
+    Recorded command = make_counted_step("copy between devices", {from}, {to}, carry_over);
+    command.try_room = try_room_to_carry_over;
+    run_or_record(stream, std::move(command));
+  };
+  if (is_on(stream, source)) return step(dense(stream, source), target);
+  write_through(stream, source.shape(), source.dtype(), target,
+                [&](const Tensor& arrival) { step(source, arrival); });
 }
 
 void copy_within_device(const Stream& stream, const Tensor& source, const Tensor& target) {
@@ -96,7 +129,8 @@ void copy(const Stream& stream, const Tensor& source, const Tensor& target) {
   if (source.shape() != target.shape())
     std::ignore = source.expand(target.shape());  // throws if it cannot
   if (state_of(target).repeats()) {
-    refuse("copy cannot write to a broadcast view (", describe(state_of(target)), ")");
+    refuse("copy cannot write to a broadcast view, whose elements repeat (",
+           describe(state_of(target)), ")");
   }
   if (!is_on(stream, source) && !is_on(stream, target)) {
     refuse("copy on a stream of ", stream.device().name(), " is given tensors of ",
@@ -107,10 +141,7 @@ void copy(const Stream& stream, const Tensor& source, const Tensor& target) {
   if (is_on(stream, source) && is_on(stream, target)) {
     return copy_within_device(stream, source, target);
   }
-  host_step(stream, "copy between devices", {source}, {target},
-            [](const Stream& on, std::span<const Tensor> in, std::span<const Tensor> out) {
-              copy_between_devices(on, in[0], out[0]);
-            });
+  copy_between_devices(stream, source, target);
 }
 
 Tensor clone(const Stream& stream, const Tensor& source) {
@@ -138,10 +169,11 @@ Tensor reshape(const Stream& stream, const Tensor& source, const Shape& shape) {
 void upload_bytes(const Stream& stream, std::span<const std::byte> bytes, const Tensor& target) {
   detail::check_pageable(stream, "tenon::upload", target, bytes.size());
   detail::write_through(stream, target.shape(), target.dtype(), target, [&](const Tensor& arrival) {
-    detail::upload_chunks(stream, arrival, true, [&](std::span<std::byte> chunk, std::uint64_t at) {
-      const auto traced = detail::hooks::staging(chunk.size());
-      std::memcpy(chunk.data(), bytes.data() + at, chunk.size());
-    });
+    detail::upload_chunks(stream, arrival, detail::Purpose::pageable,
+                          [&](std::span<std::byte> chunk, std::uint64_t at) {
+                            const auto traced = detail::hooks::staging(chunk.size());
+                            std::memcpy(chunk.data(), bytes.data() + at, chunk.size());
+                          });
   });
 }
 
@@ -154,15 +186,15 @@ Tensor download(const Stream& stream, const Tensor& source) {
 void download_bytes(const Stream& stream, const Tensor& source, std::span<std::byte> bytes) {
   using namespace detail;
   check_pageable(stream, "tenon::to_vector or download_bytes", source, bytes.size());
+  Findings findings;
   download_chunks(stream, is_on(stream, source) ? dense(stream, source) : clone(stream, source),
-                  hooks::WaitCause::host_read,
-                  [&](std::span<const std::byte> chunk, std::uint64_t at) {
-                    const auto traced = hooks::staging(chunk.size());
-                    std::memcpy(bytes.data() + at, chunk.data(), chunk.size());
+                  Purpose::pageable, [&](const Chunk& chunk) {
+                    const auto traced = hooks::staging(chunk.bytes.size());
+                    std::memcpy(bytes.data() + chunk.offset, chunk.bytes.data(),
+                                chunk.bytes.size());
+                    findings.insert(findings.end(), chunk.findings.begin(), chunk.findings.end());
                   });
-  const StreamOwner& owner = owner_of(stream);
-  const Lock lock = owner.device->lock();
-  owner.state.bad_data.raise(owner.device->driver, owner.state);
+  raise_bad_data(stream, std::move(findings), /*waited=*/true);
 }
 
 }  // namespace tenon

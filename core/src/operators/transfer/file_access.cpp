@@ -3,7 +3,9 @@
 #include <cstring>
 
 #include "operators/transfer/bytes.hpp"
-#include "runtime/stream/host_wait.hpp"
+#include "runtime/device/device_state.hpp"
+#include "runtime/stream/host_access.hpp"
+#include "runtime/submit/capture.hpp"
 #include "support/file_io.hpp"
 
 namespace tenon::detail {
@@ -26,28 +28,15 @@ Tensor checked_part(const Stream& stream, const Tensor& tensor, const FileRange&
   return byte_view(state, state.offset + range.tensor_offset, range.bytes);
 }
 
-// What the program has queued directly on an adopted stream has left no stamps. This waits for as
-// much of that as comes before `stream`'s end.
-void wait_for_adopted_work(const Stream& stream) {
-  const StreamOwner& owner = owner_of(stream);
-  Timeline& timeline = owner.device->timeline;
-  Lock lock = owner.device->lock(owner.state);
-  if (owner.state.adopted) {
-    return timeline.wait_on_host(lock, timeline.record(owner.state), hooks::WaitCause::host_step);
-  }
-  for (Slot slot = 0; slot < owner.state.follows.size(); ++slot) {
-    if (!timeline.stream(slot).adopted) continue;
-    timeline.wait_on_host(lock, {slot, owner.state.follows[slot]}, hooks::WaitCause::host_step);
-  }
-}
-
 void use_storage_table(const Stream& stream, const Tensor& part, const FileRange& range,
                        const ByteObserver& observe, bool reading) {
   const TensorState& state = state_of(part);
   DeviceState& device = *state.storage->device;
   Driver& driver = device.driver;
   wait_for_adopted_work(stream);
-  wait_for_access(state, /*writing=*/reading, hooks::WaitCause::host_step);
+  Findings findings =
+      wait_for_access(*state.storage, /*writing=*/reading, hooks::WaitCause::host_step);
+  if (!reading) raise_bad_data(stream, std::move(findings), /*waited=*/false);
   tenon_file_transfer transfer{.size = sizeof transfer,
                                .file = range.file,
                                .file_offset = range.file_offset,
@@ -74,7 +63,7 @@ void read_file_range(const Stream& stream, const Tensor& tensor, const FileRange
   if (range.bytes == 0) return;
   if (owner_of(stream).device->driver.storage)
     return use_storage_table(stream, part, range, observe, true);
-  upload_chunks(stream, part, false, [&](std::span<std::byte> chunk, std::uint64_t at) {
+  upload_chunks(stream, part, Purpose::plain, [&](std::span<std::byte> chunk, std::uint64_t at) {
     const std::uint64_t offset = range.file_offset + at;
     check(read_all(range.file, offset, chunk), "reading", offset);
     if (observe) observe(chunk);
@@ -87,12 +76,12 @@ void write_file_range(const Stream& stream, const Tensor& tensor, const FileRang
   if (range.bytes == 0) return;
   if (owner_of(stream).device->driver.storage)
     return use_storage_table(stream, part, range, observe, false);
-  download_chunks(stream, part, hooks::WaitCause::host_step,
-                  [&](std::span<const std::byte> chunk, std::uint64_t at) {
-                    if (observe) observe(chunk);
-                    const std::uint64_t offset = range.file_offset + at;
-                    check(write_all(range.file, offset, chunk), "writing", offset);
-                  });
+  download_chunks(stream, part, Purpose::plain, [&](const Chunk& chunk) {
+    raise_bad_data(stream, chunk.findings, /*waited=*/false);
+    if (observe) observe(chunk.bytes);
+    const std::uint64_t offset = range.file_offset + chunk.offset;
+    check(write_all(range.file, offset, chunk.bytes), "writing", offset);
+  });
 }
 
 }  // namespace tenon::detail

@@ -27,7 +27,7 @@ using ByteObserver = std::function<void(std::span<const std::byte>)>;
 // Commands queued afterwards on `stream`, or on any automatic stream, see the bytes.
 void read_file_range(const Stream& stream, const Tensor& tensor, const FileRange& range,
                      const ByteObserver& observe);
-// The bytes are in the file, though not synced, when it returns.
+// The bytes are in the file, though not synced, when it returns. Values from bad data throw.
 void write_file_range(const Stream& stream, const Tensor& tensor, const FileRange& range,
                       const ByteObserver& observe);
 

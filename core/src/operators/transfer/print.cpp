@@ -1,7 +1,11 @@
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
 
+#include "operators/commands/host_step.hpp"
 #include "operators/transfer/elements.hpp"
-#include "runtime/stream/capture.hpp"
+#include "runtime/device/background.hpp"
+#include "runtime/stream/host_access.hpp"
 #include "tenon/transfer.hpp"
 
 namespace tenon {
@@ -35,8 +39,8 @@ void queue_print(const Stream& stream, const std::string& message, const Tensor&
   const std::string head =
       concat(message, ": ", tensor.device().name(), " ", describe(state_of(tensor)), " ");
   const bool cut = tensor.element_count() > values_shown;
-  stream.on_completion([head, cut, sink, values = download_first_values(stream, tensor)](
-                           const std::exception_ptr& error) {
+  auto show = [head, cut, sink,
+               values = download_first_values(stream, tensor)](const std::exception_ptr& error) {
     const TensorState& state = state_of(values);
     std::string line = head + (error ? "(lost)" : "[");
     for (std::int64_t i = 0; !error && i < state.count; ++i) {
@@ -44,11 +48,18 @@ void queue_print(const Stream& stream, const std::string& message, const Tensor&
       line += (i == 0 ? "" : ", ") + format_element(element, state.dtype);
     }
     if (!error) line += cut ? ", ...]" : "]";
+    if (!error) {
+      const Findings findings = wait_for_access(*state.storage, false, hooks::WaitCause::host_read);
+      if (!findings.empty()) line += " (from bad data: " + findings.front()->message + ")";
+    }
     if (sink) return sink(line);
     line += '\n';
-    std::fwrite(line.data(), 1, line.size(), stdout);
-    std::fflush(stdout);
-  });
+    if (std::fwrite(line.data(), 1, line.size(), stdout) != line.size() ||
+        std::fflush(stdout) != 0) {
+      fail(ErrorCode::io, "print cannot write to standard output: ", std::strerror(errno));
+    }
+  };
+  add_callback(stream, std::move(show), /*hears_of_bad_data=*/false);
 }
 
 }  // namespace
@@ -56,11 +67,20 @@ void queue_print(const Stream& stream, const std::string& message, const Tensor&
 
 void print(const Stream& stream, std::string_view message, const Tensor& tensor,
            detail::Sink sink) {
-  detail::run_or_record(stream, "print", {tensor}, {},
-                        [message = std::string(message), sink = std::move(sink)](
-                            const Stream& on, std::span<const Tensor> in, std::span<const Tensor>) {
-                          detail::queue_print(on, message, in[0], sink);
-                        });
+  using namespace detail;
+  const bool has_sink = static_cast<bool>(sink);
+  Recorded step =
+      make_step("print", {tensor}, {},
+                [message = std::string(message), sink = std::move(sink)](
+                    const Stream& on, std::span<const Tensor> in, std::span<const Tensor>) {
+                  queue_print(on, message, in[0], sink);
+                });
+  step.opaque = has_sink;
+  step.scalars = {{.integer = static_cast<std::int64_t>(std::hash<std::string_view>{}(message))}};
+  step.try_room = [](const Stream& on, const Recorded&) {
+    empty_pinned(on.device(), {values_shown}, DType::f64);
+  };
+  run_or_record(stream, std::move(step));
 }
 
 }  // namespace tenon

@@ -1,10 +1,9 @@
 // The Device handle.
 #include <array>
 
+#include "runtime/device/background.hpp"
 #include "runtime/device/device_state.hpp"
-#include "runtime/device/device_timer.hpp"
-#include "runtime/stream/callbacks.hpp"
-#include "runtime/stream/host_wait.hpp"
+#include "runtime/submit/capture.hpp"
 #include "tenon/native.hpp"
 
 namespace tenon {
@@ -20,9 +19,10 @@ struct StatisticEntry {
   std::uint64_t (*read)(const DeviceState&);
 };
 
-#define TENON_STATISTIC(name, value)                                               \
-  StatisticEntry {                                                                 \
-    Statistic::name, #name, [](const DeviceState& device) { return device.value; } \
+#define TENON_STATISTIC(name, value)                                            \
+  StatisticEntry {                                                              \
+    Statistic::name, #name,                                                     \
+        [](const DeviceState& device) -> std::uint64_t { return device.value; } \
   }
 constexpr std::array statistic_entries{
     TENON_STATISTIC(live_bytes, memory.live),
@@ -32,7 +32,7 @@ constexpr std::array statistic_entries{
     TENON_STATISTIC(pinned_live_bytes, pinned.live),
     TENON_STATISTIC(pinned_reserved_bytes, pinned.reserved()),
     TENON_STATISTIC(driver_allocations, driver.allocation_count),
-    TENON_STATISTIC(commands, counters.commands),
+    TENON_STATISTIC(commands, commands),
     TENON_STATISTIC(inserted_waits, counters.inserted_waits),
     TENON_STATISTIC(host_waits, timeline.host_waits),
     TENON_STATISTIC(device_syncs, counters.device_syncs),
@@ -55,37 +55,37 @@ const StatisticEntry& entry_of(Statistic statistic) {
   return *found;
 }
 
-// A dropped stream counts against the device's limit until its callbacks have run. Returns whether
-// there was one to wait for.
-bool wait_for_a_dropped_stream(DeviceState& device, Lock& lock) {
-  if (detail::is_callback_thread()) return false;
+// A dropped stream counts against the device's limit until its callbacks have run, and a background
+// save's until it is done. Returns whether there was one to wait for.
+bool wait_for_a_stream(DeviceState& device) {
+  Lock lock = device.lock();
   for (const auto& stream : device.timeline.streams()) {
-    if (!stream->dropped || stream->callbacks.empty()) continue;
-    wait_for_callbacks(device, lock, *stream);
+    if (detail::is_callback_thread()) break;
+    if (!stream->dropped || stream->callbacks.entries.empty()) continue;
+    device.callbacks.wait(lock, stream->callbacks);
     return true;
   }
-  return false;
+  return device.loans.wait(lock);
 }
 
 Stream make_stream(const Device& handle, std::string_view name, Ordering ordering,
                    std::optional<void*> queue, bool hidden = false) {
   DeviceState& device = state_of(handle);
-  Lock lock = device.lock();
-  detail::StreamState* stream = nullptr;
-  while (stream == nullptr) {
+  // After a last fruitless wait it tries once more: the stream may have ended just before.
+  for (bool last = hidden;; last = !wait_for_a_stream(device)) {
     try {
-      device.with_room(lock, nullptr, [&] {
-        stream = &device.timeline.create_stream(lock, name, ordering == Ordering::manual, queue);
+      return with_room(device, [&] {
+        Lock lock = device.lock();
+        detail::StreamState& stream = device.timeline.create_stream(lock, name, queue);
+        stream.manual = ordering == Ordering::manual;
+        stream.hidden = stream.ledger.hidden = hidden;
+        return detail::Access::make<Stream>(
+            std::make_shared<detail::StreamOwner>(detail::Access::pointer(handle), stream));
       });
     } catch (const Error& error) {
-      // For a stream that the program has not asked for, it expects no wait for its own code.
-      if (error.code() != ErrorCode::busy || hidden || !wait_for_a_dropped_stream(device, lock))
-        throw;
+      if (error.code() != ErrorCode::busy || last) throw;
     }
   }
-  stream->hidden = hidden;
-  return detail::Access::make<Stream>(
-      std::make_shared<detail::StreamOwner>(detail::Access::pointer(handle), *stream));
 }
 
 }  // namespace
@@ -120,7 +120,7 @@ bool Device::provides(std::string_view service) const {
   if (service == TENON_STORAGE_TABLE) return driver.storage.has_value();
   if (service == TENON_INTEROP_TABLE) return driver.interop.has_value();
   if (service != TENON_PROFILER_TABLE) detail::refuse("there is no service '", service, "'");
-  return driver.trace.timer().has_table();
+  return state_of(*this).timer.has_table();
 }
 
 Stream Device::create_stream(std::string_view name, Ordering ordering) const {
@@ -139,7 +139,24 @@ Stream adopt_stream(const Device& device, void* queue, Ordering ordering) {
   return make_stream(device, "adopted", ordering, queue);
 }
 
-void Device::synchronize() const { detail::synchronize_all(state_of(*this)); }
+void Device::synchronize() const {
+  DeviceState& device = state_of(*this);
+  detail::Timeline& timeline = device.timeline;
+  detail::refuse_in_capture("Device::synchronize");
+  Lock lock = device.lock();
+  ++device.counters.device_syncs;
+  const auto busy = std::ranges::count_if(timeline.streams(),
+                                          [](const auto& each) { return each->done < each->last; });
+  const auto traced = detail::hooks::device_sync(device.driver.trace, static_cast<int>(busy));
+  timeline.host_waits += busy > 0 ? 1 : 0;
+  // By slot, since streams may be added while the lock is let go.
+  for (detail::Slot slot = 0; slot < timeline.streams().size(); ++slot) {
+    detail::StreamState& stream = timeline.stream(slot);
+    if (stream.handle != nullptr) timeline.wait_on_host(lock, timeline.end_of(stream));
+  }
+  device.callbacks.wait_for_all(lock);
+  raise(device.tracking.unthrown(), detail::Finding::Audience::device);
+}
 
 void Device::set_memory_limit(std::uint64_t bytes) const {
   DeviceState& device = state_of(*this);
@@ -164,7 +181,7 @@ void Device::trim() const {
 std::uint64_t Device::statistic(Statistic statistic) const {
   DeviceState& device = state_of(*this);
   if (device.driver.inherited()) device.driver.require_usable();
-  const Lock lock(device.mutex);
+  const Lock lock(device.guard);
   return entry_of(statistic).read(device);
 }
 
@@ -177,8 +194,8 @@ void Device::reset_peaks() const {
 
 void Device::end_warmup() const {
   DeviceState& device = state_of(*this);
-  const Lock lock = device.lock();
-  device.kernels.warm = true;
+  device.driver.require_usable();
+  device.warm = true;
 }
 
 }  // namespace tenon

@@ -53,16 +53,18 @@ Block* DeviceAllocator::reuse_any(std::size_t tier, std::uint64_t size) {
   return nullptr;
 }
 
-Block* DeviceAllocator::grow(StreamState& stream, std::uint64_t slab_bytes, std::uint64_t size,
-                             std::string& refusal) {
-  if (limit != 0 && reserved() + pool_.releasing() + slab_bytes > limit) return nullptr;
+Block* DeviceAllocator::grow(Lock& lock, StreamState& stream, std::uint64_t slab_bytes,
+                             std::uint64_t size, std::string& refusal) {
+  lock.do_chores();  // they may give memory back
+  if (limit != 0 && reserved() + pool_.in_transit() + slab_bytes > limit) return nullptr;
   try {
-    // A stream that is lent to a user's kernel takes no calls.
-    const bool in_stream_order =
-        plugin_gc_ && timeline_.driver().gc && stream.claimant == std::thread::id{};
-    Block* const block =
-        pool_.add_slab(slab_bytes, plugin_gc_ ? nullptr : &pool_.index(stream.slot, tier_of(size)),
-                       in_stream_order ? &stream : nullptr);
+    // An allocation never waits for a stream: while that is busy, the plain call serves.
+    std::optional<Turn> turn;
+    if (plugin_gc_ && timeline_.driver().gc)
+      turn.emplace(timeline_, lock, stream, std::try_to_lock);
+    Block* const block = pool_.add_slab(
+        lock, slab_bytes, plugin_gc_ ? nullptr : &pool_.index(stream.slot, tier_of(size)),
+        turn && *turn ? &stream : nullptr);
     peak_reserved = std::max(peak_reserved, reserved());
     return block;
   } catch (const Error& error) {
@@ -75,11 +77,11 @@ Block* DeviceAllocator::grow(StreamState& stream, std::uint64_t slab_bytes, std:
 Block* DeviceAllocator::search(Lock& lock, StreamState& stream, std::uint64_t size) {
   const tenon_device_info& info = timeline_.driver().info;
   if (info.max_allocation_bytes != 0 && size > info.max_allocation_bytes) {
-    throw_out_of_memory(size,
+    throw_out_of_memory(lock, size,
                         concat("its largest allocation is ", Bytes{info.max_allocation_bytes}));
   }
   if ((limit != 0 && size > limit) || (info.memory_bytes != 0 && size > info.memory_bytes)) {
-    throw_out_of_memory(size, {});
+    throw_out_of_memory(lock, size, {});
   }
   const std::size_t tier = tier_of(size);
   Block* block = reuse_own(stream, size);
@@ -93,50 +95,19 @@ Block* DeviceAllocator::search(Lock& lock, StreamState& stream, std::uint64_t si
   std::string refusal;
   const std::uint64_t usual = plugin_gc_ ? size : pool_.slab_size(size);
   const bool usual_is_modest = limit == 0 || usual <= limit / 8;
-  block = grow(stream, usual_is_modest ? usual : size, size, refusal);
+  block = grow(lock, stream, usual_is_modest ? usual : size, size, refusal);
   if (block == nullptr) block = reuse_any(tier, size);
   // Other threads may free, or take, memory while this one waits.
   for (int tries = 0; block == nullptr; ++tries) {
-    const bool waited = tries > 0 && wait_for_loans(lock);
-    if (tries >= 3 && !waited) throw_out_of_memory(size, refusal);
+    const bool waited = tries > 0 && loans_.wait(lock);
+    if (tries >= 3 && !waited) throw_out_of_memory(lock, size, refusal);
     trim(lock);
-    block = grow(stream, size, size, refusal);
+    block = grow(lock, stream, size, size, refusal);
     for (std::size_t other = 0; block == nullptr && other < tier_count; ++other) {
       block = reuse_any(other, size);
     }
   }
   return block;
-}
-
-void DeviceAllocator::note_loan(std::thread::id borrower, std::shared_future<void> returned) {
-  forget_returned_loans();
-  loans_.push_back({borrower, std::move(returned)});
-}
-
-void DeviceAllocator::forget_returned_loans() {
-  std::erase_if(loans_, [](const Loan& loan) {
-    return loan.returned.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  });
-}
-
-bool DeviceAllocator::wait_for_loans(Lock& lock) {
-  forget_returned_loans();
-  const std::thread::id self = std::this_thread::get_id();
-  const auto is_claimed = [&](const auto& stream) { return stream->claimant == self; };
-  if (loans_.empty() || std::ranges::count(loans_, self, &Loan::borrower) > 0 ||
-      std::ranges::any_of(timeline_.streams(), is_claimed)) {
-    return false;
-  }
-  ++timeline_.host_waits;
-  const auto traced =
-      hooks::host_wait(timeline_.driver().trace, nullptr, hooks::WaitCause::memory, false);
-  for (; !loans_.empty(); forget_returned_loans()) {
-    const std::shared_future<void> returned = loans_.front().returned;
-    lock.unlock();
-    returned.wait();
-    lock.lock();
-  }
-  return true;
 }
 
 void DeviceAllocator::trim(Lock& lock) {
@@ -145,10 +116,12 @@ void DeviceAllocator::trim(Lock& lock) {
   pool_.finish_releases(lock);
 }
 
-void DeviceAllocator::throw_out_of_memory(std::uint64_t size, const std::string& refusal) const {
+void DeviceAllocator::throw_out_of_memory(Lock& lock, std::uint64_t size,
+                                          const std::string& refusal) const {
   const Driver& driver = timeline_.driver();
   std::uint64_t held = 0;
-  const bool knows_held = driver.gc && driver.gc->usage(driver.device, &held) == TENON_OK;
+  const bool knows_held =
+      driver.gc && lock.without([&] { return driver.gc->usage(driver.device, &held); }) == TENON_OK;
   fail(ErrorCode::out_of_memory, driver.name, " is out of memory: requested ", Bytes{size},
        ", limit ", Bytes{limit != 0 ? limit : driver.info.memory_bytes}, ", live ", Bytes{live},
        ", cached ", Bytes{reserved() - live}, ", largest free block ",

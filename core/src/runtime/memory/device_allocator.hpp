@@ -1,12 +1,10 @@
-// Device memory, in stream order. Under the device's mutex.
+// Device memory, in stream order. Under the device's lock.
 //
 // A dropped block is free at once and keeps its stamps. Its next owner inherits them, so reuse on
 // the same stream costs nothing, and reuse elsewhere is ordered like any other conflict.
 #pragma once
 
-#include <future>
-#include <thread>
-
+#include "runtime/memory/loans.hpp"
 #include "runtime/memory/slab_pool.hpp"
 
 namespace tenon::detail {
@@ -14,8 +12,12 @@ namespace tenon::detail {
 class DeviceAllocator {
  public:
   // With `plugin_gc` nothing is cached here: each block is an allocation of the plugin's.
-  DeviceAllocator(Timeline& timeline, bool plugin_gc, std::uint64_t memory_limit)
-      : limit(memory_limit), timeline_(timeline), pool_(timeline, false), plugin_gc_(plugin_gc) {}
+  DeviceAllocator(Timeline& timeline, Loans& loans, bool plugin_gc, std::uint64_t memory_limit)
+      : limit(memory_limit),
+        timeline_(timeline),
+        loans_(loans),
+        pool_(timeline, false),
+        plugin_gc_(plugin_gc) {}
 
   // `bytes` is above 0 and below 2^61.
   Block* allocate(Lock& lock, StreamState& stream, std::uint64_t bytes) {
@@ -46,12 +48,6 @@ class DeviceAllocator {
     hooks::freed(timeline_.driver().trace, id_of(block), bytes, live, reserved());
   }
 
-  // The core holds tensors on a thread, such as a save's snapshot, until `returned` is ready. A
-  // request that finds no room waits for that, unless a borrower may be waiting for its thread.
-  void note_loan(std::thread::id borrower, std::shared_future<void> returned);
-  // Returns whether it waited.
-  bool wait_for_loans(Lock& lock);
-
   void trim(Lock& lock);
   void close() noexcept { pool_.close(); }
   std::uint64_t reserved() const noexcept { return pool_.reserved(); }
@@ -62,11 +58,6 @@ class DeviceAllocator {
   std::uint64_t peak_reserved = 0;
 
  private:
-  struct Loan {
-    std::thread::id borrower;
-    std::shared_future<void> returned;
-  };
-
   static std::uint64_t id_of(const Block* block) { return reinterpret_cast<std::uintptr_t>(block); }
 
   // A block that cannot be split is not spent on a much smaller tensor.
@@ -79,17 +70,16 @@ class DeviceAllocator {
   Block* reuse_own(StreamState& stream, std::uint64_t size);
   Block* reuse_idle_slab(StreamState& stream, std::uint64_t size);
   Block* reuse_any(std::size_t tier, std::uint64_t size);
-  Block* grow(StreamState& stream, std::uint64_t slab_bytes, std::uint64_t size,
+  Block* grow(Lock& lock, StreamState& stream, std::uint64_t slab_bytes, std::uint64_t size,
               std::string& refusal);
 
-  void forget_returned_loans();
-
-  [[noreturn]] void throw_out_of_memory(std::uint64_t size, const std::string& refusal) const;
+  [[noreturn]] void throw_out_of_memory(Lock& lock, std::uint64_t size,
+                                        const std::string& refusal) const;
 
   Timeline& timeline_;
+  Loans& loans_;
   SlabPool pool_;
   const bool plugin_gc_;
-  std::vector<Loan> loans_;
 };
 
 }  // namespace tenon::detail

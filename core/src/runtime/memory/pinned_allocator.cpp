@@ -17,11 +17,11 @@ Block* PinnedAllocator::allocate(Lock& lock, std::uint64_t bytes) {
     index.remove(block);
   } else {
     try {
-      block = pool_.add_slab(pool_.slab_size(size), &index);
+      block = pool_.add_slab(lock, pool_.slab_size(size), &index);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::out_of_memory) throw;
       trim(lock);
-      block = pool_.add_slab(size, &index);
+      block = pool_.add_slab(lock, size, &index);
     }
   }
   pool_.split(block, size);
@@ -32,7 +32,7 @@ Block* PinnedAllocator::allocate(Lock& lock, std::uint64_t bytes) {
 void PinnedAllocator::free(Block* block) noexcept {
   live -= block->bytes;
   if (block->is_whole_slab() && block->bytes > cache_limit) return pool_.release(block);
-  if (timeline_.is_done(block->stamps)) return recycle(block);
+  if (!timeline_.first_pending(block->stamps)) return recycle(block);
   in_flight_.push_back(block);
   in_flight_bytes_ += block->bytes;
 }
@@ -51,7 +51,7 @@ void PinnedAllocator::recycle(Block* block) {
 
 void PinnedAllocator::recycle_finished() {
   std::erase_if(in_flight_, [&](Block* block) {
-    if (!timeline_.is_done(block->stamps)) return false;
+    if (timeline_.first_pending(block->stamps)) return false;
     in_flight_bytes_ -= block->bytes;
     recycle(block);
     return true;

@@ -1,4 +1,4 @@
-// Pinned host memory. Under the device's mutex.
+// Pinned host memory. Under the device's lock.
 //
 // The host writes a new pinned tensor first, and would have to wait for any stamps that it
 // inherited. So a dropped block is reused only once its copies have finished.

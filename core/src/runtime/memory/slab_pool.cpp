@@ -31,9 +31,18 @@ void SlabPool::add_homes(Slot home) {
   }
 }
 
-Block* SlabPool::add_slab(std::uint64_t bytes, FreeIndex* index, StreamState* stream) {
-  const Driver::Allocation memory =
-      driver_.allocate(pinned_, bytes, stream != nullptr ? stream->handle : nullptr);
+Block* SlabPool::add_slab(Lock& lock, std::uint64_t bytes, FreeIndex* index, StreamState* stream) {
+  Driver::Allocation memory;
+  asked_for_ += bytes;
+  try {
+    lock.without([&] {
+      memory = driver_.allocate(pinned_, bytes, stream != nullptr ? stream->handle : nullptr);
+    });
+  } catch (...) {
+    asked_for_ -= bytes;
+    throw;
+  }
+  asked_for_ -= bytes;
   slabs_.push_front({{memory, bytes, pinned_, index}});
   slabs_.front().place = slabs_.begin();
   reserved_ += bytes;
@@ -44,24 +53,40 @@ Block* SlabPool::add_slab(std::uint64_t bytes, FreeIndex* index, StreamState* st
   return block;
 }
 
-void SlabPool::release_through_plugin(const Slab& slab, const Stamps& stamps) {
+// A chore. Returns false if the buffer is still ours. It gives up rather than wait for a stream.
+bool SlabPool::release_through_plugin(const Slab& slab, const Stamps& stamps) noexcept try {
+  Lock lock(timeline_.guard());
   std::vector<Point> pending;
   stamps.for_each([&](const Stamp& stamp) {
     if (!timeline_.is_done({stamp.slot, stamp.used})) pending.push_back({stamp.slot, stamp.used});
   });
+  const auto is_busy = [&](Point point) { return Turn::is_taken(timeline_.stream(point.slot)); };
+  if (!driver_.usable() || std::ranges::any_of(pending, is_busy)) return false;
   // A stream that already follows every use can release at no cost to itself.
-  const auto can_release = [&](Point point) {
+  const auto last_user = std::ranges::find_if(pending, [&](Point point) {
     const StreamState& stream = timeline_.stream(point.slot);
-    return !stream.dropped && stream.claimant == std::thread::id{} &&
-           timeline_.is_known(stream, stamps);
-  };
-  const auto last_user = std::ranges::find_if(pending, can_release);
+    return !stream.dropped && timeline_.is_known(stream, stamps);
+  });
   StreamState& stream =
-      last_user != pending.end() ? timeline_.stream(last_user->slot) : timeline_.housekeeping();
-  timeline_.follow(stream, pending);
-  driver_.release(stream.handle, slab.memory.buffer, slab.bytes);
+      last_user != pending.end() ? timeline_.stream(last_user->slot) : timeline_.housekeeping(lock);
+  Turn turn(timeline_, lock, stream, std::try_to_lock);
+  if (!turn) return false;
+  timeline_.follow(turn, pending);
+  lock.without([&] { driver_.release(stream.handle, slab.memory.buffer, slab.bytes); });
+  awaiting_event_ -= slab.bytes;
   awaiting_plugin_ += slab.bytes;
   plugin_releases_.of(stream.slot).used = timeline_.advance(stream);
+  return true;
+} catch (const std::exception& error) {
+  log(LogLevel::debug, error.what());
+  return false;
+}
+
+void SlabPool::release_after_event(const Slab& slab, Stamps stamps) {
+  timeline_.release_after(std::move(stamps), [this, slab] {
+    driver_.deallocate(slab.memory.buffer, slab.pinned, slab.bytes);
+    awaiting_event_ -= slab.bytes;
+  });
 }
 
 void SlabPool::release(Block* block) noexcept {
@@ -70,17 +95,12 @@ void SlabPool::release(Block* block) noexcept {
   slabs_.erase(static_cast<ListedSlab*>(block->slab)->place);
   blocks_.give(block);
   reserved_ -= slab.bytes;
-  if (!pinned_ && driver_.gc && driver_.usable()) {
-    try {
-      return release_through_plugin(slab, stamps);
-    } catch (const std::exception& error) {
-      log(LogLevel::debug, error.what());  // the buffer is still ours, and goes the default way
-    }
-  }
   awaiting_event_ += slab.bytes;
-  timeline_.release_after(std::move(stamps), [this, slab] {
-    driver_.deallocate(slab.memory.buffer, slab.pinned, slab.bytes);
-    awaiting_event_ -= slab.bytes;
+  if (pinned_ || !driver_.gc) return release_after_event(slab, std::move(stamps));
+  timeline_.guard().defer([this, slab, stamps] {
+    if (release_through_plugin(slab, stamps)) return;
+    const Lock lock(timeline_.guard());
+    release_after_event(slab, stamps);
   });
 }
 
@@ -107,7 +127,7 @@ void SlabPool::finish_releases(Lock& lock) {
   if (pinned_ || !driver_.gc) return;
   const std::uint64_t covered = awaiting_plugin_;
   timeline_.wait_on_host(lock, plugin_releases_, true, hooks::WaitCause::memory);
-  driver_.check(driver_.gc->trim(driver_.device), "trimming memory");
+  lock.without([&] { driver_.check(driver_.gc->trim(driver_.device), "trimming memory"); });
   awaiting_plugin_ -= std::min(covered, awaiting_plugin_);
 }
 
@@ -125,7 +145,10 @@ std::uint64_t SlabPool::largest_free_block() const {
 }
 
 void SlabPool::close() noexcept {
-  for (const Slab& slab : slabs_) driver_.deallocate(slab.memory.buffer, pinned_, slab.bytes);
+  for (const Slab& slab : slabs_) {
+    timeline_.guard().defer(
+        [this, slab] { driver_.deallocate(slab.memory.buffer, pinned_, slab.bytes); });
+  }
   slabs_.clear();
   homes_.clear();
   reserved_ = 0;

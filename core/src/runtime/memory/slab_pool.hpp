@@ -1,4 +1,4 @@
-// Slabs from the plugin, cut into blocks and merged again. Under the device's mutex.
+// Slabs from the plugin, cut into blocks and merged again. Under the device's lock.
 #pragma once
 
 #include <array>
@@ -45,8 +45,8 @@ class SlabPool {
   Slot home_count() const noexcept { return static_cast<Slot>(homes_.size()); }
 
   // A new slab as one block, not yet free. It is cached in `index`, if there is one. With `stream`,
-  // it comes from the plugin's collector.
-  Block* add_slab(std::uint64_t bytes, FreeIndex* index, StreamState* stream = nullptr);
+  // whose turn the caller has, it comes from the plugin's collector.
+  Block* add_slab(Lock& lock, std::uint64_t bytes, FreeIndex* index, StreamState* stream = nullptr);
 
   // Cuts a block that is not free down to `size`, and frees the rest.
   void split(Block* block, std::uint64_t size) {
@@ -91,8 +91,10 @@ class SlabPool {
   void finish_releases(Lock& lock);
 
   std::uint64_t reserved() const noexcept { return reserved_; }
-  // Released, but perhaps still with the device.
-  std::uint64_t releasing() const noexcept { return awaiting_event_ + awaiting_plugin_; }
+  // Asked for, or released and perhaps still with the device.
+  std::uint64_t in_transit() const noexcept {
+    return asked_for_ + awaiting_event_ + awaiting_plugin_;
+  }
   std::uint64_t largest_free_block() const;
 
   // After the timeline has closed: frees every slab, in use or not.
@@ -108,7 +110,8 @@ class SlabPool {
     blocks_.give(absorbed);
   }
   void add_homes(Slot home);
-  void release_through_plugin(const Slab& slab, const Stamps& stamps);
+  bool release_through_plugin(const Slab& slab, const Stamps& stamps) noexcept;
+  void release_after_event(const Slab& slab, Stamps stamps);
 
   struct ListedSlab : Slab {
     std::list<ListedSlab>::iterator place;
@@ -121,7 +124,8 @@ class SlabPool {
   const std::uint64_t alignment_;
   const std::uint64_t padding_;
   std::uint64_t reserved_ = 0;
-  std::uint64_t awaiting_event_ = 0;
+  std::uint64_t asked_for_ = 0;
+  std::atomic<std::uint64_t> awaiting_event_ = 0;
   std::uint64_t awaiting_plugin_ = 0;  // since its last trim
   std::vector<std::unique_ptr<std::array<FreeIndex, tier_count>>> homes_;
   ObjectPool<Block> blocks_;

@@ -1,8 +1,7 @@
-// What the core keeps for one stream. All of it is under the device's mutex.
+// What the core keeps for one stream. Unless it says otherwise, it is under the device's lock.
 #pragma once
 
-#include <deque>
-#include <exception>
+#include <atomic>
 #include <functional>
 #include <list>
 #include <map>
@@ -10,13 +9,13 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/stream/bad_data.hpp"
+#include "runtime/bad_data/ledger.hpp"
+#include "runtime/bad_data/records.hpp"
+#include "runtime/stream/callback_queue.hpp"
 #include "runtime/stream/stamps.hpp"
 #include "support/trace/hooks.hpp"
 
 namespace tenon::detail {
-
-class Recorder;
 
 // For each slot, the latest tick known to come first.
 using Clock = std::vector<Tick>;
@@ -29,13 +28,22 @@ struct Mark {
   int holders = 0;  // while it has any, the event is not released
 };
 
-struct Callback {
-  Tick tick;
-  std::function<void(std::exception_ptr)> function;
+// Something to give back to the plugin once the commands that use it have finished.
+struct Release {
+  Stamps stamps;
+  std::function<void()> function;
 };
 
 struct StreamState {
   explicit StreamState(Slot own_slot) : slot(own_slot) {}
+
+  // The stream's lock: see Turn. Only letting go of it does without the device's.
+  std::atomic<std::uint32_t> turn = 0;
+  std::uint32_t waiters = 0;
+  std::uint32_t overtakings = 0;  // turns taken past the waiters
+  std::thread::id holder;
+  Tick lent_at = 0;           // the tick of the user's kernel that holds the turn, or 0
+  bool event_wanted = false;  // the holder is to record one as it lets go
 
   const Slot slot;
   bool manual = false;
@@ -47,18 +55,15 @@ struct StreamState {
   Tick last = 0;                   // its newest command or wait
   Tick done = 0;                   // how far the host knows it to have run
 
-  // The thread inside Stream::submit, which has the stream to itself.
-  std::thread::id claimant;
-  // For each thread that is capturing the stream, what takes its commands.
-  std::map<std::thread::id, Recorder*> recorders;
-
   hooks::StreamTrace trace;
   Clock follows;
-  std::list<Mark> marks;  // oldest first
-  BadData bad_data;
-  std::deque<Callback> callbacks;  // the front one may be running
-  std::uint64_t callbacks_finished = 0;
+  std::list<Mark> marks;                  // oldest first
+  std::multimap<Tick, Release> releases;  // by the tick of this stream that each waits for
+  CallbackQueue callbacks;
   std::string name;
+
+  CheckRecords records;  // under the turn
+  Ledger ledger;
 };
 
 }  // namespace tenon::detail

@@ -8,8 +8,10 @@
 #include <future>
 #include <thread>
 
-#include "runtime/stream/host_wait.hpp"
-#include "services/checkpoint/ranges.hpp"
+#include "operators/tensor/tensor_state.hpp"
+#include "rings/attach.hpp"
+#include "runtime/device/background.hpp"
+#include "runtime/stream/host_access.hpp"
 #include "services/checkpoint/save.hpp"
 #include "support/log.hpp"
 #include "support/process.hpp"
@@ -24,11 +26,13 @@ struct detail::SaveState {
   std::thread::id id;  // the thread's, which joining does not change
   std::exception_ptr error;
   std::atomic<bool> done = false;
+  std::atomic<bool> joined = false;
   std::atomic<bool> reported = false;
 
   void join() {
     const std::lock_guard lock(joining);
     if (thread.joinable()) thread.join();
+    joined = true;
   }
 };
 
@@ -37,8 +41,7 @@ namespace {
 
 using detail::SaveState;
 
-// The saves that have not yet been waited for by wait_for_saves. It keeps each one's state alive
-// until its thread has been joined.
+// The saves whose threads have yet to be joined, or whose errors have yet to be thrown.
 struct Unfinished {
   std::mutex mutex;
   std::vector<std::shared_ptr<SaveState>> saves;
@@ -64,12 +67,13 @@ std::uint64_t available_host_bytes() {
   return UINT64_MAX;
 }
 
-// Empty if there is no room for it.
+// In the tensors' own dtypes, since a cast is checked on the host. Empty if there is no room for
+// it.
 std::optional<NamedTensors> take_snapshot(const Save& save) {
   const Device device = save.stream.device();
   std::uint64_t needed = device.statistic(Statistic::live_bytes);
   for (const auto& [name, tensor] : save.tensors) {
-    needed += packed_bytes({name, cast_dtype(tensor.dtype(), save.settings.cast), tensor.shape()});
+    needed += tensor.byte_count();
   }
   // Where memory is the host's, asking for too much succeeds, and the process is killed later.
   const std::uint64_t growth =
@@ -82,8 +86,8 @@ std::optional<NamedTensors> take_snapshot(const Save& save) {
   try {
     NamedTensors snapshot;
     for (const auto& [name, tensor] : save.tensors) {
-      const DType dtype = cast_dtype(tensor.dtype(), save.settings.cast);
-      snapshot.emplace_hint(snapshot.end(), name, empty(save.stream, tensor.shape(), dtype));
+      snapshot.emplace_hint(snapshot.end(), name,
+                            empty(save.stream, tensor.shape(), tensor.dtype()));
     }
     for (const auto& [name, tensor] : save.tensors) copy(save.stream, tensor, snapshot.at(name));
     return snapshot;
@@ -105,45 +109,65 @@ Stream own_stream_beside(const Stream& stream) {
 // Writing the first tensors while the rest are copied would take cores and memory bandwidth from
 // the copies, which hold up the program's stream.
 void wait_for_snapshot(const NamedTensors& snapshot) {
+  using namespace detail;
+  Findings findings;
   for (auto tensor = snapshot.rbegin(); tensor != snapshot.rend(); ++tensor) {
-    detail::wait_for_access(detail::state_of(tensor->second), false,
-                            detail::hooks::WaitCause::host_step);
+    const Findings own =
+        wait_for_access(*state_of(tensor->second).storage, false, hooks::WaitCause::host_step);
+    findings.insert(findings.end(), own.begin(), own.end());
   }
+  raise(findings, Finding::Audience::saves);
 }
 
-void note_loan(const Device& handle, std::thread::id borrower, std::shared_future<void> returned) {
-  detail::DeviceState& device = detail::state_of(handle);
-  const detail::Lock lock(device.mutex);
-  device.memory.note_loan(borrower, std::move(returned));
+// For exit. A save that has failed, with no one told, is lost work.
+void finish_saves() noexcept {
+  for (;;) {
+    try {
+      return wait_for_saves();
+    } catch (const std::exception& error) {
+      detail::report_lost_work(std::string("a background save failed: ") + error.what());
+    } catch (...) {
+      detail::report_lost_work("a background save was stopped by its progress function");
+    }
+  }
 }
 
 PendingSave launch(Save save) {
   detail::finish_before_exit(finish_saves);
   const auto state = std::make_shared<SaveState>();
   const Device device = save.stream.device();
-  std::promise<void> freed;
-  const std::shared_future<void> snapshot_freed = freed.get_future();
+  const auto freed = std::make_shared<std::promise<void>>();
+  const std::shared_future<void> snapshot_freed = freed->get_future();
   Unfinished& list = unfinished();
   std::unique_lock lock(list.mutex);
   list.saves.reserve(list.saves.size() + 1);
-  state->thread =
-      std::thread([&result = *state, job = std::move(save), freed = std::move(freed)]() mutable {
-        try {
-          // Moved here, so that the snapshot is free again when the save is seen to be done.
-          const Save own = std::move(job);
-          wait_for_snapshot(own.tensors);
-          own.run_behind();
-        } catch (...) {
-          result.error = std::current_exception();
-        }
-        freed.set_value();
-        result.done = true;
-      });
+  state->thread = detail::start_thread([&result = *state, job = std::move(save), freed]() mutable {
+    try {
+      // Moved here, so that the snapshot is free again when the save is seen to be done.
+      const Save own = std::move(job);
+      wait_for_snapshot(own.tensors);
+      own.run_behind();
+    } catch (...) {
+      result.error = std::current_exception();
+    }
+    freed->set_value();
+    result.done = true;
+  });
   state->id = state->thread.get_id();
   list.saves.push_back(state);
   lock.unlock();
-  note_loan(device, state->id, snapshot_freed);
+  detail::note_loan(device, state->id, snapshot_freed);
   return detail::CheckpointAccess::pending(state);
+}
+
+// Of the saves that have been waited for, the oldest that has failed with no one told.
+void throw_failure() {
+  Unfinished& list = unfinished();
+  const std::lock_guard lock(list.mutex);
+  for (const auto& save : list.saves) {
+    if (save->joined && save->error && !save->reported.exchange(true))
+      std::rethrow_exception(save->error);
+  }
 }
 
 }  // namespace
@@ -151,15 +175,17 @@ PendingSave launch(Save save) {
 PendingSave start_in_background(Save save) {
   // The collectives of a second thread would interleave with the program's own.
   if (save.settings.ranks.size() == 1) {
-    wait_for_saves();
+    wait_for_earlier_saves();
     save.check();
     // The snapshot is this thread's until the save's has it. Destroying the promise ends the loan.
     std::promise<void> handed_over;
-    note_loan(save.stream.device(), std::this_thread::get_id(), handed_over.get_future());
+    detail::note_loan(save.stream.device(), std::this_thread::get_id(), handed_over.get_future());
     if (std::optional<NamedTensors> snapshot = take_snapshot(save)) {
       save.tensors = std::move(*snapshot);
       save.stream = own_stream_beside(save.stream);
-      return launch(std::move(save));
+      const PendingSave pending = launch(std::move(save));
+      throw_earlier_failure("has been started");
+      return pending;
     }
     detail::log(LogLevel::info, "a snapshot does not fit on " + save.stream.device().name() +
                                     ", so saving " + in_quotes(save.path.native()) + " blocks");
@@ -168,15 +194,26 @@ PendingSave start_in_background(Save save) {
   return {};
 }
 
-void finish_saves() noexcept {
-  for (;;) {
-    try {
-      return wait_for_saves();
-    } catch (const std::exception& error) {
-      detail::log(LogLevel::error, std::string("a background save failed: ") + error.what());
-    } catch (...) {
-      detail::log(LogLevel::error, "a background save was stopped by its progress function");
-    }
+void wait_for_earlier_saves() {
+  Unfinished& list = unfinished();
+  std::unique_lock lock(list.mutex);
+  const auto saves = list.saves;
+  lock.unlock();
+  for (const auto& save : saves) {
+    // A save's own progress function may end the program, which comes here.
+    if (save->id != std::this_thread::get_id()) save->join();
+  }
+  lock.lock();
+  std::erase_if(list.saves,
+                [](const auto& save) { return save->joined && (!save->error || save->reported); });
+}
+
+void throw_earlier_failure(std::string_view outcome) {
+  try {
+    throw_failure();
+  } catch (const Error& error) {
+    detail::fail(error.code(), "this save ", outcome,
+                 ", but an earlier one failed in the background: ", error.what());
   }
 }
 
@@ -201,18 +238,8 @@ PendingSave save_in_background(const Stream& stream, const std::string& path,
 }
 
 void wait_for_saves() {
-  checkpoint::Unfinished& list = checkpoint::unfinished();
-  std::unique_lock lock(list.mutex);
-  while (!list.saves.empty()) {
-    const std::shared_ptr<detail::SaveState> oldest = list.saves.front();
-    lock.unlock();
-    // A save's own progress function may end the program, which comes here.
-    if (oldest->id == std::this_thread::get_id()) return;
-    oldest->join();
-    lock.lock();
-    std::erase(list.saves, oldest);
-    if (oldest->error && !oldest->reported.exchange(true)) std::rethrow_exception(oldest->error);
-  }
+  checkpoint::wait_for_earlier_saves();
+  checkpoint::throw_failure();
 }
 
 }  // namespace tenon

@@ -8,8 +8,9 @@ struct Save;
 
 PendingSave start_in_background(Save save);
 
-// For shutdown and exit: waits for the background saves, and logs errors that no one has been
-// given.
-void finish_saves() noexcept;
+// Every save begins with the first, and calls the second once it has been written or started: a
+// failed background save is thrown then, and does not cost the next one too.
+void wait_for_earlier_saves();
+void throw_earlier_failure(std::string_view outcome);
 
 }  // namespace tenon::checkpoint

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "operators/transfer/file_access.hpp"
-#include "runtime/stream/host_wait.hpp"
+#include "runtime/submit/capture.hpp"
 #include "services/checkpoint/checksum.hpp"
 #include "services/checkpoint/ranges.hpp"
 #include "support/trace/hooks.hpp"

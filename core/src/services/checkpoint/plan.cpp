@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "runtime/stream/host_wait.hpp"
+#include "runtime/submit/capture.hpp"
 #include "services/checkpoint/commit.hpp"
 #include "services/checkpoint/ranges.hpp"
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "operators/transfer/file_access.hpp"
+#include "services/checkpoint/background.hpp"
 #include "services/checkpoint/blocks.hpp"
 #include "services/checkpoint/checksum.hpp"
 #include "services/checkpoint/commit.hpp"
@@ -227,7 +228,7 @@ void write_checkpoint(const Save& save, bool behind) {
   auto traced = detail::hooks::save(save.path.native());
   needing_memory("saving", save.path.native(), [&] {
     std::vector<Message> offers = on_all_ranks(save.settings.ranks, [&](Message& offer) {
-      if (!behind) wait_for_saves();
+      if (!behind) wait_for_earlier_saves();
       with_context(cannot_save(save.path), [&] { make_offer(save, offer); });
     });
     with_context(cannot_save(save.path),
@@ -264,7 +265,11 @@ void Save::check() const {
   });
 }
 
-void Save::run() const { write_checkpoint(*this, false); }
+void Save::run() const {
+  write_checkpoint(*this, false);
+  throw_earlier_failure("has been written");
+}
+
 void Save::run_behind() const { write_checkpoint(*this, true); }
 
 }  // namespace checkpoint

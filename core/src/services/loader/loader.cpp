@@ -8,7 +8,7 @@
 #include <thread>
 #include <utility>
 
-#include "runtime/device/device_state.hpp"
+#include "runtime/device/background.hpp"
 #include "services/loader/batch.hpp"
 #include "services/loader/options.hpp"
 #include "services/loader/permutation.hpp"
@@ -211,7 +211,7 @@ class LoaderState {
   }
 
   std::shared_ptr<const BatchState> make(Attempt& attempt) const {
-    const BackgroundTask task(*owner_of(stream_).device);
+    const BackgroundTask task(stream_.device());
     const trace::Span span("load batch");
     if (!attempt.filled) attempt.filled = fill(attempt.position);
     copy_to_device(*attempt.filled);

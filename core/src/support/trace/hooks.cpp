@@ -3,11 +3,13 @@
 #include <array>
 #include <bit>
 
-#include "runtime/device/device_timer.hpp"
 #include "support/trace/names.hpp"
 #include "support/trace/session.hpp"
 
 namespace tenon::detail {
+
+constinit thread_local OpenSpans open_spans{};
+
 namespace hooks {
 namespace {
 
@@ -92,20 +94,10 @@ Name intern_nodes(std::span<const Name> nodes) {
   return intern({reinterpret_cast<const char*>(nodes.data()), nodes.size_bytes()});
 }
 
-DeviceTrace::DeviceTrace(std::string_view name, const tenon_device_info& info,
-                         const tenon_plugin& plugin, tenon_device* device)
-    : id_(++place_count), timer_(std::make_unique<DeviceTimer>(id_, name, info, plugin, device)) {
-  add_timer(*timer_);
-}
+DeviceTrace::DeviceTrace() : id_(++place_count) {}
 
-DeviceTrace::~DeviceTrace() { close(); }
-
-void DeviceTrace::close() noexcept { remove_timer(*timer_); }
-
-std::uint32_t DeviceTrace::event_share() const noexcept { return timer_->event_share(); }
-
-StreamTrace::StreamTrace(const DeviceTrace& owner, std::string_view label, tenon_stream* native)
-    : device(&owner), handle(native), id(++place_count), name(label) {}
+StreamTrace::StreamTrace(const DeviceTrace& owner, std::string_view label)
+    : device(&owner), id(++place_count), name(label) {}
 
 void Command::begin(const StreamTrace& stream, CommandKind kind, Name name,
                     std::uint64_t detail) noexcept {
@@ -125,17 +117,9 @@ void Command::begin(const StreamTrace& stream, CommandKind kind, Name name,
     return;
   }
   correlation_ = correlation;
-  stream_ = &stream;
-  start_event_ = stream.device->timer().before(stream.handle, launched_);
 }
 
-void Command::end() noexcept {
-  if (start_event_ != nullptr) {
-    stream_->device->timer().after(stream_->id, stream_->handle, start_event_, launched_,
-                                   correlation_);
-  }
-  this_thread().end();
-}
+void Command::end() noexcept { this_thread().end(); }
 
 void Scope::end() const noexcept { this_thread().end(bytes_); }
 

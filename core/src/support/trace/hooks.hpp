@@ -1,17 +1,15 @@
 // What the rest of the core tells the tracer. When nothing records, each hook is one relaxed load
 // and a branch; if an argument is costly to make, test `recording()` first. No hook throws, calls
-// back into the core or waits for a device, so any may be called with or without a device's mutex
+// back into the core or waits for a device, so any may be called with or without a device's lock
 // unless it says otherwise. A Scope or Command ends on the thread that began it.
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "rings/ring_format.hpp"
-#include "tenon/hal/plugin.h"
 #include "tenon/trace.hpp"
 
 namespace tenon::detail::hooks {
@@ -28,44 +26,29 @@ Name intern(std::string_view text);
 // Names the commands of a native graph, in the order of its tenon_graph_description.
 Name intern_nodes(std::span<const Name> nodes);
 
-class DeviceTimer;
-
-// A member of each device. Construct it right after the plugin has opened the device.
+// A member of each device.
 class DeviceTrace {
  public:
-  DeviceTrace(std::string_view name, const tenon_device_info& info, const tenon_plugin& plugin,
-              tenon_device* device);
-  ~DeviceTrace();
-
-  // Call it after the device's work has finished, and before its streams are destroyed and
-  // `close_device` is called. The plugin is not called afterwards. The destructor calls it too.
-  void close() noexcept;
-  // How many of the device's `max_events` the tracer may hold. The core leaves it that many.
-  std::uint32_t event_share() const noexcept;
-
+  DeviceTrace();
   std::uint32_t id() const noexcept { return id_; }
-  DeviceTimer& timer() const noexcept { return *timer_; }
 
  private:
   std::uint32_t id_;
-  std::unique_ptr<DeviceTimer> timer_;
 };
 
 // A member of each stream, the core's own streams included. It needs no end.
 struct StreamTrace {
   StreamTrace() = default;
-  StreamTrace(const DeviceTrace& owner, std::string_view label, tenon_stream* native);
+  StreamTrace(const DeviceTrace& owner, std::string_view label);
 
   const DeviceTrace* device = nullptr;
-  tenon_stream* handle = nullptr;
   std::uint32_t id = 0;
   std::string name;
   mutable std::uint32_t declared_in = 0;  // the recording that knows of it
 };
 
 // Put it directly around the one plugin call that queues a command (for a user's kernel, from
-// `begin_native` to `end_native`), after the inserted waits, while no other thread can use the
-// stream: it may record timed events there. Not for commands that are only captured.
+// `begin_native` to `end_native`), after the inserted waits.
 class Command {
  public:
   Command(const StreamTrace& stream, CommandKind kind, Name name,
@@ -87,13 +70,9 @@ class Command {
 
  private:
   void begin(const StreamTrace& stream, CommandKind kind, Name name, std::uint64_t detail) noexcept;
-  void end() noexcept;
+  static void end() noexcept;
 
   std::uint64_t correlation_ = 0;
-  // Set by `begin` only, so that an unrecorded command stores nothing more.
-  const StreamTrace* stream_;
-  tenon_event* start_event_;
-  std::int64_t launched_;
 };
 
 // Why a kernel was prepared.
@@ -146,7 +125,7 @@ void memory(const DeviceTrace&, std::uint64_t id, std::int64_t change, std::uint
             std::uint64_t reserved) noexcept;
 }  // namespace emit
 
-// Around a host wait, without the device's mutex, even if the event then proves to be done.
+// Around a host wait, without the device's lock, even if the event then proves to be done.
 // `stream` is the one awaited, or null. `drains`: the awaited command is that stream's newest.
 inline Scope host_wait(const DeviceTrace& device, const StreamTrace* stream, WaitCause cause,
                        bool drains) noexcept {
@@ -219,7 +198,7 @@ inline void explicit_wait(const StreamTrace& stream, const StreamTrace* on, bool
   }
 }
 
-// Under the device's mutex, after a tensor's device memory (not pinned) is allocated or freed.
+// Under the device's lock, after a tensor's device memory (not pinned) is allocated or freed.
 // `id`, such as the block's address, is unique among live blocks; the totals are the new ones.
 inline void allocated(const DeviceTrace& device, std::uint64_t id, std::uint64_t bytes,
                       std::uint64_t live, std::uint64_t reserved) noexcept {

@@ -18,7 +18,6 @@
 
 #include "rings/attach.hpp"
 #include "rings/mapping.hpp"
-#include "runtime/device/device_timer.hpp"
 #include "support/trace/names.hpp"
 #include "tenon/trace.hpp"
 
@@ -90,7 +89,7 @@ class Session {
     inherited_.clear();
     trace_recording = false;
     if (!control_) return;
-    for (DeviceTimer* timer : timers_) timer->stop();
+    for (Timer* timer : timers_) timer->stop();
     running_ = false;
     ++session_number;
     thread_rings_.clear();
@@ -113,13 +112,13 @@ class Session {
     return ring;
   }
 
-  void add(DeviceTimer& timer) {
+  void add(Timer& timer) {
     join_inherited();
     timers_.push_back(&timer);
     if (running_) start(timer);
   }
 
-  void remove(DeviceTimer& timer) noexcept {
+  void remove(Timer& timer) noexcept {
     // A forked child does not list its parent's timers, and so leaves their drivers alone.
     if (std::erase(timers_, &timer) != 0) timer.stop();
   }
@@ -150,7 +149,7 @@ class Session {
     return std::make_shared<Ring>(control_, nullptr);
   }
 
-  void start(DeviceTimer& timer) {
+  void start(Timer& timer) {
     std::vector<const char*> options;
     for (const char* next = control_->device_options.data(); *next; next += std::strlen(next) + 1) {
       options.push_back(next);
@@ -159,7 +158,7 @@ class Session {
     timer.start(make_ring(true), options.data());
     // Registered after the driver's own exit handlers, so that it runs before them. A handler
     // cannot be taken back, so there is one for each plugin and not for each recording.
-    if (plugins_with_handler_.insert(&timer.plugin()).second) std::atexit(trace_detach);
+    if (plugins_with_handler_.insert(timer.driver()).second) std::atexit(trace_detach);
   }
 
   void obey() {
@@ -167,7 +166,7 @@ class Session {
     if (wanted == rings::State::finished) {
       detach();
     } else if (wanted == rings::State::recording && !running_) {
-      for (DeviceTimer* timer : timers_) start(*timer);
+      for (Timer* timer : timers_) start(*timer);
       running_ = true;
       trace_recording = true;
     }
@@ -185,7 +184,7 @@ class Session {
         std::this_thread::sleep_for(collection_period);
         const std::lock_guard lock(mutex);
         if (session_number != number) return;
-        for (DeviceTimer* timer : timers_) timer->collect();
+        for (Timer* timer : timers_) timer->collect();
         obey();
       }
     }).detach();
@@ -199,8 +198,8 @@ class Session {
   bool running_ = false;
   std::uint32_t ring_count_ = 0;
   std::vector<std::shared_ptr<Ring>> thread_rings_;
-  std::vector<DeviceTimer*> timers_;
-  std::set<const tenon_plugin*> plugins_with_handler_;
+  std::vector<Timer*> timers_;
+  std::set<const void*> plugins_with_handler_;
 };
 
 // Never destroyed: hooks run in other objects' destructors at exit. A forked child starts anew,
@@ -259,12 +258,12 @@ Ring* lease_ring(std::uint32_t& number) noexcept {
   return ring.get();
 }
 
-void add_timer(DeviceTimer& timer) {
+void add_timer(Timer& timer) {
   const std::lock_guard lock(session()->mutex);
   session()->add(timer);
 }
 
-void remove_timer(DeviceTimer& timer) noexcept {
+void remove_timer(Timer& timer) noexcept {
   const std::lock_guard lock(session()->mutex);
   session()->remove(timer);
 }

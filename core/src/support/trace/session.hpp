@@ -4,12 +4,24 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 
 #include "rings/ring.hpp"
 
 namespace tenon::detail::hooks {
 
-class DeviceTimer;
+// Finds out when one device's commands ran. The session makes these calls one at a time.
+class Timer {
+ public:
+  // The same for all devices of one driver, which has one set of exit handlers.
+  virtual const void* driver() const noexcept = 0;
+  virtual void start(std::shared_ptr<rings::Ring> ring, const char* const* options) = 0;
+  virtual void collect() noexcept = 0;
+  virtual void stop() noexcept = 0;
+
+ protected:
+  ~Timer() = default;
+};
 
 // Changes whenever rings and declarations made so far stop being valid. Never 0.
 extern std::atomic<std::uint32_t> session_number;
@@ -21,7 +33,7 @@ rings::Ring* lease_ring(std::uint32_t& number) noexcept;
 void forget_ring() noexcept;
 
 // A timer runs whenever this process records, until it is removed.
-void add_timer(DeviceTimer& timer);
-void remove_timer(DeviceTimer& timer) noexcept;
+void add_timer(Timer& timer);
+void remove_timer(Timer& timer) noexcept;
 
 }  // namespace tenon::detail::hooks

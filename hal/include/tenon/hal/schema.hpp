@@ -2,6 +2,7 @@
 // These structs gain fields only at their ends, with defaults.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <limits>
@@ -81,6 +82,12 @@ struct RuleInput {
   constexpr tenon_dtype dtype(std::size_t operand) const { return operands[operand]->dtype; }
 };
 
+// What an operator that checks its data accepts, for the error.
+struct ValidData {
+  std::string_view text;  // each "{}" stands for the next of the limits
+  std::array<std::int64_t, 3> limits{};
+};
+
 struct Schema {
   std::string_view name;
   std::string_view meaning;
@@ -97,6 +104,8 @@ struct Schema {
   // a letter and a digit.
   std::string_view example{};
   std::uint32_t version = 1;
+  // Set with `checks_data`.
+  ValidData (*valid_data)(const RuleInput&, std::span<const tenon_scalar>) = nullptr;
 };
 
 }  // namespace tenon::hal

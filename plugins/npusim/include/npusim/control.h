@@ -24,7 +24,7 @@ typedef enum npusim_counter {
   NPUSIM_OFFSET_VIEWS,    /* operands with a view offset, given to operators other than copy */
   NPUSIM_STREAM_WAITS,    /* calls of stream_wait_event */
   NPUSIM_HOST_WAITS,      /* calls of wait_event */
-  NPUSIM_BLOCKED_WAITS,   /* host waits that a held stream has put to sleep */
+  NPUSIM_BLOCKED_WAITS,   /* waits and calls that a held stream has put to sleep */
   NPUSIM_ALLOCATIONS,     /* buffers made, of either kind */
   NPUSIM_GC_CALLS,        /* calls to the "gc" table */
   NPUSIM_GRAPH_BUILDS,    /* graphs built */

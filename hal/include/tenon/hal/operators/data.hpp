@@ -46,12 +46,16 @@ inline constexpr OperandSchema operands[]{{"table", Access::read, dtypes::any, "
                                           {"ids", Access::read, dtypes::i32, "N"},
                                           {"out", Access::write, dtypes::any, "NW"}};
 constexpr const char* rule(const RuleInput& in) { return same_or_floats(in.dtype(0), in.dtype(2)); }
+constexpr ValidData valid_data(const RuleInput& in, std::span<const tenon_scalar>) {
+  return {"an id must be at least 0 and below {}", {in.extent(0, 0)}};
+}
 inline constexpr Schema schema{
     .name = "gather",
     .meaning = "`out[n] = table[ids[n]]`. An id outside [0, R) is a bad index, and gives zeros.",
     .operands = operands,
     .rule = rule,
-    .checks_data = true};
+    .checks_data = true,
+    .valid_data = valid_data};
 }  // namespace gather
 
 namespace scatter {
@@ -66,6 +70,9 @@ constexpr const char* rule(const RuleInput& in) {
   }
   return same_or_floats(in.dtype(0), in.dtype(2));
 }
+constexpr ValidData valid_data(const RuleInput& in, std::span<const tenon_scalar>) {
+  return {"an id must be at least 0 and below {}", {in.extent(2, 0)}};
+}
 inline constexpr Schema schema{
     .name = "scatter",
     .meaning =
@@ -76,7 +83,8 @@ inline constexpr Schema schema{
     .attributes = attributes,
     .scalars = scalars,
     .rule = rule,
-    .checks_data = true};
+    .checks_data = true,
+    .valid_data = valid_data};
 }  // namespace scatter
 
 namespace random {

@@ -99,6 +99,9 @@ inline constexpr AttributeSchema attributes[]{{"groups", 1, largest_attribute}};
 constexpr const char* rule(const RuleInput& in) {
   return in.extent(0, 2) % in.attributes[0] == 0 ? nullptr : "groups must divide C";
 }
+constexpr ValidData valid_data(const RuleInput& in, std::span<const tenon_scalar>) {
+  return {"a length must be from 0 to {}", {in.extent(0, 1)}};
+}
 inline constexpr Schema schema{
     .name = "group_norm",
     .meaning =
@@ -109,7 +112,8 @@ inline constexpr Schema schema{
     .attributes = attributes,
     .scalars = epsilon_scalar,
     .rule = rule,
-    .checks_data = true};
+    .checks_data = true,
+    .valid_data = valid_data};
 }  // namespace group_norm
 
 namespace softmax {
@@ -145,6 +149,10 @@ constexpr const char* rule(const RuleInput& in) {
   }
   return head_rule(in);
 }
+constexpr ValidData valid_data(const RuleInput& in, std::span<const tenon_scalar>) {
+  return {"a key length must be from 0 to {}, and a slot at least 0 and below {}",
+          {in.extent(1, 1), in.extent(1, 0)}};
+}
 inline constexpr Schema schema{
     .name = "attention",
     .meaning =
@@ -158,7 +166,8 @@ inline constexpr Schema schema{
     .attributes = attributes,
     .scalars = scalars,
     .rule = rule,
-    .checks_data = true};
+    .checks_data = true,
+    .valid_data = valid_data};
 }  // namespace attention
 
 namespace rope {

@@ -44,6 +44,9 @@ inline constexpr OperandSchema operands[]{{"query", Access::read, dtypes::floats
                                           {"grad_query", Access::write, dtypes::floats, "BQHD"},
                                           {"grad_key", Access::write, dtypes::floats, "BKGD"},
                                           {"grad_value", Access::write, dtypes::floats, "BKGD"}};
+constexpr ValidData valid_data(const RuleInput& in, std::span<const tenon_scalar>) {
+  return {"a key length must be from 0 to {}", {in.extent(1, 1)}};
+}
 inline constexpr Schema schema{
     .name = "attention_backward",
     .meaning =
@@ -53,7 +56,8 @@ inline constexpr Schema schema{
     .attributes = attention::attributes,
     .scalars = attention::scalars,
     .rule = attention::head_rule,
-    .checks_data = true};
+    .checks_data = true,
+    .valid_data = valid_data};
 }  // namespace attention_backward
 
 inline constexpr ScalarSchema class_scalars[]{
@@ -65,6 +69,10 @@ inline constexpr OperandSchema operands[]{{"logits", Access::read, dtypes::float
                                           {"row_max", Access::write, dtypes::f32, "N"},
                                           {"row_sum", Access::write, dtypes::f32, "N"},
                                           {"label_logit", Access::write, dtypes::f32, "N"}};
+constexpr ValidData valid_data(const RuleInput&, std::span<const tenon_scalar> scalars) {
+  return {"a label must be at least 0 and below {}, or be the ignored {}",
+          {scalars[1].integer, scalars[2].integer}};
+}
 inline constexpr Schema schema{
     .name = "cross_entropy_rows",
     .meaning =
@@ -74,7 +82,8 @@ inline constexpr Schema schema{
         "outside [0, class_count) is a bad label, and is ignored likewise.",
     .operands = operands,
     .scalars = class_scalars,
-    .checks_data = true};
+    .checks_data = true,
+    .valid_data = valid_data};
 }  // namespace cross_entropy_rows
 
 namespace cross_entropy_backward {
@@ -91,7 +100,8 @@ inline constexpr Schema schema{
     .operands = operands,
     .scalars = class_scalars,
     .in_place = true,
-    .checks_data = true};
+    .checks_data = true,
+    .valid_data = cross_entropy_rows::valid_data};
 }  // namespace cross_entropy_backward
 
 namespace ctc_loss {
@@ -104,6 +114,12 @@ inline constexpr OperandSchema operands[]{{"log_probs", Access::read, dtypes::f3
                                           {"grad", Access::write, dtypes::f32, "BTC", true}};
 inline constexpr AttributeSchema attributes[]{{"zero_infinity"}};
 inline constexpr ScalarSchema scalars[]{{"blank", true}};
+constexpr ValidData valid_data(const RuleInput& in, std::span<const tenon_scalar>) {
+  return {
+      "an input length must be from 0 to {}, a label length from 0 to {}, and a label below {} and "
+      "not the blank",
+      {in.extent(0, 1), in.extent(1, 1), in.extent(0, 2)}};
+}
 inline constexpr Schema schema{
     .name = "ctc_loss",
     .meaning =
@@ -117,7 +133,8 @@ inline constexpr Schema schema{
     .operands = operands,
     .attributes = attributes,
     .scalars = scalars,
-    .checks_data = true};
+    .checks_data = true,
+    .valid_data = valid_data};
 }  // namespace ctc_loss
 
 namespace adamw {

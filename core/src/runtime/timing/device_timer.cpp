@@ -1,11 +1,11 @@
-#include "runtime/device/device_timer.hpp"
+#include "runtime/timing/device_timer.hpp"
 
 #include <algorithm>
 #include <cstring>
 
 #include "support/trace/names.hpp"
 
-namespace tenon::detail::hooks {
+namespace tenon::detail {
 namespace {
 
 using rings::Timing;
@@ -50,13 +50,41 @@ DeviceTimer::DeviceTimer(std::uint32_t id, std::string_view name, const tenon_de
 
 void DeviceTimer::start(std::shared_ptr<rings::Ring> ring, const char* const* options) {
   const std::lock_guard lock(mutex_);
+  if (!keeps_times_) begin_timing(options);
   ring_ = std::move(ring);
-  timing_ = start_table(options) ? Timing::plugin : event_share_ ? Timing::events : Timing::host;
   rings::declare(rings::Declared::device, id_, static_cast<std::uint32_t>(timing_.load()), label_);
 }
 
 void DeviceTimer::collect() noexcept {
   const std::lock_guard lock(mutex_);
+  collect_now();
+}
+
+void DeviceTimer::stop() noexcept {
+  const std::lock_guard lock(mutex_);
+  keeps_times_ ? collect_now() : end_timing();
+  ring_.reset();
+}
+
+void DeviceTimer::keep_times(bool on) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(keeps_times_, on) == on) return;
+  times_.clear();
+  const char* const no_options = nullptr;
+  if (!ring_) on ? begin_timing(&no_options) : end_timing();
+}
+
+std::optional<DeviceTimer::Times> DeviceTimer::take_times(std::uint64_t correlation) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = times_.extract(correlation);
+  return entry ? std::optional(entry.mapped()) : std::nullopt;
+}
+
+void DeviceTimer::begin_timing(const char* const* options) {
+  timing_ = start_table(options) ? Timing::plugin : event_share_ ? Timing::events : Timing::host;
+}
+
+void DeviceTimer::collect_now() noexcept {
   if (timing_ == Timing::plugin) {
     take_table_records();
     read_clocks();  // afterwards, so that every record lies between two readings
@@ -66,8 +94,7 @@ void DeviceTimer::collect() noexcept {
   }
 }
 
-void DeviceTimer::stop() noexcept {
-  const std::lock_guard lock(mutex_);
+void DeviceTimer::end_timing() noexcept {
   if (timing_ == Timing::plugin) {
     read_clocks();
     table_->stop(device_);
@@ -76,7 +103,7 @@ void DeviceTimer::stop() noexcept {
   } else if (timing_ == Timing::events) {
     collect_events();
     for (const auto& [id, stream] : streams_) {
-      ring_->count_dropped(stream.pending.size());
+      count_dropped(stream.pending.size());
       release(stream.last_end);
       for (const TimedCommand& command : stream.pending) {
         release(command.start);
@@ -86,7 +113,19 @@ void DeviceTimer::stop() noexcept {
     streams_.clear();
   }
   timing_ = Timing::host;
-  ring_.reset();
+}
+
+void DeviceTimer::add(const rings::Record& work) noexcept {
+  if (ring_ && (work.a & unrecorded) == 0) ring_->add(work);
+  if (!keeps_times_ || work.a == 0) return;
+  // A graph has a record for each node.
+  const Times own{static_cast<std::int64_t>(work.time), static_cast<std::int64_t>(work.b)};
+  Times& all = times_.try_emplace(work.a, own).first->second;
+  all = {std::min(all.start, own.start), std::max(all.end, own.end)};
+}
+
+void DeviceTimer::count_dropped(std::uint64_t count) noexcept {
+  if (ring_) ring_->count_dropped(count);
 }
 
 bool DeviceTimer::start_table(const char* const* options) {
@@ -131,45 +170,51 @@ void DeviceTimer::take_table_records() noexcept {
                            .d = name_id(record.engine)});
   };
   std::uint64_t dropped = 0;
-  if (table_->collect(device_, sink, this, &dropped) == TENON_OK) ring_->count_dropped(dropped);
+  if (table_->collect(device_, sink, this, &dropped) == TENON_OK) count_dropped(dropped);
 }
 
 void DeviceTimer::write_table_records() noexcept {
   for (rings::Record& record : taken_) {
     record.time = clock_.to_host(static_cast<std::int64_t>(record.time));
     record.b = clock_.to_host(static_cast<std::int64_t>(record.b));
-    ring_->add(record);
+    add(record);
   }
   taken_.clear();
 }
 
-tenon_event* DeviceTimer::record_start(tenon_stream* stream, std::int64_t& launched) noexcept {
-  const std::lock_guard lock(mutex_);
-  if (timing_ != Timing::events) return nullptr;
-  if (events_held_ + 2 > event_share_) collect_events();
-  tenon_event* start = nullptr;
-  launched = rings::boot_time();
-  if (events_held_ + 2 > event_share_ ||
-      plugin_.record_event(stream, TENON_EVENT_TIMED, &start) != TENON_OK) {
-    ring_->count_dropped(1);
-    return nullptr;
+// Recording an event may block on a full queue, so neither half holds the lock meanwhile.
+void DeviceTimer::Timed::begin(DeviceTimer& timer, std::uint32_t stream_id, tenon_stream* stream,
+                               std::uint64_t correlation) noexcept {
+  {
+    const std::lock_guard lock(timer.mutex_);
+    if (timer.events_held_ + 2 > timer.event_share_) timer.collect_events();
+    if (timer.events_held_ + 2 > timer.event_share_) return timer.count_dropped(1);
+    timer.events_held_ += 2;
   }
-  events_held_ += 2;
-  return start;
+  timer_ = &timer;
+  stream_id_ = stream_id;
+  stream_ = stream;
+  correlation_ = correlation;
+  launched_ = rings::boot_time();
+  if (timer.plugin_.record_event(stream, TENON_EVENT_TIMED, &start_) != TENON_OK) start_ = nullptr;
 }
 
-void DeviceTimer::after(std::uint32_t stream_id, tenon_stream* stream, tenon_event* start,
-                        std::int64_t launched, std::uint64_t correlation) noexcept {
-  const std::lock_guard lock(mutex_);
+void DeviceTimer::Timed::end() noexcept {
+  DeviceTimer& timer = *timer_;
   tenon_event* end = nullptr;
-  if (timing_ == Timing::events &&
-      plugin_.record_event(stream, TENON_EVENT_TIMED, &end) == TENON_OK) {
-    streams_[stream_id].pending.push_back({start, end, launched, correlation});
-    return;
+  if (start_ != nullptr &&
+      timer.plugin_.record_event(stream_, TENON_EVENT_TIMED, &end) != TENON_OK) {
+    end = nullptr;
   }
-  if (ring_) ring_->count_dropped(1);
-  release(start);
-  --events_held_;
+  const std::lock_guard lock(timer.mutex_);
+  if (end != nullptr && timer.timing_ == Timing::events) {
+    return timer.streams_[stream_id_].pending.push_back({start_, end, launched_, correlation_});
+  }
+  timer.count_dropped(1);
+  for (tenon_event* const event : {start_, end}) {
+    if (event != nullptr) timer.plugin_.release_event(event);
+  }
+  timer.events_held_ -= 2;
 }
 
 void DeviceTimer::collect_events() noexcept {
@@ -200,13 +245,13 @@ void DeviceTimer::finish_first(TimedStream& stream) noexcept {
   stream.last_end_time = start;
   if (plugin_.elapsed_time(command.start, command.end, &interval) == TENON_OK) {
     stream.last_end_time += shortened(interval);
-    ring_->add({.time = static_cast<std::uint64_t>(start),
-                .type = rings::Type::work,
-                .place = id_,
-                .a = command.correlation,
-                .b = static_cast<std::uint64_t>(stream.last_end_time)});
+    add({.time = static_cast<std::uint64_t>(start),
+         .type = rings::Type::work,
+         .place = id_,
+         .a = command.correlation,
+         .b = static_cast<std::uint64_t>(stream.last_end_time)});
   } else {
-    ring_->count_dropped(1);
+    count_dropped(1);
   }
   release(command.start);
   release(std::exchange(stream.last_end, command.end));
@@ -218,4 +263,4 @@ void DeviceTimer::release(tenon_event* event) noexcept {
   --events_held_;
 }
 
-}  // namespace tenon::detail::hooks
+}  // namespace tenon::detail

@@ -1,0 +1,186 @@
+#include "graphs/function_call.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "graphs/graph_state.hpp"
+#include "runtime/device/device_state.hpp"
+#include "runtime/stream/host_access.hpp"
+#include "tenon/transfer.hpp"
+
+namespace tenon::detail {
+namespace {
+
+void add_to_signature(std::vector<std::int64_t>& key, const Tensor& handle, bool by_identity) {
+  if (!handle) return key.push_back(0);
+  const TensorState& tensor = state_of(handle);
+  key.insert(key.end(), {static_cast<std::int64_t>(tensor.dtype), std::ssize(tensor.shape)});
+  key.insert(key.end(), tensor.shape.begin(), tensor.shape.end());
+  key.insert(key.end(), tensor.strides.begin(), tensor.strides.end());
+  if (!by_identity) return;
+  key.insert(key.end(), {reinterpret_cast<std::intptr_t>(tensor.storage),
+                         static_cast<std::int64_t>(tensor.offset)});
+}
+
+// Dense device memory with the argument's order of axes, so that a transposed one stays so.
+Tensor place_for(const Stream& stream, const Tensor& argument) {
+  const TensorState& like = state_of(argument);
+  Tensor memory = empty(stream, like.shape, like.dtype);
+  if (argument.is_contiguous() || like.repeats()) return memory;
+  std::vector<std::size_t> axes(like.shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::ranges::sort(axes, {}, [&](std::size_t axis) { return like.strides[axis]; });
+  Shape strides = like.strides;
+  std::int64_t stride = 1;
+  for (const std::size_t axis : axes) {
+    strides[axis] = stride;
+    stride *= like.shape[axis];
+  }
+  return make_view(state_of(memory), like.dtype, like.shape, strides, 0);
+}
+
+[[noreturn]] void refuse_written(std::size_t argument) {
+  refuse(
+      "the function of a GraphCache writes argument ", argument,
+      " in place, but is given a copy of it. Pass it as a bound tensor to change it, or clone it "
+      "inside the function to use it as scratch");
+}
+
+}  // namespace
+
+std::vector<std::int64_t> FunctionCall::signature() const {
+  std::vector<std::int64_t> key{std::ssize(arguments)};
+  for (const Tensor& tensor : arguments) add_to_signature(key, tensor, false);
+  for (const Tensor& tensor : bound) add_to_signature(key, tensor, true);
+  return key;
+}
+
+Tensors FunctionCall::run_eagerly() const {
+  Tensors inputs = arguments;
+  std::vector<std::pair<std::size_t, Tick>> copies;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i] || (!inputs[i].is_pinned() && inputs[i].device() == stream.device())) continue;
+    inputs[i] = place_for(stream, arguments[i]);
+    copy(stream, arguments[i], inputs[i]);
+    copies.emplace_back(i, last_write(stream, *state_of(inputs[i]).storage));
+  }
+  inputs.insert(inputs.end(), bound.begin(), bound.end());
+  Tensors results = function(inputs);
+  for (const auto& [i, filled] : copies) {
+    if (last_write(stream, *state_of(inputs[i]).storage) > filled) refuse_written(i);
+  }
+  for (Tensor& result : results) {
+    if (result) result = clone(stream, result);
+  }
+  return results;
+}
+
+RecordedCall::RecordedCall(const FunctionCall& call) : argument_count_(call.arguments.size()) {
+  Tensors ports;
+  const auto add_port = [&](const Tensor& tensor) {
+    ports.push_back(tensor ? own_view(state_of(tensor)) : tensor);
+  };
+  // The places have no memory meanwhile, so work on them that escapes the capture throws.
+  const auto recorder = record(call.stream, [&] {
+    Tensors inputs;
+    for (const Tensor& tensor : call.arguments) {
+      add_port(inputs.emplace_back(tensor ? place_for(call.stream, tensor) : tensor));
+    }
+    inputs.insert(inputs.end(), call.bound.begin(), call.bound.end());
+    for (const Tensor& result : call.function(inputs)) {
+      add_port(result ? contiguous(call.stream, result) : result);
+    }
+  });
+  recording = std::make_shared<Recording>(call.stream, *recorder, std::move(ports));
+
+  // Of each place, the last command that reads it; of each view from outside, the first that writes
+  // it.
+  std::unordered_map<const Storage*, std::size_t> argument_of;
+  for (std::size_t i = 0; i < argument_count_; ++i) {
+    if (call.arguments[i]) argument_of.emplace(state_of(recording->ports()[i]).storage, i);
+  }
+  last_reads_.resize(argument_count_);
+  const std::vector<Recorded>& commands = recording->commands();
+  for (std::size_t index = 0; index < commands.size(); ++index) {
+    for (const Recorded::Operand& operand : commands[index].operands) {
+      if (!operand.tensor) continue;
+      const TensorState& view = state_of(operand.tensor);
+      if (const auto argument = argument_of.find(view.storage); argument != argument_of.end()) {
+        if (operand.written) refuse_written(argument->second);
+        last_reads_[argument->second] = index;
+      } else if (operand.written && !recording->value_of(*view.storage).made_inside) {
+        writes_.emplace(view.storage, Write{&view, index});
+      }
+    }
+  }
+  for (const Tensor& result : std::span(recording->ports()).subspan(argument_count_)) {
+    const auto argument = result ? argument_of.find(state_of(result).storage) : argument_of.end();
+    if (argument != argument_of.end()) last_reads_[argument->second] = commands.size();
+  }
+}
+
+bool RecordedCall::is_opaque() const {
+  return std::ranges::any_of(recording->commands(), &Recorded::opaque);
+}
+
+std::vector<Watch::Target> RecordedCall::targets(const Tensors& bound) const {
+  std::unordered_set<const Storage*> in_signature;
+  for (const Tensor& tensor : bound) {
+    if (tensor) in_signature.insert(state_of(tensor).storage);
+  }
+  std::vector<Watch::Target> all;
+  for (const Recording::Value& value : recording->values()) {
+    if (!value.made_inside) {
+      all.push_back({value.storage, value.views, !in_signature.contains(value.storage)});
+    }
+  }
+  return all;
+}
+
+void RecordedCall::check(const Tensors& arguments) const {
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i]) continue;
+    const TensorState& argument = state_of(arguments[i]);
+    for (auto [write, end] = writes_.equal_range(argument.storage); write != end; ++write) {
+      if (write->second.command < last_reads_[i] && spans_meet(*write->second.view, argument)) {
+        refuse("the function of a GraphCache writes the memory of argument ", i, " with ",
+               recording->commands()[write->second.command].name,
+               " and then reads the argument, which is a copy. Pass it as a bound tensor");
+      }
+    }
+  }
+}
+
+void RecordedCall::copy_in(const Tensors& arguments) const {
+  for (std::size_t i = 0; i < argument_count_; ++i) {
+    if (arguments[i]) copy(recording->stream(), arguments[i], recording->ports()[i]);
+  }
+}
+
+Tensors RecordedCall::new_results() const {
+  Tensors results;
+  for (const Tensor& port : std::span(recording->ports()).subspan(argument_count_)) {
+    results.push_back(port ? empty(recording->stream(), port.shape(), port.dtype()) : port);
+  }
+  return results;
+}
+
+void RecordedCall::copy_out(const Tensors& results) const {
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (results[i]) copy(recording->stream(), recording->ports()[argument_count_ + i], results[i]);
+  }
+}
+
+Tensors RecordedCall::run_once(const Tensors& arguments) const {
+  recording->displace();
+  recording->allocate_outputs();
+  copy_in(arguments);
+  new_results();  // only to know that there is room, once the temporaries have gone
+  recording->run_unplaced();
+  Tensors results = new_results();
+  copy_out(results);
+  return results;
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,58 @@
+// One call of a cached function: run as it is, or recorded with places for its arguments.
+#pragma once
+
+#include <unordered_map>
+
+#include "graphs/recording.hpp"
+#include "operators/tensor/watch.hpp"
+#include "tenon/graph.hpp"
+
+namespace tenon::detail {
+
+using Tensors = std::vector<Tensor>;
+
+struct FunctionCall {
+  const Stream& stream;
+  const GraphCache::Function& function;
+  const Tensors& arguments;
+  const Tensors& bound;
+
+  // The dtypes, shapes and strides, and which memory each bound tensor views.
+  std::vector<std::int64_t> signature() const;
+  Tensors run_eagerly() const;
+};
+
+// A recording whose ports are the places of the arguments, and then the results.
+class RecordedCall {
+ public:
+  // Calls the function. Throws if it writes an argument.
+  explicit RecordedCall(const FunctionCall& call);
+
+  // Whether it calls a function of the program's, which no comparison can look into.
+  bool is_opaque() const;
+  // The tensors that it uses from outside.
+  std::vector<Watch::Target> targets(const Tensors& bound) const;
+
+  // Throws if an argument's own memory is written before the argument is last read.
+  void check(const Tensors& arguments) const;
+  void copy_in(const Tensors& arguments) const;
+  Tensors new_results() const;
+  void copy_out(const Tensors& results) const;
+
+  // With no graph. If there is no room, it throws with nothing done.
+  Tensors run_once(const Tensors& arguments) const;
+
+  std::shared_ptr<Recording> recording;
+
+ private:
+  struct Write {
+    const TensorState* view;
+    std::size_t command;
+  };
+
+  std::size_t argument_count_;
+  std::vector<std::size_t> last_reads_;  // of each argument
+  std::unordered_multimap<const Storage*, Write> writes_;
+};
+
+}  // namespace tenon::detail

@@ -1,0 +1,43 @@
+#include "operators/commands/launch.hpp"
+
+#include "operators/commands/recorder.hpp"
+
+namespace tenon::detail {
+
+tenon_status Launch::issue(const Issue& issue) const {
+  frame_.launch.correlation = issue.correlation;
+  if (!checks.empty()) {
+    frame_.launch.bad_data = issue.bad_data;
+    frame_.launch.bad_data_offset = issue.bad_data_offset;
+  }
+  return issue.driver.kernels->launch(issue.stream, kernel_->handle, &frame_.launch);
+}
+
+void Launch::record(Recorder& recorder) const {
+  const tenon_launch& launch = frame_.launch;
+  Recorded command{.kind = Recorded::Kind::launch,
+                   .name = std::string(name),
+                   .scalars = {launch.scalars, launch.scalars + launch.scalar_count},
+                   .kernel = kernel_,
+                   .has_workspace = workspace_ != nullptr};
+  command.operands.reserve(operands_.size() + 1);
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    command.operands.emplace_back(operands_[i], reads(i), writes(i));
+  }
+  if (workspace_ != nullptr) command.operands.emplace_back(workspace_, false, true);
+  if (!checks.empty()) command.check = checks.front();
+  recorder.add(std::move(command));
+}
+
+std::vector<Footprint> Launch::footprints() const {
+  std::vector<Footprint> all;
+  for (std::size_t i = 0; i < operands_.size(); ++i) {
+    if (operands_[i] != nullptr && operands_[i]->count != 0) {
+      all.push_back(footprint_of(*operands_[i], writes(i)));
+    }
+  }
+  if (workspace_ != nullptr) all.push_back(footprint_of(*workspace_, true));
+  return all;
+}
+
+}  // namespace tenon::detail

@@ -1,0 +1,40 @@
+#include "operators/commands/recorder.hpp"
+
+#include "operators/tensor/lifetime.hpp"
+#include "runtime/submit/submit.hpp"
+
+namespace tenon::detail {
+namespace {
+
+std::atomic<std::uint32_t> recorders_made{0};
+
+}  // namespace
+
+Recorder::Recorder() : id(recorders_made++ % UINT32_MAX + 1) {}
+
+void Recorder::add(Recorded command) {
+  for (const Recorded::Operand& operand : command.operands) {
+    const Storage* const storage = operand.tensor ? state_of(operand.tensor).storage : nullptr;
+    if (storage != nullptr && storage->capture != id && is_unbound(*storage)) {
+      refuse_unbound(command.name);
+    }
+  }
+  // A span around the whole capture says nothing of a replay, which has its own.
+  if (command.check && command.check->span_depth <= span_depth_ &&
+      thread_ == std::this_thread::get_id()) {
+    command.check->span_depth = 0;
+  }
+  const std::scoped_lock lock(mutex_);
+  if (!commands_) {
+    fail(ErrorCode::invalid_state, command.name,
+         " was queued while another thread ended the capture");
+  }
+  commands_->push_back(std::move(command));
+}
+
+std::vector<Recorded> Recorder::end() {
+  const std::scoped_lock lock(mutex_);
+  return *std::exchange(commands_, std::nullopt);
+}
+
+}  // namespace tenon::detail

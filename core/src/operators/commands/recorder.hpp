@@ -1,0 +1,70 @@
+// Commands as values: what a capture keeps in place of queuing.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "operators/tensor/tensor_state.hpp"
+
+namespace tenon::detail {
+
+struct Kernel;
+
+struct Recorded {
+  enum class Kind : std::uint8_t { launch, copy, host_step };
+
+  struct Operand {
+    // Null for an absent operand.
+    Operand(const TensorState* state, bool reads, bool writes)
+        : tensor(state == nullptr ? Tensor{} : own_view(*state)), read(reads), written(writes) {}
+
+    // Each is a view of its own and holds one of its storage's references, so a storage with more
+    // references than commands account for is held elsewhere.
+    Tensor tensor;
+    bool read;
+    bool written;
+  };
+
+  Kind kind;
+  std::string name;
+  // A launch: in schema order, then the workspace if it has one. A copy: the source and the target,
+  // not empty, and contiguous but for a pinned target. A host step: tensors of any device.
+  std::vector<Operand> operands;
+  // For a host step, all else that decides what it does, unless it is `opaque`.
+  std::vector<tenon_scalar> scalars;
+  std::optional<CheckSite> check;
+
+  std::shared_ptr<Kernel> kernel;
+  bool has_workspace = false;
+
+  // Does a host step's work on the stream, eagerly.
+  std::function<void(const Stream&, const Recorded&)> step;
+  // Allocates and drops what `step` will need beside its operands. It may be empty.
+  std::function<void(const Stream&, const Recorded&)> try_room;
+  bool opaque = false;  // `step` calls a function of the program's
+};
+
+// Any thread may call it.
+class Recorder {
+ public:
+  Recorder();
+
+  // Throws once the capture has ended, or for a tensor that another capture has left without
+  // memory.
+  void add(Recorded command);
+  std::vector<Recorded> end();
+
+  const std::uint32_t id;  // never 0
+
+ private:
+  const std::thread::id thread_ = std::this_thread::get_id();
+  const unsigned span_depth_ = open_spans.depth;
+  std::mutex mutex_;
+  std::optional<std::vector<Recorded>> commands_{std::in_place};
+};
+
+}  // namespace tenon::detail

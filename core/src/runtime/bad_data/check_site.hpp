@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "tenon/trace.hpp"
+
+namespace tenon::detail {
+
+// What the error will say, if a launch meets bad data. Its texts live as long as the process.
+struct CheckSite {
+  std::string_view call;
+  std::string_view valid_data;  // each "{}" stands for the next of `limits`
+  std::array<std::int64_t, 3> limits{};
+  std::int64_t first_row = 0;  // where the launch's rows start among the call's
+  SpanName span{};
+  unsigned span_depth = 0;  // 0 if no span is known
+
+  // Takes this thread's innermost span, passing over one that the call itself has opened.
+  void note_span() noexcept {
+    for (span_depth = std::min(open_spans.depth, OpenSpans::most); span_depth > 0; --span_depth) {
+      span = open_spans.names[span_depth - 1];
+      if (span.text() != call) return;
+    }
+  }
+};
+
+}  // namespace tenon::detail

@@ -1,0 +1,25 @@
+// Bytes that commands read and write, as the runtime sees them.
+#pragma once
+
+#include <cstddef>
+
+#include "runtime/bad_data/taint.hpp"
+#include "runtime/stream/stamps.hpp"
+#include "tenon/hal/base.h"
+
+namespace tenon::detail {
+
+class DeviceState;
+
+struct Allocation {
+  DeviceState* device;
+  Stamps* stamps;  // under the device's lock; null while there is no memory
+  tenon_buffer* buffer;
+  std::uint64_t offset;  // into the buffer
+  std::byte* address;    // where the host can address it
+  std::uint64_t bytes;
+  Taint taint;  // under the device's lock
+  bool pinned;
+};
+
+}  // namespace tenon::detail
