@@ -10,11 +10,12 @@
 namespace tenon::cpu {
 namespace {
 
-// An idle worker polls this long before it sleeps. Each look takes a cache line from the producer,
-// so the looks are spaced out, and each finds a batch of commands.
-constexpr std::int64_t polling_nanoseconds = 50'000;
-constexpr std::int64_t first_pause_nanoseconds = 1'000;
-constexpr std::int64_t longest_pause_nanoseconds = 4'000;
+// An idle worker polls this long before it sleeps. Each look takes cache lines from the producer,
+// and the processor's prefetcher takes those that the producer is about to write. Between cores
+// that share no cache, that can cost more than queuing itself. So the looks are far apart and each
+// finds a batch of commands, unless the producer says that someone may be waiting.
+constexpr std::int64_t pause_nanoseconds = 20'000;
+constexpr int most_pauses = 3;
 
 // OpenMP keeps a team for each thread that has used one. While the teams have more threads than
 // there are cores, they all sleep between kernels, which slows short ones. So an idle stream gives
@@ -24,12 +25,10 @@ constexpr std::chrono::milliseconds helpers_kept{200};
 // How often, in bytes of the ring, a busy worker tells the producer how far it is.
 constexpr std::uint64_t report_interval = 16 << 10;
 
-void pause_until(std::int64_t time) {
-  while (boot_time() < time) {
+void relax() {
 #ifdef __x86_64__
-    __builtin_ia32_pause();
+  __builtin_ia32_pause();
 #endif
-  }
 }
 
 }  // namespace
@@ -74,10 +73,9 @@ void Queue::wake(std::atomic<bool>& sleeps) {
 }
 
 std::uint64_t Queue::await_commands(std::uint64_t position) {
-  const std::int64_t start = boot_time();
-  for (std::int64_t waited = 0, pause = first_pause_nanoseconds; waited < polling_nanoseconds;
-       pause = std::min(2 * pause, longest_pause_nanoseconds)) {
-    pause_until(start + (waited += pause));
+  for (int pause = 0; pause < most_pauses; ++pause) {
+    const std::int64_t until = boot_time() + pause_nanoseconds;
+    while (awaited_.load(std::memory_order_relaxed) <= position && boot_time() < until) relax();
     if (const std::uint64_t end = published_.load(); end != position) return end;
   }
   std::unique_lock lock(mutex_);

@@ -37,11 +37,16 @@ class Queue {
     fill(*command);
     written_ += bytes;
     // The worker was the last to touch the lines ahead; taking them back takes long.
-    prefetch_for_writing(at(written_ + 8 * line));
+    for (std::size_t back = 0; back < bytes; back += line) {
+      prefetch_for_writing(at(written_ + 8 * line - back));
+    }
     // This pair and the worker's opposite one are in one total order, so no wake-up is lost.
     published_.store(written_);
     if (worker_sleeps_.load()) wake(worker_sleeps_);
   }
+
+  // Has an idle worker start at once on what is queued.
+  void hurry() { awaited_.store(written_, std::memory_order_relaxed); }
 
   // Whether all that was queued has run. If so, the caller sees what it wrote.
   bool idle() const { return finished_.load(std::memory_order_acquire) == written_; }
@@ -77,6 +82,7 @@ class Queue {
   alignas(2 * line) std::uint64_t written_ = 0;
   std::uint64_t limit_ = capacity;  // up to here the ring is known to be free, and does not wrap
   alignas(2 * line) std::atomic<std::uint64_t> published_{0};
+  alignas(2 * line) std::atomic<std::uint64_t> awaited_{0};
   alignas(2 * line) std::atomic<std::uint64_t> finished_{0};
   alignas(2 * line) std::atomic<bool> worker_sleeps_{false};
   std::atomic<bool> producer_sleeps_{false};

@@ -147,6 +147,7 @@ void tenon_stream::launch(const Kernel& kernel, const tenon_launch& launch) {
 
 void tenon_stream::launch(const tenon_graph& graph, std::uint64_t correlation) {
   push_work(correlation, [&] { return GraphCall{&graph, &device_, correlation}; });
+  queue_.hurry();
 }
 
 void tenon_stream::copy(const tenon_copy& copy) {
@@ -164,6 +165,7 @@ tenon_event* tenon_stream::record() {
   } else {
     event->retain();
     push_action(Complete{event});
+    queue_.hurry();
   }
   return event;
 }

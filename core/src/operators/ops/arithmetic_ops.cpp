@@ -30,20 +30,6 @@ std::string_view name_of(const hal::Schema& schema, std::int64_t kind) {
   return shown_name(schema, {&kind, 1});
 }
 
-Tensor broadcast_binary(const Stream& stream, schemas::binary::Kind kind, const Tensor& a,
-                        const Tensor& b, const Tensor& out) {
-  const std::string_view op = name_of(schemas::binary::schema, kind);
-  const Shape shape = common_shape(op, {{"a", a}, {"b", b}}, out);
-  DType dtype = a.dtype() == b.dtype() ? a.dtype() : DType::f32;
-  if (schemas::binary::compares(kind)) dtype = DType::boolean;
-  Tensor result = output(op, stream, out, shape, dtype);
-  const Tensor wide_a = expanded(a, shape);
-  const Tensor wide_b = expanded(b, shape);
-  dispatch(stream, {op, "a, b and out that broadcast", {{"a", a}, {"b", b}, {"out", out}}},
-           schemas::binary::schema, {&wide_a, &wide_b, &result}, {kind});
-  return result;
-}
-
 inline bool same_shape(const Tensor& a, const Tensor& b) {
   if (!a || !b) return false;
   const Shape& first = state_of(a).shape;
@@ -52,6 +38,27 @@ inline bool same_shape(const Tensor& a, const Tensor& b) {
   for (std::size_t axis = 0; same && axis < first.size(); ++axis)
     same = first[axis] == second[axis];
   return same;
+}
+
+Tensor broadcast_binary(const Stream& stream, schemas::binary::Kind kind, const Tensor& a,
+                        const Tensor& b, const Tensor& out) {
+  const auto dtype = [&] {
+    if (schemas::binary::compares(kind)) return DType::boolean;
+    return a.dtype() == b.dtype() ? a.dtype() : DType::f32;
+  };
+  if (!out && same_shape(a, b)) {
+    Tensor result = empty(stream, a.shape(), dtype());
+    dispatch(stream, schemas::binary::schema, {&a, &b, &result}, {kind});
+    return result;
+  }
+  const std::string_view op = name_of(schemas::binary::schema, kind);
+  const Shape shape = common_shape(op, {{"a", a}, {"b", b}}, out);
+  Tensor result = output(op, stream, out, shape, dtype());
+  const Tensor wide_a = expanded(a, shape);
+  const Tensor wide_b = expanded(b, shape);
+  dispatch(stream, {op, "a, b and out that broadcast", {{"a", a}, {"b", b}, {"out", out}}},
+           schemas::binary::schema, {&wide_a, &wide_b, &result}, {kind});
+  return result;
 }
 
 // With one shape throughout, this adds nothing to the launch but the comparison.
@@ -67,6 +74,11 @@ inline void binary(const Stream& stream, schemas::binary::Kind kind, const Tenso
 
 Tensor unary(const Stream& stream, schemas::unary::Kind kind, const Tensor& x, const Tensor& out,
              double scale = 1, double offset = 0) {
+  if (!out && x) {
+    Tensor result = empty(stream, x.shape(), x.dtype());
+    dispatch(stream, schemas::unary::schema, {&x, &result}, {kind}, {real(scale), real(offset)});
+    return result;
+  }
   const std::string_view op = name_of(schemas::unary::schema, kind);
   const Shape shape = common_shape(op, {{"x", x}}, out);
   Tensor result = output(op, stream, out, shape, x.dtype());

@@ -55,19 +55,23 @@ struct ForeignMemory {
   std::function<std::string()> complaint;
 };
 
-// It keeps its device open.
-struct alignas(64) Storage : Allocation {
+// What dropping a tensor reads shares one cache line with the start of `first`.
+struct StorageHead {
   // One for each TensorState on this storage that still has a handle.
   std::atomic<std::uint32_t> references;
   std::atomic<std::uint32_t> watched;  // the epoch of its newest Watch, or 0
-  std::uint32_t capture;               // the one that it was made in, or 0
-  bool adopted;
   Block* block;
   // The block's neighbours when it was allocated, which they mostly stay. Only for prefetching.
   const Block* likely_before;
   const Block* likely_after;
   std::unique_ptr<ForeignMemory> foreign;
   TensorState first;  // the view that it was made with, which saves an allocation
+};
+
+// It keeps its device open.
+struct alignas(64) Storage : StorageHead, Allocation {
+  bool adopted;
+  std::uint32_t capture;  // the one that it was made in, or 0
 };
 
 inline tenon_tensor TensorState::descriptor() const noexcept {

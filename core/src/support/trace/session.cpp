@@ -18,7 +18,9 @@
 
 #include "rings/attach.hpp"
 #include "rings/mapping.hpp"
+#include "support/process.hpp"
 #include "support/trace/names.hpp"
+#include "tenon/error.hpp"
 #include "tenon/trace.hpp"
 
 namespace tenon::detail {
@@ -80,7 +82,11 @@ class Session {
     folder_ = folder;
     control_ = std::move(control);
     ++session_number;
-    start_collector();
+    if (const std::string problem = start_collector(); !problem.empty()) {
+      control_->write_error = EAGAIN;
+      detach();
+      return problem;
+    }
     obey();
     return {};
   }
@@ -172,13 +178,14 @@ class Session {
     }
   }
 
-  void start_collector() {
+  // Returns why it cannot, or else an empty text.
+  std::string start_collector() {
     // The program's signals are not for this thread.
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    std::thread([this, number = session_number.load()] {
+    const auto collect = [this, number = session_number.load()] {
       pthread_setname_np(pthread_self(), "tenon-trace");
       while (true) {
         std::this_thread::sleep_for(collection_period);
@@ -187,8 +194,15 @@ class Session {
         for (Timer* timer : timers_) timer->collect();
         obey();
       }
-    }).detach();
+    };
+    std::string problem;
+    try {
+      start_thread(collect).detach();
+    } catch (const Error& error) {
+      problem = error.what();
+    }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    return problem;
   }
 
   std::string inherited_;
