@@ -33,14 +33,21 @@ bool is_quiet_and_steady(std::span<const float> samples, std::int64_t moment) {
 
 }  // namespace
 
-std::vector<float> AudioReader::next_window(std::int64_t most) {
-  while (!ended_ && std::ssize(pending_) <= most) ended_ = !decoder_.decode(pending_);
-  if (pending_.empty()) decoder_.require_whole();
-  std::int64_t cut = std::ssize(pending_);
-  if (cut > most) cut = quietest_moment(pending_, most - most / 10, most, sample_rate_);
-  std::vector<float> window(pending_.begin(), pending_.begin() + cut);
-  pending_.erase(pending_.begin(), pending_.begin() + cut);
-  return window;
+std::vector<float> mix(const std::vector<std::vector<float>>& channels) {
+  if (channels.size() == 1) return channels[0];
+  std::vector<float> sum(channels[0].size());
+  std::vector<double> powers;
+  for (const std::vector<float>& channel : channels) {
+    std::ranges::transform(sum, channel, sum.begin(), std::plus{});
+    powers.push_back(variance_of(channel));
+  }
+  // The sum of unrelated channels has the sum of their powers.
+  if (4 * variance_of(sum) < std::reduce(powers.begin(), powers.end())) {
+    const auto is_loud = [&](double power) { return 2 * power >= std::ranges::max(powers); };
+    return channels[std::ranges::find_if(powers, is_loud) - powers.begin()];
+  }
+  for (float& sample : sum) sample /= channels.size();
+  return sum;
 }
 
 std::int64_t quietest_moment(std::span<const float> samples, std::int64_t from, std::int64_t to,

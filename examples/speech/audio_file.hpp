@@ -1,4 +1,4 @@
-// The bytes of a recording.
+// The bytes of an audio file, which may be several recordings joined end to end.
 #pragma once
 
 #include <cstdint>
@@ -21,13 +21,17 @@ class AudioFile {
 
   // A path by which the bytes can be opened.
   const std::string& location() const { return location_; }
-  // Recordings can be joined end to end, each with its own header. Gives the bytes of the one at
-  // `offset`, without the tags before it. Past the last, it is empty.
-  struct Part {
-    std::int64_t begin = 0;
-    std::int64_t end = 0;
-  };
-  Part part_at(std::int64_t offset) const;
+  std::int64_t size() const { return size_; }
+  std::string read(std::int64_t offset, std::int64_t most) const;
+
+  // Each of these gives a place at or after `offset`, or else the size.
+  std::int64_t past_tags(std::int64_t offset) const;
+  std::int64_t next_header(std::int64_t offset, bool or_tag = true) const;
+  std::int64_t next_recording(std::int64_t offset) const;
+
+  // How sure FFmpeg is, from 0 to 100, that a recording without a known header lies here. Up to 50,
+  // it may be after other bytes.
+  int headless_score(std::int64_t offset, std::int64_t end) const;
 
   // Throws, naming the file.
   [[noreturn]] void refuse(const std::string& problem) const;
@@ -37,6 +41,7 @@ class AudioFile {
 
   std::string path_;
   std::string location_;
+  std::int64_t size_ = 0;
   std::shared_ptr<std::FILE> copy_;
 };
 

@@ -64,7 +64,7 @@ void Transcriber::run_batch(std::vector<Piece>& pieces, Texts& texts) const {
     const std::int64_t size = std::ssize(samples);
     const std::int64_t least_seconds = heard.ending == Heard::repeating ? 8 : 1;
     if (heard.ending == Heard::whole || size <= least_seconds * model_.sample_rate()) {
-      texts[{recording, start}] = heard.text;
+      texts[{recording, start}] = heard;
       continue;
     }
     const std::int64_t cut = quietest_moment(samples, size / 3, size * 2 / 3, model_.sample_rate());
@@ -115,9 +115,14 @@ std::vector<Transcript> Transcriber::run() const {
     }
   }
   while (!pieces.empty()) run_batch(pieces, texts);
-  for (const auto& [place, text] : texts) {
-    std::string& whole = transcripts[place.first].text;
-    whole += (whole.empty() || text.empty() ? "" : " ") + text;
+  for (const auto& [place, heard] : texts) {
+    Transcript& whole = transcripts[place.first];
+    whole.text += (whole.text.empty() || heard.text.empty() ? "" : " ") + heard.text;
+    if (heard.ending == Heard::whole || !whole.cut.empty()) continue;
+    whole.cut = "in the window that starts " + std::to_string(place.second / model_.sample_rate()) +
+                " s in, the model " +
+                (heard.ending == Heard::repeating ? "repeated itself until it " : "") +
+                "ran out of tokens";
   }
   return transcripts;
 }
@@ -131,8 +136,11 @@ int transcribe(const ModelSettings& settings, const std::vector<std::string>& pa
   int status = 0;
   std::vector<std::string> texts;
   std::vector<std::string> errors;
-  for (const Transcript& transcript : transcriber.run()) {
+  for (Transcript& transcript : transcriber.run()) {
     const std::string& path = paths[texts.size()];
+    if (transcript.error.empty() && !transcript.cut.empty()) {
+      transcript.error = "the text of " + path + " is not whole: " + transcript.cut;
+    }
     texts.push_back(transcript.text);
     errors.push_back(transcript.error);
     if (!transcript.error.empty()) {

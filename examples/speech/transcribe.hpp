@@ -13,6 +13,7 @@ namespace tenon::speech {
 struct Transcript {
   std::string text;
   std::string error;  // why the file could not be read to its end, if so
+  std::string cut;    // where the model ran out of tokens and left words out, if it did
 };
 
 class Transcriber {
@@ -38,7 +39,7 @@ class Transcriber {
     std::vector<float> samples;
   };
   // By their recording and start.
-  using Texts = std::map<std::pair<std::size_t, std::int64_t>, std::string>;
+  using Texts = std::map<std::pair<std::size_t, std::int64_t>, Heard>;
 
   void add_piece(std::vector<Piece>& pieces, Piece piece) const;
   // Takes one batch of `pieces`. Those whose text did not fit come back to it, in halves.

@@ -20,7 +20,7 @@ add_dependencies(speech_test tenon-speech tenon_cli tenon_plugin_cpu tenon_plugi
 
 set(speech ${PROJECT_SOURCE_DIR}/examples/speech)
 tenon_add_fuzzer(audio
-  SOURCES fuzz/audio.cpp ${speech}/audio.cpp ${speech}/audio_decoder.cpp ${speech}/audio_file.cpp
+  SOURCES fuzz/audio.cpp ${speech}/audio.cpp ${speech}/audio_reader.cpp ${speech}/audio_file.cpp
   LIBRARIES tenon_examples_common PkgConfig::audio
   CORPUS fuzz/corpus/audio OPTIONS -max_len=4096 -malloc_limit_mb=600)
 tenon_add_fuzzer(manifest

@@ -99,6 +99,38 @@ TEST_F(Audio, JoinedFilesAreReadWholeThoughTheirRatesAndChannelsDiffer) {
   EXPECT_NEAR(seconds_in(encoded_tone(vorbis, 1) + encoded_tone(opus, 2)), 3, 0.05);
 }
 
+TEST_F(Audio, FilesOfDifferentFormatsAreReadWholeWhenJoined) {
+  const auto formats = {wav, flac, vorbis, mp3, SF_FORMAT_AIFF | SF_FORMAT_PCM_16};
+  for (const int first : formats) {
+    for (const int second : formats) {
+      EXPECT_NEAR(seconds_in(encoded_tone(first, 1) + encoded_tone(second, 2)), 3, 0.3)
+          << first << " " << second;
+    }
+  }
+  for (const char* name : {"tone.avi", "tone.wma", "tone.aac", "tone.m4a"}) {
+    const std::string first = read_file(source_dir() / "tests/speech/data" / name);
+    EXPECT_NEAR(seconds_in(first + encoded_tone(wav, 1)), seconds_in(first) + 1, 0.01) << name;
+  }
+  const std::string m4a = read_file(source_dir() / "tests/speech/data/tone.m4a");
+  EXPECT_NEAR(seconds_in(m4a + encoded(mp3, 16000, 1, noise(64000, 0.4F))), 8, 0.3);
+}
+
+TEST_F(Audio, SmallDamageIsReported) {
+  std::vector files{encoded(mp3, 16000, 1, noise(64000, 0.4F))};
+  // From ffmpeg -f lavfi -i sine=d=4:r=8000 -b:a 24k NAME
+  for (const char* name : {"tone.avi", "tone.wma", "tone.aac"}) {
+    files.push_back(read_file(source_dir() / "tests/speech/data" / name));
+  }
+  for (const std::string& whole : files) {
+    EXPECT_NEAR(seconds_in(whole), 4, 0.25);
+    for (const char byte : {'x', '\0'}) {
+      EXPECT_THAT(refusal(std::string(whole).replace(whole.size() / 2 - 600, 1200, 1200, byte)),
+                  HasSubstr("it is damaged"))
+          << whole.substr(0, 4) << int{byte};
+    }
+  }
+}
+
 TEST_F(Audio, TagsAreNeitherNeededNorHeard) {
   std::mt19937 random(1);
   std::string picture(1 << 14, 0);
@@ -107,6 +139,8 @@ TEST_F(Audio, TagsAreNeitherNeededNorHeard) {
   const std::string tagged =
       std::string("ID3\3\0\0\0\1\0\0", 10) + picture + song + "TAG" + std::string(125, ' ');
   EXPECT_NEAR(seconds_in(tagged + tagged), 4, 0.1);
+  const std::string ape = "APETAGEX" + picture + "APETAGEX" + std::string(24, 0);
+  EXPECT_NEAR(seconds_in(song + ape + song + ape), 4, 0.15);
   // The first frame holds the length.
   EXPECT_NEAR(seconds_in(song.substr(song.find(song.substr(0, 2), 4))), 2, 0.15);
   const std::string chunk = with_number("LIST....INFO" + picture, 4, 4 + (1 << 14));

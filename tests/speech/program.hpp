@@ -28,6 +28,15 @@ class SpeechProgram : public SpeechTest {
     return hub::Json::parse(outcome.out, "the report");
   }
 
+  // The tiny random Whisper never ends a text, which is an error.
+  hub::Json transcribed(const Words& arguments) const {
+    const Outcome outcome = speech("transcribe", arguments);
+    const bool endless = GetParam() == "tiny-whisper";
+    EXPECT_EQ(outcome.status, endless ? 1 : 0) << outcome.err;
+    EXPECT_EQ(outcome.err.find("ran out of tokens") != std::string::npos, endless) << outcome.err;
+    return hub::Json::parse(outcome.out, "the report");
+  }
+
   std::string reference_text(std::size_t clip) const {
     return Checkpoint(reference_path()).metadata().at("text." + std::to_string(clip));
   }

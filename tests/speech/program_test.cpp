@@ -14,7 +14,7 @@ TEST_P(SpeechProgram, TranscriptsEqualTheReference) {
   for (Words arguments :
        {Words{"--batch", "1"}, {"--batch", "3", "--no-graphs", "--bucket-seconds", "2"}}) {
     for (const SpokenClip& clip : clips) arguments.push_back(clip.audio);
-    const hub::Json report = report_of(speech("transcribe", arguments));
+    const hub::Json report = transcribed(arguments);
     ASSERT_EQ(report["texts"].list().size(), clips.size());
     for (std::size_t i = 0; i < clips.size(); ++i)
       EXPECT_EQ(report["texts"].list()[i].text(), reference_text(i));
@@ -23,16 +23,14 @@ TEST_P(SpeechProgram, TranscriptsEqualTheReference) {
 }
 
 TEST_P(SpeechProgram, TranscribesOnMinimal) {
-  const hub::Json report =
-      report_of(speech("transcribe", {"--device", "minimal:0", clips[1].audio}));
+  const hub::Json report = transcribed({"--device", "minimal:0", clips[1].audio});
   EXPECT_EQ(report["texts"].list().at(0).text(), reference_text(1));
 }
 
 TEST_P(SpeechProgram, TranscribesOnOpenClWithNoFallback) {
   if (run({build_dir() / "bin/tenon", "ops", "opencl:0"}).status != 0)
     GTEST_SKIP() << "needs OpenCL";
-  const hub::Json report =
-      report_of(speech("transcribe", {"--device", "opencl:0", clips[1].audio}));
+  const hub::Json report = transcribed({"--device", "opencl:0", clips[1].audio});
   EXPECT_EQ(report["texts"].list().at(0).text(), reference_text(1));
   EXPECT_EQ(report["host_fallbacks"].integer(), 0);
 }
@@ -65,12 +63,20 @@ TEST_P(TinySpeechProgram, AudioMayComeThroughAPipe) {
   }
 }
 
+TEST_P(TinySpeechProgram, APipeIsCopiedToTmpdir) {
+  const Outcome outcome = run(
+      {"TMPDIR=" + std::string(dir / "absent"), "sh", "-c", R"(cat "$0" | "$@")", clips[1].audio,
+       build_dir() / "bin/tenon-speech", "transcribe", "--device=cpu:0", "--model", model, "-"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("in TMPDIR or else /tmp: No such file"));
+}
+
 class WhisperProgram : public SpeechProgram {};
 
 TEST_P(WhisperProgram, SilentWindowsHaveNoText) {
   write_audio(dir / "a.wav", SF_FORMAT_WAV | SF_FORMAT_PCM_16, 16000, 1,
               std::vector<float>(40 * 16000));
-  const hub::Json report = report_of(speech("transcribe", {dir / "a.wav", clips[1].audio}));
+  const hub::Json report = transcribed({dir / "a.wav", clips[1].audio});
   EXPECT_EQ(report["texts"].list().at(0).text(), "");
   EXPECT_EQ(report["texts"].list().at(1).text(), reference_text(1));
 }
@@ -118,7 +124,18 @@ TEST(Transcriber, AWindowWhoseTextDoesNotFitIsHeardAgainInParts) {
        speech::Transcriber(open_device("cpu:0"), model, 3, {dir / "a.wav", dir / "a.wav"}).run()) {
     std::erase(heard.text, ' ');
     EXPECT_EQ(heard.text, words);
+    EXPECT_EQ(heard.cut, "");
   }
+}
+
+TEST(Transcriber, TextThatDoesNotFitInTheSmallestWindowIsReported) {
+  const TempDir dir;
+  std::vector<float> samples(20000);
+  std::fill_n(samples.begin() + 10500, 100, 'a');
+  write_audio(dir / "a.wav", SF_FORMAT_WAV | SF_FORMAT_FLOAT, 1000, 1, samples);
+  ShortOfRoom model;
+  EXPECT_THAT(speech::Transcriber(open_device("cpu:0"), model, 1, {dir / "a.wav"}).run().at(0).cut,
+              HasSubstr("starts 10 s in, the model ran out of tokens"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Tiny, WhisperProgram, ::testing::Values("tiny-whisper"));
