@@ -3,6 +3,7 @@
 
 #include "core/fixtures.hpp"
 #include "support/devices.hpp"
+#include "support/ranks.hpp"
 #include "tenon/checkpoint.hpp"
 #include "tenon/fused_head.hpp"
 #include "tenon/ops.hpp"
@@ -156,6 +157,14 @@ TEST_P(BadData, IsNeverSaved) {
   EXPECT_THAT(values(load(stream, path).at("w")), ::testing::Each(1));
 }
 
+TEST_P(BadData, OfOtherValuesFailsNoSave) {
+  const TempDir dir;
+  gather_id(stream, 9);
+  save(stream, dir / "w.safetensors", {{"w", full(stream, {2, 3}, 1).transpose(0, 1)}},
+       SaveOptions().cast(DType::bf16));
+  EXPECT_THAT(thrown_by([&] { stream.synchronize(); }), is_bad_data);
+}
+
 TEST_P(BadData, EndsWithItsValuesOrOnceTheProgramHasGoneOn) {
   const Tensor overwritten = gather_id(stream, 9), cache = gather_id(stream, 9);
   fill(stream, overwritten, 3);
@@ -166,6 +175,47 @@ TEST_P(BadData, EndsWithItsValuesOrOnceTheProgramHasGoneOn) {
     EXPECT_THAT(to_vector<float>(request, ops::affine(request, cache, 1, 1, cache)),
                 ElementsAre(count));
   }
+}
+
+TEST(BadDataOnRanks, ReachesEveryRankThatGetsTheValues) {
+  ThreadRanks(3).run([](const Communicator& ranks) {
+    const Stream stream =
+        open_device("cpu:0").create_stream("rank " + std::to_string(ranks.rank()));
+    const Tensor bad = gather_id(stream, ranks.rank() == 1 ? 9 : 0), good = gather_id(stream, 0);
+    ranks.all_reduce(stream, bad);
+    ranks.all_reduce(stream, good);
+    EXPECT_THAT(download(stream, good).read<float>(), ElementsAre(15));
+    EXPECT_THAT(thrown_by([&] { download(stream, bad).read<float>(); }),
+                HasSubstr("stream 'rank 1'"));
+  });
+}
+
+TEST(BadDataOnSimulator, StaysWithItsRequestHoweverFarTheHostIsAhead) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const Tensor ids = upload(stream, std::vector{0, 9}, {2}), rows = full(stream, {1, 1}, 1);
+  const Tensor good = full(stream, {2, 1}, 0), bad = full(stream, {2, 1}, 0);
+  auto gate = sim.hold(stream);
+  for (int round = 0; round < 200; ++round) {
+    ops::scatter_add(stream, rows, ids.slice(0, 0, 1), good);
+    ops::scatter_add(stream, rows, round == 3 ? ids.slice(0, 1, 2) : ids.slice(0, 0, 1), bad);
+  }
+  gate.open();
+  EXPECT_THAT(download(stream, good).read<float>(), ElementsAre(200, 0));
+  EXPECT_THAT(thrown_by([&] { download(stream, bad).read<float>(); }), is_bad_data);
+}
+
+TEST(BadDataOnSimulator, EndsWithALargeUploadButNotWithACommandThatFails) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const Tensor large = empty(stream, {3 << 20}), small = gather_id(stream, 9);
+  copy(stream, small.view({1}), large);
+  upload_bytes(stream, std::vector<std::byte>(large.byte_count()), large);
+  EXPECT_EQ(download(stream, large).read<float>()[0], 0);
+  full(stream, {1, 1}, 0);
+  sim.fail_call(1);
+  EXPECT_THAT(thrown_by([&] { fill(stream, small, 1); }), HasSubstr("fill failed"));
+  EXPECT_THAT(thrown_by([&] { download(stream, small).read<float>(); }), is_bad_data);
 }
 
 TEST(BadDataOnSimulator, IsNotTakenByAWaitForAStreamThatHasEnded) {

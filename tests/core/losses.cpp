@@ -52,6 +52,11 @@ int main(int argc, char** argv) {
   static const tenon::Stream* kept = nullptr;
   if (ending == "late print")
     std::atexit([] { tenon::print(*kept, "done", tenon::full(*kept, {}, 1)); });
+  static const char* const path = argv[2];
+  if (ending == "late save") {
+    std::atexit(
+        [] { tenon::save_in_background(*kept, path, {{"w", tenon::full(*kept, {1 << 20}, 1)}}); });
+  }
   kept = new tenon::Stream(tenon::open_device("cpu").create_stream());
   const tenon::Stream& stream = *kept;
   if (ending.starts_with("save")) fail_to_save(stream, argv[2]);
@@ -62,6 +67,7 @@ int main(int argc, char** argv) {
       std::puts("done");
     }
   }
+  if (ending == "late save") tenon::print(stream, "done", tenon::full(stream, {}, 1));
   if (ending == "slow callback") outlast_exits_patience(stream);
   if (ending == "exit in a callback") exit_in_a_callback(stream);
   if (ending == "throwing callback") {

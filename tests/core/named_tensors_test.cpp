@@ -26,6 +26,7 @@ TEST_F(Names, AMistypedOneIsAnErrorThatNamesTheNearest) {
       [&] { ops::layer_norm(stream, x, x.view({1}), weights["a.bais"]); },
       [&] { ops::exp(stream, x, weights["a.bais"]); },
       [&] { weights["a.bais"].shape(); },
+      [&] { weights["b.bias"] = weights["a.bais"]; },
       [&] { weights.at("a.bais"); },
       [&] { std::as_const(weights)["a.bais"]; },
       [&] { save(stream, dir / "w.safetensors", {{"b", weights["a.bais"]}}); }};
@@ -34,6 +35,8 @@ TEST_F(Names, AMistypedOneIsAnErrorThatNamesTheNearest) {
         thrown_by(use),
         HasSubstr("no tensor named 'a.bais'; the nearest are 'a.bias', 'b.bias' and 'a.weight'"));
   }
+  EXPECT_FALSE(weights["a.bais"]);
+  EXPECT_TRUE(weights["a.bias"]);
   EXPECT_EQ(weights.size(), 4U);
 }
 

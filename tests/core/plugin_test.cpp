@@ -271,6 +271,8 @@ TEST(Endings, FinishTheWorkOrFail) {
     EXPECT_EQ(outcome.status, 0) << ending << ": " << outcome.err;
     EXPECT_THAT(outcome.out, HasSubstr("done")) << ending;
   }
+  EXPECT_EQ(end_with("late save").status, 0);
+  EXPECT_TRUE(std::filesystem::exists(dir / "w.safetensors"));
   const std::pair<const char*, const char*> losses[]{{"save", "the disk is full"},
 
                                                      {"throwing callback", "oops"},

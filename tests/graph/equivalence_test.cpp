@@ -56,13 +56,18 @@ TEST_F(Equivalence, AReplacedTensorIsNoticedAtOnceEvenIfTheOldOneIsKept) {
   });
   Tensors kept;
   const NamedTensors backup = named;
+  NamedTensors average{{"bias", number(30)}};
   const std::pair<std::function<void()>, float> changes[]{
       {[&] { std::swap(weight, spare); }, 2},
       {[&] { weight = number(3); }, 3},
       {[&] { kept.push_back(std::exchange(weight, number(4))); }, 4},
       {[&] { weight = kept[0]; }, 3},
       {[&] { named = {{"bias", number(10)}}; }, 13},
-      {[&] { named["bias"] = number(20); }, 23}};
+      {[&] { named["bias"] = number(20); }, 23},
+      {[&] { std::swap(named, average); }, 33},
+      {[&] { named = backup; }, 3},
+      {[&] { named = backup; }, 3},
+      {[&] { named["bias"] = number(40); }, 43}};
   for (int i = 0; i < 4; ++i) call(cache);
   for (const auto& [change, expected] : changes) {
     change();
@@ -163,6 +168,58 @@ TEST_F(Equivalence, AScalarThatChangesLaterIsAnErrorAtTheNextLookAndThenFollowed
     scale = value;
     EXPECT_EQ(call(cache), value);
   }
+}
+
+TEST_F(Equivalence, AChangedScalarIsAnErrorForEachSignatureEvenIfItsGraphHasGone) {
+  double scale = 1;
+  Tensor weight = number(1);
+  const GraphCache cache(stream, [&](const Tensors& in) {
+    return Tensors{ops::affine(stream, in[0].extent(0) == 1 ? weight : in[0], scale)};
+  });
+  const Tensor pair = full(stream, {2}, 1);
+  for (int i = 1; i <= 5; ++i) {
+    call(cache);
+    cache({pair});
+  }
+  scale = 2;
+  weight = number(3);
+  EXPECT_THAT(thrown_by([&] { call(cache); }), HasSubstr("The 1 replays before"));
+  EXPECT_THAT(thrown_by([&] { cache({pair}); }), HasSubstr("The 1 replays before"));
+  EXPECT_EQ(call(cache), 6);
+}
+
+TEST_F(Equivalence, AFunctionThatHasBeenRefusedIsNotReplayed) {
+  bool strays = false;
+  const GraphCache cache(stream, [&](const Tensors& in) {
+    return Tensors{strays ? in[0].as_strided({1}, {1}, 0) : in[0]};
+  });
+  for (int i = 1; i < 4; ++i) call(cache);
+  strays = true;
+  for (int i = 0; i < 2; ++i)
+    EXPECT_THAT(thrown_by([&] { call(cache); }), HasSubstr("as_strided cannot"));
+}
+
+TEST_F(Equivalence, PreparingMakesConstantsButNoState) {
+  Tensor weight = number(1), mask, state;
+  const Tensor steps = number(0);
+  const GraphCache masks(stream, [&](const Tensors& in) {
+    ops::add(stream, steps, in[0], steps);
+    if (!mask) mask = ops::affine(stream, number(2), 3);
+    return Tensors{ops::multiply(stream, ops::add(stream, steps, mask), weight)};
+  });
+  masks.prepare({number(1)});
+  masks.prepare({number(1)});
+  weight = number(2);
+  masks.seal();
+  EXPECT_EQ(call(masks), 14);
+  EXPECT_EQ(count(Statistic::eager_runs), 0U);
+
+  const GraphCache counts(stream, [&](const Tensors&) {
+    if (!state) state = number(0);
+    return Tensors{ops::affine(stream, state, 1, 1, state)};
+  });
+  counts.prepare({number(1)});
+  EXPECT_THAT(thrown_by([&] { call(counts); }), HasSubstr("GraphCache::prepare only recorded"));
 }
 
 TEST(EquivalenceUnderCheck, EachCallIsCompared) {

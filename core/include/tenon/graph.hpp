@@ -68,8 +68,8 @@ class TENON_API Capture {
 // The signature is every tensor's dtype, shape and strides, and which memory each bound one views.
 //
 // The function is recorded again, and compared, when the program replaces a tensor that it uses,
-// and at the second, fourth, eighth... call. A difference leads to a new graph, or to an error if
-// earlier replays may have missed it. See docs/graphs.md.
+// and at the second, fourth, eighth... call, up to every 64th. A difference leads to a new graph,
+// or to an error if earlier replays may have missed it. See docs/graphs.md.
 class TENON_API GraphCache {
  public:
   // Queues work on the cache's stream alone. It is given the arguments, which it only reads, and
@@ -88,8 +88,8 @@ class TENON_API GraphCache {
   // Captures and compiles what such a call needs, and runs nothing.
   void prepare(const std::vector<Tensor>& arguments, const std::vector<Tensor>& bound = {}) const;
 
-  // From now on only the signatures held now, or prepared later, get a graph. Any other, such as a
-  // size past the last bucket, runs eagerly.
+  // From now on only the signatures that are held now, or are prepared, get a graph. Any other,
+  // such as a size past the last bucket, runs eagerly.
   void seal() const;
 
   // Past either limit the least recently used graphs are evicted, and a call whose graph cannot fit

@@ -20,14 +20,13 @@ class TENON_API NamedTensors : public std::map<std::string, Tensor> {
 
  public:
   // What `tensors[name]` gives: a handle to that tensor, which also takes `tensors[name] = value`.
-  // If there is none of that name, any other use of it throws.
-  class Entry : public Tensor {
+  // If there is none of that name, it tests as false, and any other use of it throws.
+  class TENON_API Entry : public Tensor {
    public:
     Entry(const Entry&) = default;
+    explicit operator bool() const noexcept;
     // NOLINTBEGIN(misc-unconventional-assign-operator): they act as on a reference into the map
-    Tensor& operator=(const Tensor& value) && {
-      return tensors_->insert_or_assign(name_, value).first->second;
-    }
+    Tensor& operator=(const Tensor& value) &&;
     Tensor& operator=(const Entry& value) && { return std::move(*this) = Tensor(value); }
     // A variable that was declared with `auto` is a handle like any other.
     Tensor& operator=(const Tensor& value) & { return Tensor::operator=(value); }
@@ -51,6 +50,7 @@ class TENON_API NamedTensors : public std::map<std::string, Tensor> {
   NamedTensors& operator=(const NamedTensors& other) { return *this = NamedTensors(other); }
   NamedTensors& operator=(NamedTensors&& other) noexcept;
   ~NamedTensors();
+  void swap(NamedTensors& other) noexcept { std::swap(*this, other); }
 
   Entry operator[](const std::string& name);
   // These throw ErrorCode::not_found at once.
@@ -59,7 +59,7 @@ class TENON_API NamedTensors : public std::map<std::string, Tensor> {
   Tensor& at(const std::string& name);
 
  private:
-  void leave_names() noexcept;
+  void leave() noexcept;
 
   std::shared_ptr<detail::KnownNames> names_;  // for the errors of entries that were not there
 };

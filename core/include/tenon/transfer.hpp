@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <new>
 #include <ranges>
 #include <span>
 #include <string>
@@ -54,7 +55,14 @@ TENON_API void download_bytes(const Stream& stream, const Tensor& source,
 // The elements, cast to `T`. Waits for this stream.
 template <typename T>
 std::vector<T> to_vector(const Stream& stream, const Tensor& source) {
-  std::vector<T> values(static_cast<std::size_t>(source.element_count()));
+  std::vector<T> values;
+  try {
+    values.resize(static_cast<std::size_t>(source.element_count()));
+  } catch (const std::bad_alloc&) {
+    throw Error(
+        ErrorCode::out_of_memory,
+        "to_vector: the host has no memory for a tensor of shape " + to_string(source.shape()));
+  }
   download_bytes(stream, cast(stream, source, dtype_of<T>()),
                  std::as_writable_bytes(std::span{values}));
   return values;

@@ -70,6 +70,12 @@ void Arena::leave(const Recording* recording) noexcept {
   holder_ = std::thread::id{};
 }
 
+void Arena::displace_former_member(Recording& recording) {
+  const std::shared_ptr<Arena> arena = of(recording.stream());
+  const Visit visit(*arena);
+  recording.displace();
+}
+
 // Only frees, so that the old block and the new one are never both live.
 void Arena::resize() {
   std::vector<std::shared_ptr<Recording>> displaced;

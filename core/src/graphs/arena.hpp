@@ -37,6 +37,9 @@ class Arena {
   // under way, the arena shrinks before the next one.
   void leave(const Recording* recording) noexcept;
 
+  // For a recording that has left, which another thread's Visit may still be placing.
+  static void displace_former_member(Recording& recording);
+
  private:
   using Members = std::map<const Recording*, std::weak_ptr<Recording>>;
 

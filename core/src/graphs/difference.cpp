@@ -108,6 +108,20 @@ class Comparison {
 
 }  // namespace
 
+Digest digest_of(const Recording& recording) {
+  Digest digest;
+  for (const Recorded& command : recording.commands()) {
+    digest.commands = mix(digest.commands, std::hash<std::string>{}(command.name));
+    for (const Recorded::Operand& operand : command.operands) {
+      digest.commands = mix(digest.commands, operand.tensor ? state_of(operand.tensor).hash() : 0);
+    }
+    for (const tenon_scalar& scalar : command.scalars) {
+      digest.scalars = mix(digest.scalars, std::bit_cast<std::uint64_t>(scalar));
+    }
+  }
+  return digest;
+}
+
 Difference compare(const Recording& earlier, const Recording& later) {
   return Comparison(earlier, later).result();
 }

@@ -15,6 +15,14 @@ struct Difference {
   bool replaced = false;
 };
 
+// What is remembered of a recording that is gone. If two have the same commands and other scalars,
+// a scalar has changed.
+struct Digest {
+  std::uint64_t commands = 0;
+  std::uint64_t scalars = 0;
+};
+Digest digest_of(const Recording& recording);
+
 Difference compare(const Recording& earlier, const Recording& later);
 
 }  // namespace tenon::detail

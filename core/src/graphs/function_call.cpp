@@ -27,6 +27,7 @@ void add_to_signature(std::vector<std::int64_t>& key, const Tensor& handle, bool
 Tensor place_for(const Stream& stream, const Tensor& argument) {
   const TensorState& like = state_of(argument);
   Tensor memory = empty(stream, like.shape, like.dtype);
+  state_of(memory).storage->stands_in = true;
   if (argument.is_contiguous() || like.repeats()) return memory;
   std::vector<std::size_t> axes(like.shape.size());
   std::iota(axes.begin(), axes.end(), 0);
@@ -172,12 +173,52 @@ void RecordedCall::copy_out(const Tensors& results) const {
   }
 }
 
+void RecordedCall::set_up(const FunctionCall& call) const {
+  const std::vector<Recorded>& commands = recording->commands();
+  std::unordered_set<const Storage*> needed;
+  for (const Recording::Value& value : recording->values()) {
+    if (value.kept) needed.insert(value.storage);
+  }
+  const std::unordered_set<const Storage*> kept = needed;
+  const auto writes_any = [](const Recorded& command, const auto& is_wanted) {
+    return std::ranges::any_of(command.operands, [&](const Recorded::Operand& operand) {
+      return operand.tensor && operand.written && is_wanted(state_of(operand.tensor).storage);
+    });
+  };
+  std::vector<bool> chosen(commands.size());
+  for (std::size_t i = commands.size(); i-- > 0;) {
+    if (!writes_any(commands[i], [&](const Storage* storage) { return needed.contains(storage); }))
+      continue;
+    chosen[i] = true;
+    for (const Recorded::Operand& operand : commands[i].operands) {
+      if (!operand.tensor) continue;
+      const Recording::Value& value = recording->value_of(*state_of(operand.tensor).storage);
+      if (!value.made_inside && operand.written) return;
+      if (value.made_inside) needed.insert(value.storage);
+    }
+  }
+  for (const Tensor& place : std::span(recording->ports()).first(argument_count_)) {
+    if (place && needed.contains(state_of(place).storage)) return;
+  }
+  // They are state rather than set-up if the next call changes them, or makes others.
+  recording->allocate_outputs();
+  const RecordedCall next(call);
+  const auto changes_kept = [&](const Recorded& command) {
+    return writes_any(command, [&](const Storage* storage) { return kept.contains(storage); });
+  };
+  if (next.recording->leaks() || std::ranges::any_of(next.recording->commands(), changes_kept)) {
+    return recording->free_outputs();
+  }
+  recording->run_unplaced(chosen);
+}
+
 Tensors RecordedCall::run_once(const Tensors& arguments) const {
-  recording->displace();
+  Arena::displace_former_member(*recording);
   recording->allocate_outputs();
   copy_in(arguments);
   new_results();  // only to know that there is room, once the temporaries have gone
-  recording->run_unplaced();
+  recording->run_unplaced(std::vector(recording->commands().size(), true));
+  ++owner_of(recording->stream()).device->counters.eager_runs;
   Tensors results = new_results();
   copy_out(results);
   return results;

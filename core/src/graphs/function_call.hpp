@@ -39,6 +39,10 @@ class RecordedCall {
   Tensors new_results() const;
   void copy_out(const Tensors& results) const;
 
+  // For a function that has kept tensors, in a call that is to run nothing: gives them their values
+  // if they are constants that it makes once. Otherwise they stay without memory.
+  void set_up(const FunctionCall& call) const;
+
   // With no graph. If there is no room, it throws with nothing done.
   Tensors run_once(const Tensors& arguments) const;
 

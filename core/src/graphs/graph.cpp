@@ -7,9 +7,11 @@ namespace tenon {
 namespace detail {
 namespace {
 
-Graph graph_of(const Stream& stream, Recorder& recorder) {
+Graph graph_of(const Stream& stream, Recorder& recorder) try {
   return Access::make<Graph>(
       std::make_shared<GraphState>(std::make_shared<Recording>(stream, recorder)));
+} catch (const std::bad_alloc&) {
+  fail_for_host_memory();
 }
 
 }  // namespace

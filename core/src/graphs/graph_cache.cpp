@@ -45,8 +45,11 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     }
     History& history = history_of(key);
     history.no_room = false;
+    history.prepared = true;
     ++history.calls;
-    look_again(key, call, /*due=*/true);
+    if (const RecordedCall fresh = look_again(key, call, /*due=*/true); fresh.recording->leaks()) {
+      fresh.set_up(call);
+    }
     with_graph(key, [&](const Entry& entry) {
       state_of(entry).make_ready();
       const Tensors results = entry.call.new_results();
@@ -58,6 +61,9 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     const Section section(*this);
     if (!sealed_) sealed_.emplace();
     for (const auto& [key, entry] : entries_.entries()) sealed_->insert(key);
+    for (const auto& [key, history] : histories_.entries()) {
+      if (history.prepared) sealed_->insert(key);
+    }
   }
 
   void set_limits(std::optional<std::size_t> graphs, std::optional<std::uint64_t> bytes) {
@@ -84,11 +90,19 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
 
   // What is known of a signature, with or without a graph.
   struct History {
-    std::uint64_t calls = 0;      // the function is recorded again at each power of two
+    // Counts a call. The function is recorded again at each power of two, and at least this often.
+    bool is_due() {
+      constexpr std::uint64_t longest_pause = 64;
+      return std::has_single_bit(++calls) || calls % longest_pause == 0;
+    }
+
+    std::uint64_t calls = 0;
     std::uint64_t unchecked = 0;  // replays since it was last recorded
-    bool varies = false;          // it has differed for no known reason, so each call records it
+    Digest digest;                // of that recording
+    bool prepared = false;
     bool no_room = false;
     std::int64_t room_then = 0;
+    std::optional<std::uint64_t> too_large_for;  // that byte limit
   };
 
   struct Entry {
@@ -98,6 +112,7 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     std::uint64_t own_bytes;       // of the arguments and results
     bool opaque;
     std::uint64_t changes_seen = 0;
+    int needless_looks = 0;  // in a row, each for a change that made no difference
   };
 
   // The cache's lock, held through a call, whose inputs and outputs are the entry's. As it ends, it
@@ -127,14 +142,15 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
 
   Tensors run(const Key& key, const FunctionCall& call) {
     History& history = history_of(key);
-    const bool due = std::has_single_bit(++history.calls);
-    const Entry* const known = entries_.use(key);
+    const bool due = history.is_due();
+    Entry* const known = entries_.use(key);
     std::optional<RecordedCall> fresh;
-    if (known == nullptr || due || history.varies || known->opaque || device_.settings.check ||
+    if (known == nullptr || due || varies_ || known->opaque || device_.settings.check ||
         known->watch->changes() != known->changes_seen) {
       fresh = look_again(key, call, due);
     } else {
       ++history.unchecked;
+      known->needless_looks = 0;
     }
 
     Tensors results;
@@ -158,33 +174,47 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     History& history = history_of(key);
     Entry* const known = entries_.use(key);
     const std::uint64_t changes = known != nullptr ? known->watch->changes() : 0;
-    RecordedCall fresh(call);
+    const bool changed = known != nullptr && changes != known->changes_seen;
+    const RecordedCall fresh = [&] {
+      try {
+        return RecordedCall(call);
+      } catch (...) {
+        if (known != nullptr) remove(key);
+        throw;
+      }
+    }();
     const std::uint64_t unchecked = std::exchange(history.unchecked, 0);
-    bool wanted = due || !history.varies;
+    const Digest earlier = history.digest;
     if (known != nullptr) {
       const Difference difference = compare(*known->call.recording, *fresh.recording);
       if (!difference && !fresh.recording->leaks()) {
         state_of(*known).take_functions(*fresh.recording);
         known->changes_seen = changes;
-        if (due) known->watch->renew();
+        // The function may now find the same tensors through new handles. But a handle that the
+        // caller copies for each call would count as a change each time.
+        if (changed ? ++known->needless_looks <= 2 : due) known->watch->renew();
         return fresh;
       }
-      const bool changed = changes != known->changes_seen;
       remove(key);
       if (difference && !(changed && difference.replaced)) {
-        wanted = false;
-        note_variation(history, difference, unchecked);
+        note_variation(difference.text, unchecked);
+        return fresh;
       }
     }
-    if (wanted) add(key, call, fresh, due);
+    history.digest = digest_of(*fresh.recording);
+    if (unchecked != 0 && earlier.commands == history.digest.commands &&
+        earlier.scalars != history.digest.scalars) {
+      note_variation("a scalar has another value", unchecked);
+    }
+    if (due || !varies_) add(key, call, fresh, due);
     return fresh;
   }
 
-  void note_variation(History& history, const Difference& difference, std::uint64_t unchecked) {
-    history.varies = true;
+  void note_variation(const std::string& difference, std::uint64_t unchecked) {
+    varies_ = true;
     const std::string text = concat(
         "the function of a GraphCache on stream '", stream_.name(),
-        "' does not queue what it did before: ", difference.text,
+        "' does not queue what it did before: ", difference,
         ". Pass what changes between calls as a tensor, among the arguments or the bound ones");
     if (unchecked != 0) {
       fail(ErrorCode::invalid_state, text, ". The ", unchecked,
@@ -215,17 +245,22 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
       }
       return;
     }
+    if (history.too_large_for == byte_limit_) return;
     if (history.no_room && !due && room() <= history.room_then) return;
+    history.room_then = room();
     const std::uint64_t own_bytes = recording.output_bytes();
     const std::uint64_t scratch = recording.plan().bytes;
-    if (own_bytes + scratch > byte_limit_ || !device_can_allocate(scratch)) return;
+    if (own_bytes + scratch > byte_limit_ || !device_can_allocate(scratch)) {
+      history.too_large_for = byte_limit_;
+      return;
+    }
     while (entries_.size() >= graph_limit_ || bytes_with(own_bytes, scratch) > byte_limit_) evict();
     Graph graph;
     while (!graph) {
       try {
         graph = Access::make<Graph>(std::make_shared<GraphState>(fresh.recording));
       } catch (const Error& error) {
-        recording.displace();
+        Arena::displace_former_member(recording);
         if (error.code() != ErrorCode::out_of_memory) throw;
         if (!make_room(key)) return;
       }
@@ -233,7 +268,7 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     entries_.add(key, {fresh, std::move(graph), std::move(watch), own_bytes, fresh.is_opaque()});
     own_bytes_ += own_bytes;
     scratch_sizes_.insert(scratch);
-    if (!history.varies) history.calls = 1;
+    if (!varies_ && !history.no_room) history.calls = 1;
   }
 
   // Calls `use` with the signature's entry, making room for it. Returns false if it has none, or
@@ -244,7 +279,8 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
       try {
         begun_ = false;
         use(*entry);
-        history_of(key).no_room = false;
+        if (History& history = history_of(key); std::exchange(history.no_room, false))
+          history.calls = 1;
         return true;
       } catch (const Error& error) {
         if (error.code() != ErrorCode::out_of_memory || begun_) throw;
@@ -265,7 +301,6 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     }
     if (has_graph) evict(key);
     if (!std::exchange(history.no_room, true)) history.calls = 0;
-    history.room_then = room();
     return false;
   }
 
@@ -356,6 +391,7 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
   std::uint64_t byte_limit_ = UINT64_MAX;
   std::optional<std::set<Key>> sealed_;  // the only signatures that get a graph
   bool begun_ = false;                   // the present replay has queued something
+  bool varies_ = false;  // the function has differed for no known reason, so each call records it
   bool has_explained_ = false;
 };
 

@@ -68,10 +68,10 @@ void Recording::classify_values() {
   }
   for (Value& value : values_) {
     if (!value.made_inside) continue;
-    const bool kept = value.storage->references.load() > value.views;
-    leaks_ |= kept;
+    value.kept = value.storage->references.load() > value.views;
+    leaks_ |= value.kept;
     if (!is_unbound(*value.storage)) continue;
-    value.temporary = !kept && value.last < commands_.size();
+    value.temporary = !value.kept && value.last < commands_.size();
     if (!value.temporary) outputs_.push_back(value.storage);
   }
 }
@@ -100,6 +100,10 @@ void Recording::allocate_outputs() {
   for (Storage* output : outputs_) {
     if (is_unbound(*output)) give_memory(stream_, *output);
   }
+}
+
+void Recording::free_outputs() {
+  for (Storage* output : outputs_) bind(*output, {}, 0);
 }
 
 bool Recording::placed() const {
@@ -180,7 +184,8 @@ void Recording::run() {
   }
 }
 
-void Recording::walk_unplaced(const std::function<void(const Recorded&)>& visit) {
+void Recording::walk_unplaced(const std::vector<bool>& chosen,
+                              const std::function<void(const Recorded&)>& visit) {
   for (std::size_t index = 0; index < commands_.size(); ++index) {
     const auto each_temporary = [&](const auto& act) {
       for (const Recorded::Operand& operand : commands_[index].operands) {
@@ -190,22 +195,20 @@ void Recording::walk_unplaced(const std::function<void(const Recorded&)>& visit)
       }
     };
     each_temporary([&](const Value& value) {
-      if (is_unbound(*value.storage)) give_memory(stream_, *value.storage);
+      if (chosen[index] && is_unbound(*value.storage)) give_memory(stream_, *value.storage);
     });
-    visit(commands_[index]);
+    if (chosen[index]) visit(commands_[index]);
     each_temporary([&](const Value& value) {
       if (value.last == index) bind(*value.storage, {}, 0);
     });
   }
 }
 
-void Recording::run_unplaced() {
-  displace();
-  walk_unplaced([&](const Recorded& command) {
+void Recording::run_unplaced(const std::vector<bool>& chosen) {
+  walk_unplaced(chosen, [&](const Recorded& command) {
     if (command.try_room) command.try_room(stream_, command);
   });
-  ++owner_of(stream_).device->counters.eager_runs;
-  walk_unplaced([&](const Recorded& command) { queue(stream_, command); });
+  walk_unplaced(chosen, [&](const Recorded& command) { queue(stream_, command); });
 }
 
 void Recording::take_functions(const Recording& later) {

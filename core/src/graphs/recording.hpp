@@ -21,6 +21,7 @@ class Recording {
     std::size_t last;         // past all of them for a port's
     std::uint32_t views = 0;  // that this recording holds
     bool temporary = false;
+    bool kept = false;  // made inside, and held by the program
   };
 
   // Takes the commands of a capture that has ended. `ports` are tensors, from `own_view`, through
@@ -42,6 +43,7 @@ class Recording {
   std::uint64_t output_bytes() const;
   // Gives each output memory of its own.
   void allocate_outputs();
+  void free_outputs();
 
   // False also when it is time to ask again for a native graph that the plugin had no room for.
   bool placed() const;
@@ -54,9 +56,9 @@ class Recording {
   void try_room() const;
   // Queues the commands, once it is placed.
   void run();
-  // Queues them with no arena, as an eager run would. Throws as `try_room` does, for the
+  // Queues the chosen ones with no arena, as an eager run would. Throws as `try_room` does, for the
   // temporaries too.
-  void run_unplaced();
+  void run_unplaced(const std::vector<bool>& chosen);
 
   // Takes the program's functions from a later recording of the same commands.
   void take_functions(const Recording& later);
@@ -73,7 +75,8 @@ class Recording {
   void classify_values();
   std::size_t end_of_part(std::size_t begin) const;
   void forget_earlier_runs() const;
-  void walk_unplaced(const std::function<void(const Recorded&)>& visit);
+  void walk_unplaced(const std::vector<bool>& chosen,
+                     const std::function<void(const Recorded&)>& visit);
 
   Stream stream_;
   std::uint32_t capture_;

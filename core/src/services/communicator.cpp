@@ -8,6 +8,7 @@
 #include "operators/commands/host_step.hpp"
 #include "operators/ops/operands.hpp"
 #include "runtime/device/open.hpp"
+#include "runtime/stream/host_access.hpp"
 #include "support/fail.hpp"
 #include "support/unshared.hpp"
 #include "tenon/transfer.hpp"
@@ -29,10 +30,25 @@ struct CommunicatorState {
   TransportState transport;
   std::atomic<std::uint64_t> bytes_sent{0};
 
-  // `parts` has one for each rank, of which this rank's is filled.
-  void all_gather(std::span<std::byte> parts) {
-    bytes_sent += parts.size() / transport.size;
-    transport.all_gather(parts);
+  struct Exchanged {
+    std::vector<std::string> messages;  // by rank
+    std::uint64_t bytes_sent;
+  };
+  Exchanged exchange(std::string_view message) const {
+    const auto size = static_cast<std::size_t>(transport.size);
+    std::vector<std::uint64_t> lengths(size);
+    lengths[transport.rank] = message.size();
+    transport.all_gather(std::as_writable_bytes(std::span{lengths}));
+
+    const std::size_t longest = *std::ranges::max_element(lengths);
+    std::string parts(longest * size, '\0');
+    parts.replace(longest * transport.rank, message.size(), message);
+    if (longest > 0) transport.all_gather(std::as_writable_bytes(std::span{parts}));
+    std::vector<std::string> messages;
+    for (const std::uint64_t length : lengths) {
+      messages.push_back(parts.substr(longest * messages.size(), length));
+    }
+    return {std::move(messages), sizeof(std::uint64_t) + longest};
   }
 };
 
@@ -58,8 +74,23 @@ struct Collective {
   Exchange exchange;
 };
 
+// Values that one rank has computed from bad data taint what every rank receives. The ranks go on
+// in step, and each throws where it takes the values.
+void share_bad_data(const Stream& stream, const detail::CommunicatorState& ranks,
+                    const Tensor& bytes) {
+  using namespace detail;
+  Storage& memory = *state_of(bytes).storage;
+  const Findings own = wait_for_access(memory, true, hooks::WaitCause::staging);
+  for (const std::string& message :
+       ranks.exchange(own.empty() ? "" : own.front()->message).messages) {
+    if (!own.empty() || message.empty()) continue;
+    return note_bad_data(stream, memory, {std::make_shared<Finding>(message)});
+  }
+}
+
 // Casts and strided copies are left outside the step, so a graph plans their memory.
-void run(const Stream& stream, const void* communicator, const Collective& call) {
+void run(const Stream& stream, const std::shared_ptr<detail::CommunicatorState>& communicator,
+         const Collective& call) {
   const auto dense = [&](const Tensor& tensor) {
     return tensor.dtype() == call.dtype && tensor.is_contiguous() && !tensor.is_pinned()
                ? tensor
@@ -72,17 +103,16 @@ void run(const Stream& stream, const void* communicator, const Collective& call)
     writes.push_back(call.sends && call.place < 0 ? reads[0] : dense(call.receives));
   const auto staging = [shape = (writes.empty() ? reads : writes)[0].shape(), dtype = call.dtype](
                            const Stream& on) { return empty_pinned(on.device(), shape, dtype); };
-  detail::Recorded step =
-      detail::make_counted_step(call.name, reads, writes,
-                                [staging, place = call.place, exchange = call.exchange](
-                                    const Stream& on, Tensors in, Tensors out) {
-                                  const Tensor bytes = staging(on);
-                                  if (!in.empty())
-                                    copy(on, in[0], place < 0 ? bytes : bytes.select(0, place));
-                                  exchange(bytes.write<std::byte>());
-                                  if (!out.empty()) copy(on, bytes, out[0]);
-                                });
-  step.scalars = {{.integer = reinterpret_cast<std::intptr_t>(communicator)},
+  const auto work = [staging, communicator, place = call.place, exchange = call.exchange](
+                        const Stream& on, Tensors in, Tensors out) {
+    const Tensor bytes = staging(on);
+    if (!in.empty()) copy(on, in[0], place < 0 ? bytes : bytes.select(0, place));
+    share_bad_data(on, *communicator, bytes);
+    exchange(bytes.write<std::byte>());
+    if (!out.empty()) copy(on, bytes, out[0]);
+  };
+  detail::Recorded step = detail::make_counted_step(call.name, reads, writes, work);
+  step.scalars = {{.integer = reinterpret_cast<std::intptr_t>(communicator.get())},
                   {.integer = call.choice}};
   step.try_room = [staging](const Stream& on, const detail::Recorded&) { staging(on); };
   detail::run_or_record(stream, std::move(step));
@@ -144,7 +174,7 @@ void Communicator::all_reduce(const Stream& stream, const Tensor& tensor, Reduce
                             {{"tensor", tensor}});
   }
   if (size() == 1 || tensor.element_count() == 0) return;
-  run(stream, state_.get(),
+  run(stream, state_,
       {.name = "all_reduce",
        .sends = tensor,
        .receives = tensor,
@@ -163,13 +193,16 @@ Tensor Communicator::all_gather(const Stream& stream, const Tensor& tensor) cons
     copy(stream, tensor, all);
     return all;
   }
-  run(stream, state_.get(),
+  run(stream, state_,
       {.name = "all_gather",
        .sends = tensor,
        .receives = all,
        .dtype = tensor.dtype(),
        .place = rank(),
-       .exchange = [state = state_](std::span<std::byte> bytes) { state->all_gather(bytes); }});
+       .exchange = [state = state_](std::span<std::byte> bytes) {
+         state->transport.all_gather(bytes);
+         state->bytes_sent += bytes.size() / state->transport.size;
+       }});
   return all;
 }
 
@@ -180,7 +213,7 @@ void Communicator::broadcast(const Stream& stream, const Tensor& tensor, int roo
   }
   if (size() == 1 || tensor.element_count() == 0) return;
   const bool sends = rank() == root;
-  run(stream, state_.get(),
+  run(stream, state_,
       {.name = "broadcast",
        .sends = sends ? tensor : Tensor{},
        .receives = sends ? Tensor{} : tensor,
@@ -194,19 +227,9 @@ void Communicator::broadcast(const Stream& stream, const Tensor& tensor, int roo
 
 std::vector<std::string> Communicator::exchange(std::string_view message) const try {
   if (size() == 1) return {std::string(message)};
-  std::vector<std::uint64_t> lengths(size());
-  lengths[rank()] = message.size();
-  state_->all_gather(std::as_writable_bytes(std::span{lengths}));
-
-  const std::size_t longest = *std::ranges::max_element(lengths);
-  std::string parts(longest * size(), '\0');
-  parts.replace(longest * rank(), message.size(), message);
-  if (longest > 0) state_->all_gather(std::as_writable_bytes(std::span{parts}));
-  std::vector<std::string> messages;
-  for (const std::uint64_t length : lengths) {
-    messages.push_back(parts.substr(longest * messages.size(), length));
-  }
-  return messages;
+  auto [messages, bytes_sent] = state_->exchange(message);
+  state_->bytes_sent += bytes_sent;
+  return std::move(messages);
 } catch (const std::bad_alloc&) {
   detail::fail(ErrorCode::out_of_memory, "the host ran out of memory in exchanging messages among ",
                size(), " ranks");

@@ -126,6 +126,13 @@ class HeadRun {
     expect(labels.dtype() == DType::i32 &&
                labels.shape() == axes(hidden.shape(), 0, hidden.shape().size() - 1),
            "labels must be i32, one for each row of hidden");
+    for (const Tensor& tensor : {hidden, weight_, labels, bias, weights}) {
+      expect(!tensor || (!tensor.is_pinned() && tensor.device() == stream_.device()),
+             "every tensor must be in the memory of the stream's device; tenon::clone copies one "
+             "there");
+    }
+    expect((!bias || is_float(bias.dtype())) && (!weights || is_float(weights.dtype())),
+           "bias and token_weights must be f16, bf16 or f32");
     expect(!bias || bias.shape() == Shape{weight_.extent(0)}, "bias must be [V]");
     expect(!weights || weights.shape() == labels.shape(), "token_weights must match the labels");
     expect(settings_.class_count == 0 ||

@@ -28,6 +28,11 @@ struct Access {
     return tensor.born_;
   }
 
+  template <typename Handle>
+  static void note_change(const Handle& tensor) noexcept {
+    tensor.note_change();
+  }
+
   template <typename Handle, typename Pointer>
   static Handle make(Pointer state) {
     Handle handle;

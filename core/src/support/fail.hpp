@@ -35,6 +35,11 @@ template <typename... Parts>
   throw Error(code, concat(parts...));
 }
 
+// In place of std::bad_alloc.
+[[noreturn]] inline void fail_for_host_memory() {
+  throw Error(ErrorCode::out_of_memory, "the host is out of memory");
+}
+
 // Throws ErrorCode::invalid_argument.
 template <typename... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {

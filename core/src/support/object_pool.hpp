@@ -51,7 +51,7 @@ class ObjectPool {
     chunks_.reserve(chunks_.size() + 1);
     auto* const objects =
         static_cast<T*>(::operator new(bytes, std::align_val_t{bytes}, std::nothrow));
-    if (objects == nullptr) fail(ErrorCode::out_of_memory, "the host is out of memory");
+    if (objects == nullptr) fail_for_host_memory();
     if (large) madvise(objects, bytes, MADV_HUGEPAGE);
     std::uninitialized_value_construct_n(objects, count);
     chunks_.push_back({objects, bytes});

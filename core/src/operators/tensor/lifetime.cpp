@@ -45,7 +45,7 @@ Storage& new_storage(DeviceState& device, const Shape& shape, DType dtype, std::
   storage.capture = capture;
   storage.references.store(1, std::memory_order_relaxed);
   storage.pinned = pinned;
-  storage.adopted = false;
+  storage.adopted = storage.stands_in = false;
   storage.bytes = bytes;
   storage.block = block;
   if (block != nullptr) {

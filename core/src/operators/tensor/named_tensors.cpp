@@ -77,7 +77,22 @@ void detail::refuse_missing(const TensorState& tensor) {
   throw Error(ErrorCode::not_found, tensor.storage->foreign->complaint());
 }
 
-void NamedTensors::leave_names() noexcept {
+NamedTensors::Entry::operator bool() const noexcept {
+  const TensorState* const state = Access::pointer<Tensor>(*this);
+  return state != nullptr && state->dtype != DType{};
+}
+
+// NOLINTNEXTLINE(misc-unconventional-assign-operator)
+Tensor& NamedTensors::Entry::operator=(const Tensor& value) && {
+  if (value) state_of(value);
+  return tensors_->insert_or_assign(name_, value).first->second;
+}
+
+// Its tensors are about to go elsewhere, with their handles untouched.
+void NamedTensors::leave() noexcept {
+  for (const auto& [name, tensor] : *this) {
+    if (tensor) Access::note_change(tensor);
+  }
   const auto known = std::move(names_);
   if (known.use_count() < 2) return;
   const std::scoped_lock lock(known->mutex);
@@ -86,13 +101,13 @@ void NamedTensors::leave_names() noexcept {
 }
 
 NamedTensors& NamedTensors::operator=(NamedTensors&& other) noexcept {
-  leave_names();
-  other.leave_names();
+  leave();
+  other.leave();
   Map::operator=(std::move(other));
   return *this;
 }
 
-NamedTensors::~NamedTensors() { leave_names(); }
+NamedTensors::~NamedTensors() { leave(); }
 
 NamedTensors::Entry NamedTensors::operator[](const std::string& name) {
   if (const auto found = find(name); found != end()) return {found->second, *this, name};

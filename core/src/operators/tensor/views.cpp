@@ -312,6 +312,11 @@ Tensor Tensor::expand(const Shape& shape) const {
 
 Tensor Tensor::as_strided(const Shape& shape, const Shape& strides, std::int64_t offset) const {
   const TensorState& old = detail::addressable(*this, "restride");
+  if (old.storage->stands_in) {
+    refuse(
+        "as_strided cannot view an argument of a GraphCache's function, which is a copy without "
+        "the memory around it; clone it first, or pass it as a bound tensor");
+  }
   const bool has_elements = detail::checked_byte_count(shape, old.dtype) != 0;
   const std::uint64_t element = detail::bits_of(old.dtype) / 8;
   const auto room = static_cast<std::int64_t>(old.storage->bytes / element);

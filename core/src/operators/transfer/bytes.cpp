@@ -99,6 +99,13 @@ class Copy final : public Command {
   std::array<Use, 2> list_;
 };
 
+// Each chunk writes only a part, though together they may replace all the old values.
+void begin_overwriting(const TensorState& target) {
+  if (target.span_bytes() > staging_chunk_bytes && target.span_bytes() == target.storage->bytes) {
+    forget_bad_data(*target.storage);
+  }
+}
+
 std::span<std::byte> bytes_of(const Tensor& chunk) {
   const Storage& storage = *state_of(chunk).storage;
   return {storage.address, storage.bytes};
@@ -139,6 +146,7 @@ void upload_chunks(const Stream& stream, const Tensor& target, Purpose purpose,
                    const std::function<void(std::span<std::byte>, std::uint64_t)>& fill,
                    const Findings& findings) {
   const TensorState& state = state_of(target);
+  begin_overwriting(state);
   const std::uint64_t total = state.span_bytes();
   for (std::uint64_t at = 0; at < total; at += staging_chunk_bytes) {
     const Tensor chunk = new_chunk(stream, total - at);
@@ -171,6 +179,7 @@ void download_chunks(const Stream& stream, const Tensor& source, Purpose purpose
 void carry(const Stream& from, const Tensor& source, const Stream& to, const Tensor& target,
            Purpose purpose) {
   const TensorState& state = state_of(target);
+  begin_overwriting(state);
   download_chunks(from, source, purpose, [&](const Chunk& chunk) {
     upload_chunks(
         to, byte_view(state, state.offset + chunk.offset, chunk.bytes.size()), Purpose::plain,

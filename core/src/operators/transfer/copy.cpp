@@ -2,8 +2,9 @@
 #include <cstring>
 
 #include "operators/commands/host_step.hpp"
-#include "operators/ops/dispatch.hpp"
+#include "operators/ops/operands.hpp"
 #include "operators/transfer/bytes.hpp"
+#include "operators/transfer/file_access.hpp"
 #include "runtime/device/background.hpp"
 #include "runtime/device/device_state.hpp"
 #include "runtime/stream/host_access.hpp"
@@ -126,8 +127,10 @@ void check_pageable(const Stream& stream, std::string_view call, const Tensor& t
 void copy(const Stream& stream, const Tensor& source, const Tensor& target) {
   using namespace detail;
   owner_of(stream).device->driver.require_usable();
-  if (source.shape() != target.shape())
-    std::ignore = source.expand(target.shape());  // throws if it cannot
+  if (Shape shape = target.shape(); !broadcast(shape, source.shape()) || shape != target.shape()) {
+    refuse_operands("copy", "source must broadcast to the shape of target",
+                    {{"source", source}, {"target", target}});
+  }
   if (state_of(target).repeats()) {
     refuse("copy cannot write to a broadcast view, whose elements repeat (",
            describe(state_of(target)), ")");
@@ -184,7 +187,11 @@ Tensor download(const Stream& stream, const Tensor& source) {
 }
 
 void download_bytes(const Stream& stream, const Tensor& source, std::span<std::byte> bytes) {
-  using namespace detail;
+  detail::take_bytes(stream, source, bytes, /*as_wait=*/true);
+}
+
+void detail::take_bytes(const Stream& stream, const Tensor& source, std::span<std::byte> bytes,
+                        bool as_wait) {
   check_pageable(stream, "tenon::to_vector or download_bytes", source, bytes.size());
   Findings findings;
   download_chunks(stream, is_on(stream, source) ? dense(stream, source) : clone(stream, source),
@@ -194,7 +201,7 @@ void download_bytes(const Stream& stream, const Tensor& source, std::span<std::b
                                 chunk.bytes.size());
                     findings.insert(findings.end(), chunk.findings.begin(), chunk.findings.end());
                   });
-  raise_bad_data(stream, std::move(findings), /*waited=*/true);
+  raise_bad_data(stream, std::move(findings), as_wait);
 }
 
 }  // namespace tenon

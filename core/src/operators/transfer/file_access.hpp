@@ -31,4 +31,9 @@ void read_file_range(const Stream& stream, const Tensor& tensor, const FileRange
 void write_file_range(const Stream& stream, const Tensor& tensor, const FileRange& range,
                       const ByteObserver& observe);
 
+// tenon::download_bytes. Unless it is `as_wait` for the stream, it throws for the bad data behind
+// these values alone.
+void take_bytes(const Stream& stream, const Tensor& source, std::span<std::byte> bytes,
+                bool as_wait);
+
 }  // namespace tenon::detail

@@ -5,6 +5,7 @@
 #include <boost/circular_buffer.hpp>
 #include <map>
 #include <span>
+#include <utility>
 
 #include "runtime/bad_data/check_site.hpp"
 #include "runtime/bad_data/findings.hpp"
@@ -32,20 +33,25 @@ class Ledger {
   // Gives a number here to what another device has found.
   CheckNumber adopt(std::shared_ptr<Finding> finding);
 
-  // Appends what is left of the run without the checks that were clean, or whose findings do not
-  // matter. After a great many findings, it keeps the rest unseen.
+  // Appends what is left of the run without the findings that do not matter, and without the clean
+  // checks that no finding comes before. After a great many findings, it keeps the rest unseen.
   template <typename Matters>
-  void keep_open(Taint::Run run, const Matters& matters, Taint& kept) const {
+  void keep_open(const Taint::Run& run, const Matters& matters, Taint& kept) const {
     constexpr int most_seen = 64;
     const CheckNumber end = std::clamp(pending_.empty() ? run.last + 1 : pending_.front().number,
                                        run.first, run.last + 1);
+    CheckNumber open = 0;  // where the part that is being kept starts
     auto each = found_.lower_bound(run.first);
     for (int seen = 0; each != found_.end() && each->first < end && seen < most_seen;
          ++each, ++seen) {
-      if (matters(*each->second.finding)) kept.append({run.slot, each->first, each->first});
+      if (matters(*each->second.finding)) {
+        if (open == 0) open = each->first;
+      } else if (open != 0) {
+        kept.append({run.slot, std::exchange(open, 0), each->first - 1});
+      }
     }
-    run.first = each != found_.end() ? std::min(each->first, end) : end;
-    if (run.first <= run.last) kept.append(run);
+    if (open == 0) open = each != found_.end() ? std::min(each->first, end) : end;
+    if (open <= run.last) kept.append({run.slot, open, run.last});
   }
 
   bool is_clean() const noexcept { return pending_.empty() && found_.empty(); }
@@ -60,6 +66,7 @@ class Ledger {
   Taint of_callback;
   Taint recent;
   Tick callback_tick = 0;
+  Taint overwritten;  // by the newest command, which may yet fail
 
  private:
   struct Check {

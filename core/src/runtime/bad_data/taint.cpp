@@ -11,17 +11,11 @@ void Taint::add(std::span<const Run> sorted) {
     runs_[--place] =
         own > 0 && sorted[theirs - 1] < runs_[own - 1] ? runs_[--own] : sorted[--theirs];
   }
-  const auto compact = [&](const auto& reach) {
-    std::size_t kept = 0;
-    for (std::size_t next = 1; next < runs_.size(); ++next) {
-      if (!join(runs_[kept], runs_[next], reach(kept + runs_.size() - next + 1)))
-        runs_[++kept] = runs_[next];
-    }
-    runs_.resize(kept + 1);
-  };
-  compact([](std::size_t) { return CheckNumber{1}; });
-  if (runs_.size() <= most_runs) return;
-  compact([](std::size_t count) { return count > most_runs ? CheckNumber{1} << 62 : 1; });
+  std::size_t kept = 0;
+  for (std::size_t next = 1; next < runs_.size(); ++next) {
+    if (!join(runs_[kept], runs_[next])) runs_[++kept] = runs_[next];
+  }
+  runs_.resize(kept + 1);
 }
 
 }  // namespace tenon::detail

@@ -7,6 +7,8 @@ namespace {
 
 using enum Finding::Audience;
 
+constexpr std::size_t most_untrimmed = 16;
+
 bool never_thrown_on_a_stream(const Finding& finding) { return !finding.was_told(stream); }
 
 bool is_news(const Finding& finding, StreamId id) {
@@ -26,6 +28,7 @@ void Tracking::trim(Taint& taint, const Matters& matters) const {
 
 void Tracking::pass_on_slowly(StreamState& own, const Command& command) {
   maybe_tainted_ = true;
+  own.ledger.overwritten.clear();
   const CheckSite* check = command.checks.data();
   if (command.steps.empty()) {
     return pass_on(own, {command.uses, command.copies, !command.checks.empty()}, check);
@@ -52,10 +55,15 @@ void Tracking::pass_on(StreamState& own, const Step& step, const CheckSite* chec
     passing_.add({own.slot, number, number});
   }
   own.ledger.recent.add(passing_);
+  if (own.ledger.recent.runs().size() > most_untrimmed) trim_news(own, own.ledger.recent);
   for (const Use& use : step.uses) {
     Taint& taint = use.memory->taint;
     if (!use.writes) continue;
     if (use.whole || taint.empty()) {
+      if (!use.reads && !taint.empty()) {
+        trim(taint, matters);
+        own.ledger.overwritten.add(taint);
+      }
       taint = passing_;
     } else {
       trim(taint, matters);
@@ -90,10 +98,19 @@ Taint Tracking::adopt(StreamState& own, const Findings& findings) {
 
 void Tracking::forgive(Taint& taint) const { trim(taint, never_thrown_on_a_stream); }
 
+void Tracking::take_back(StreamState& own, const Command& command) const {
+  for (const Use& use : command.uses) {
+    if (use.writes && maybe_tainted_) use.memory->taint.add(own.ledger.overwritten);
+  }
+}
+
+void Tracking::trim_news(const StreamState& own, Taint& taint) const {
+  trim(taint, [&](const Finding& finding) { return is_news(finding, own.trace.id); });
+}
+
 Taint Tracking::met_by(StreamState& own) const {
-  const auto matters = [&](const Finding& finding) { return is_news(finding, own.trace.id); };
-  trim(own.ledger.earlier, matters);
-  trim(own.ledger.recent, matters);
+  trim_news(own, own.ledger.earlier);
+  trim_news(own, own.ledger.recent);
   Taint all = own.ledger.earlier;
   all.add(own.ledger.recent);
   return all;
@@ -111,6 +128,7 @@ Taint Tracking::for_callback(StreamState& own) const {
   ledger.of_callback.add(ledger.recent);
   ledger.earlier.add(ledger.recent);
   ledger.recent.clear();
+  trim_news(own, ledger.earlier);
   trim(ledger.of_callback, [&](const Finding& finding) {
     return is_news(finding, own.trace.id) && !finding.was_told(callbacks, own.trace.id);
   });
@@ -133,8 +151,9 @@ Findings Tracking::unthrown() const {
       [](const Finding& each) { return !each.was_told(stream) && !each.was_told(device); });
 }
 
-Findings Tracking::untold() const {
-  return find_all([](const Finding& each) { return !each.was_told(); });
+std::string Tracking::untold() const {
+  const Findings findings = find_all([](const Finding& each) { return !each.was_told(); });
+  return findings.empty() ? "" : "no one took the values of these calls: " + describe(findings);
 }
 
 }  // namespace tenon::detail

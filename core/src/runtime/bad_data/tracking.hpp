@@ -22,6 +22,9 @@ class Tracking {
     }
   }
 
+  // For a command that has failed, and so has left the old values in place.
+  void take_back(StreamState& stream, const Command& command) const;
+
   // What its finished checks have found.
   Findings findings_in(const Taint& taint) const;
   // A taint for findings that another device has made.
@@ -36,15 +39,17 @@ class Tracking {
   // What a callback that is queued now answers for: the commands since the one before it.
   Taint for_callback(StreamState& stream) const;
 
-  // Of the whole device: what no wait or read has thrown, and what no one at all has been given.
+  // What no wait or read has thrown, on the whole device.
   Findings unthrown() const;
-  Findings untold() const;
+  // A line for the log about what no one at all has been given; empty if there is none.
+  std::string untold() const;
 
  private:
   void pass_on_slowly(StreamState& stream, const Command& command);
   void pass_on(StreamState& stream, const Step& step, const CheckSite* check);
   template <typename Matters>
   void trim(Taint& taint, const Matters& matters) const;
+  void trim_news(const StreamState& stream, Taint& taint) const;
   template <typename Wanted>
   Findings find_all(const Wanted& wanted) const;
 

@@ -69,12 +69,10 @@ void DeviceState::close() noexcept {
           ? ""
           : concat("check: leak on ", driver.name, ": ", allocation_count, " tensors (",
                    Bytes{memory.live + pinned.live}, ") are still held at tenon::shutdown");
-  const Findings untold = tracking.untold();
+  const std::string untold = tracking.untold();
   held.without([&] {
     if (!leak.empty()) log(LogLevel::error, leak);
-    if (!untold.empty()) {
-      log(LogLevel::error, "no one took the values of these calls: " + describe(untold));
-    }
+    if (!untold.empty()) log(LogLevel::error, untold);
     subscribers.close();
     hooks::remove_timer(timer);
   });

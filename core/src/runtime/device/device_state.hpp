@@ -100,6 +100,8 @@ decltype(auto) with_room(DeviceState& device, const Attempt& attempt) {
       return attempt();
     } catch (const Error& error) {
       if (error.code() != ErrorCode::out_of_memory || !make_room(device, again)) throw;
+    } catch (const std::bad_alloc&) {
+      fail_for_host_memory();
     }
   }
 }

@@ -106,10 +106,22 @@ DeviceName resolve(std::string_view name, std::uint32_t turn = 0) {
   return parsed;
 }
 
+// For the devices that exit leaves open.
+void log_untold_findings() {
+  for (const auto& device : devices_in_use()) {
+    Lock lock(device->guard);
+    const std::string untold = device->driver.closed() ? "" : device->tracking.untold();
+    lock.unlock();
+    if (!untold.empty()) log(LogLevel::error, untold);
+  }
+}
+
 Device enlist(const Plugin& plugin, const std::string& name, const tenon_device_info& info,
               tenon_device* opened, const DeviceSettings& settings) {
   static auto& watched = *new std::vector<const Plugin*>;
   if (std::ranges::count(watched, &plugin) == 0) {
+    if (watched.empty())
+      std::atexit(log_untold_findings);  // it runs after callbacks have been told
     watched.push_back(&plugin);
     watch_for_exit();
   }

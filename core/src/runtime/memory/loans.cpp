@@ -18,15 +18,17 @@ void Loans::forget_returned() {
 bool Loans::wait(Lock& lock) {
   forget_returned();
   const auto is_own = [](const auto& stream) { return Turn::is_taken_by_this_thread(*stream); };
-  if (loans_.empty() ||
-      std::ranges::count(loans_, std::this_thread::get_id(), &Loan::borrower) > 0 ||
-      std::ranges::any_of(timeline_.streams(), is_own)) {
+  const auto can_wait = [&] {
+    return !loans_.empty() &&
+           std::ranges::count(loans_, std::this_thread::get_id(), &Loan::borrower) == 0;
+  };
+  if (!can_wait() || std::ranges::any_of(timeline_.streams(), is_own)) {
     return false;
   }
   ++timeline_.host_waits;
   const auto traced =
       hooks::host_wait(timeline_.driver().trace, nullptr, hooks::WaitCause::memory, false);
-  for (; !loans_.empty(); forget_returned()) {
+  for (; can_wait(); forget_returned()) {
     lock.without([returned = loans_.front().returned] { returned.wait(); });
   }
   return true;

@@ -180,8 +180,9 @@ void detail::add_callback(const Stream& stream, std::function<void(std::exceptio
   // It may hold tensors, so it outlasts the lock.
   Callbacks::Function function;
   Lock lock = device.lock();
-  const Point end = device.timeline.end_of(owner.state);
-  device.timeline.mark(lock, end);
+  device.timeline.mark(lock, device.timeline.end_of(owner.state));
+  // Another thread may have queued more meanwhile, and the taint covers that too.
+  const Point end{owner.state.slot, owner.state.last};
   Taint taint = hears_of_bad_data ? device.tracking.for_callback(owner.state) : Taint{};
   function = [&device, id = owner.id, taint = std::move(taint),
               callback = std::move(callback)](std::exception_ptr error) {

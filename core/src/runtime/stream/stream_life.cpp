@@ -71,8 +71,8 @@ StreamState& Timeline::housekeeping(Lock& lock) {
 }
 
 void Timeline::drop_stream(StreamState& stream) noexcept {
-  stream.dropped = true;
   end_of(stream);
+  stream.dropped = true;
   record_soon(stream);
   guard_.defer([this] {
     try {

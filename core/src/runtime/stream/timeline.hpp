@@ -51,7 +51,7 @@ class Timeline {
   Tick advance(StreamState& stream) noexcept { return stream.last = ++tick_; }
   // The point after everything on the stream, the program's own work on an adopted one included.
   Point end_of(StreamState& stream) noexcept {
-    return {stream.slot, stream.adopted ? advance(stream) : stream.last};
+    return {stream.slot, stream.adopted && !stream.dropped ? advance(stream) : stream.last};
   }
 
   bool is_done(Point point) const noexcept { return streams_[point.slot]->done >= point.tick; }

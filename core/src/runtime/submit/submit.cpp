@@ -136,18 +136,23 @@ bool try_to_queue(DeviceState& device, StreamState& stream, const Command& comma
   }
   stamp(device, turn, command);
   if (lending) stream.lent_at = turn.unissued;
-  if (!conflicts.empty()) [[unlikely]] {
-    device.counters.inserted_waits += timeline.follow(turn, {conflicts.data(), conflicts.size()});
+  try {
+    if (!conflicts.empty()) [[unlikely]] {
+      device.counters.inserted_waits += timeline.follow(turn, {conflicts.data(), conflicts.size()});
+    }
+    CheckRecords::Place records{};
+    if (checks != 0) {
+      records = stream.records.take(checks, turn.unissued);
+      stream.ledger.expect(checks, records.results);
+    }
+    device.commands += static_cast<std::uint64_t>(command.calls);
+    lock.unlock();
+    issue(device, turn, command, records.offset);
+  } catch (...) {
+    if (!lock.held()) lock.lock();
+    device.tracking.take_back(stream, command);
+    throw;
   }
-  CheckRecords::Place records{};
-  if (checks != 0) {
-    records = stream.records.take(checks, turn.unissued);
-    stream.ledger.expect(checks, records.results);
-  }
-  device.commands += static_cast<std::uint64_t>(command.calls);
-
-  lock.unlock();
-  issue(device, turn, command, records.offset);
   if (is_copy(command.kind)) {
     // At once, so that a consumer never waits for the copy queued after this one.
     lock.lock();
@@ -183,7 +188,8 @@ tenon_buffer* bad_data_buffer(const StreamOwner& stream) {
 void refuse_unbound(std::string_view call) {
   fail(ErrorCode::invalid_state, call,
        " is given a tensor that has no memory: it was made in a capture that is still going on, "
-       "that failed, or that never used it");
+       "that failed, or that never used it; or it was kept by a function that GraphCache::prepare "
+       "only recorded");
 }
 
 }  // namespace tenon::detail

@@ -174,7 +174,8 @@ void throw_failure() {
 
 PendingSave start_in_background(Save save) {
   // The collectives of a second thread would interleave with the program's own.
-  if (save.settings.ranks.size() == 1) {
+  // Once exit has done its waiting, nothing would wait for one.
+  if (save.settings.ranks.size() == 1 && !detail::exiting) {
     wait_for_earlier_saves();
     save.check();
     // The snapshot is this thread's until the save's has it. Destroying the promise ends the loan.

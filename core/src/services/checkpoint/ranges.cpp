@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "operators/transfer/file_access.hpp"
 #include "tenon/error.hpp"
 #include "tenon/hal/dtype.hpp"
 #include "tenon/transfer.hpp"
@@ -150,7 +151,8 @@ void download_range(const Stream& stream, const Tensor& source, std::uint64_t of
                     std::span<std::byte> bytes, Scratch& scratch) {
   if (stored == source.dtype()) {
     cover_bytes(source, offset, bytes.size(), [&](const Tensor& view, std::size_t position) {
-      download_bytes(stream, view, bytes.subspan(position, view.byte_count()));
+      detail::take_bytes(stream, view, bytes.subspan(position, view.byte_count()),
+                         /*as_wait=*/false);
     });
     return;
   }
