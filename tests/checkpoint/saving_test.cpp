@@ -293,11 +293,18 @@ TEST_F(Saving, BadArgumentsAreRefusedBeforeAnyFileIsMade) {
   EXPECT_THAT(problem(dir / "a.npy", {{"a", one}, {"b", one}}), HasSubstr("one tensor, not 2"));
   EXPECT_THAT(problem(dir / "a.npy", {{"a", one}}, SaveOptions().cast(DType::bf16)),
               HasSubstr("has no bf16"));
-  EXPECT_THAT(problem(dir / "a.pt", {{"a", one}}), HasSubstr("another format"));
+  EXPECT_THAT(problem(dir / "a.npz", {{"a", one}}), HasSubstr("safetensors file, not .npz"));
   EXPECT_THAT(problem(dir.path(), {}), HasSubstr("is a folder"));
   EXPECT_THAT(thrown_by([&] { save(stream, dir / "absent/a", {}); }),
               AllOf(HasSubstr("absent/a"), HasSubstr("No such file")));
   EXPECT_THAT(files_in(dir.path()), IsEmpty());
+}
+
+TEST_F(Saving, AnyOtherNameGivesASafetensorsFile) {
+  for (const char* name : {"model.pt", "model.bin", "model.json", "epoch-1.5"}) {
+    save(stream, dir / name, {{"a", full(stream, {2}, 3)}});
+    EXPECT_EQ(to_vector<float>(stream, load(stream, dir / name).at("a")), std::vector(2, 3.F));
+  }
 }
 
 TEST_F(Saving, ThePluginsStorageTableMovesTheDataAndChecksumsHold) {

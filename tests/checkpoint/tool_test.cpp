@@ -102,8 +102,9 @@ TEST_F(Tool, ConvertsInPlaceAndBetweenFormats) {
 }
 
 TEST_F(Tool, ConvertsToNoOtherFormatsName) {
-  for (const char* name : {"a.npz", "a.pt", "a.GGUF", "pytorch_model.bin", "a.json", "a.NPY"}) {
-    EXPECT_THAT(ckpt({"convert", path, dir / name}).err, HasSubstr("stands for another format"));
+  for (const char* name : {"a.npz", "a.pt", "a.GGUF", "pytorch_model.bin", "a.json", "a.NPY",
+                           "a.pt2", "a.joblib", "a.tgz", "a.txt"}) {
+    EXPECT_THAT(ckpt({"convert", path, dir / name}).err, HasSubstr("a safetensors file, not ."));
   }
   EXPECT_THAT(files_in(dir.path()), ElementsAre("model.safetensors"));
 }

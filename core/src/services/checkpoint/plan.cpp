@@ -1,7 +1,6 @@
 #include "services/checkpoint/plan.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "runtime/submit/capture.hpp"
 #include "services/checkpoint/commit.hpp"
@@ -11,14 +10,6 @@ namespace tenon::checkpoint {
 namespace {
 
 constexpr std::uint64_t default_shard_bytes = 5'000'000'000;
-
-// Names under which other programs, or people, would take a safetensors file for something else.
-constexpr std::array foreign_suffixes{
-    ".npy", ".npz",  ".pt",    ".pth",     ".pkl", ".pickle", ".gguf", ".ggml",    ".onnx",
-    ".h5",  ".hdf5", ".keras", ".msgpack", ".pb",  ".tflite", ".mat",  ".parquet", ".json",
-    ".csv", ".zip",  ".tar",   ".gz",      ".bz2", ".xz",     ".zst"};
-// These are PyTorch's by custom only, so they mislead only where a change of format is expected.
-constexpr std::array customary_suffixes{".bin", ".ckpt"};
 
 // The stored bytes [begin, end) of a tensor, which `rank` has.
 struct Part {
@@ -49,12 +40,10 @@ std::string describe(const Entry& entry) {
 void check_suffix(const Save& save) {
   std::string suffix = save.path.extension();
   for (char& c : suffix) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  if (std::ranges::count(foreign_suffixes, suffix) == 0 &&
-      (!save.source || std::ranges::count(customary_suffixes, suffix) == 0)) {
-    return;
-  }
-  reject("it would be a safetensors file, but " + save.path.extension().native() +
-         " stands for another format; end the name in .safetensors, .index.json or .npy");
+  // Whoever converts takes the name to choose the format. A plain save may have any name.
+  if (save.source ? suffix.empty() || suffix == ".safetensors" : suffix != ".npz") return;
+  reject("it would be a safetensors file, not " + save.path.extension().native() +
+         "; end the name in .safetensors, .index.json or .npy");
 }
 
 void offer_tensor(const std::string& name, DType dtype, const Shape& shape,
