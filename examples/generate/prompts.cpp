@@ -113,6 +113,13 @@ std::vector<Prompt> read_lines(const std::string& text, const std::string& path,
   return prompts;
 }
 
+bool is_json(std::string_view text) try {
+  hub::Json::parse(text, "");
+  return true;
+} catch (const std::runtime_error&) {
+  return false;
+}
+
 // A list, or one request that is spread over lines.
 bool is_one_document(std::string_view text, const std::string& path) {
   const std::size_t begin = text.find_first_not_of(space);
@@ -122,6 +129,7 @@ bool is_one_document(std::string_view text, const std::string& path) {
   if (ending_of(path) == ".json") return true;
   const bool lone_brace = first[0] == '{' && first.find_first_not_of(space, 1) == std::string::npos;
   if (has_json_name(path)) return first[0] == '[' || lone_brace;
+  if (opens_with(text, "[\"") && is_json(text)) return true;
   return looks_like(text, "[{") || (lone_brace && looks_like(text, "{\""));
 }
 

@@ -31,12 +31,20 @@ TEST(Prompts, RequestsReadTheSameAsLinesAndAsAList) {
     }
     EXPECT_THAT(read_back(name, "{\n  \"prompt\": \"a\"\n}\n"), ElementsAre("a/9"));
   }
-  EXPECT_THAT(read_back("p.json", R"(["a", "b"])"), ElementsAre("a/9", "b/9"));
+}
+
+TEST(Prompts, AListOfTextsIsOneUnderAnyName) {
+  for (const char* name : {"p.json", "p.txt", "stdin"}) {
+    for (const char* bytes : {R"(["a","b"])", "[\r\n  \"a\",\r\n  \"b\"\r\n]\r\n"}) {
+      EXPECT_THAT(read_back(name, bytes), ElementsAre("a/9", "b/9")) << name << bytes;
+    }
+  }
 }
 
 TEST(Prompts, PlainLinesMayBeginWithABracket) {
   EXPECT_THAT(read_back("p.txt", "[INST] a \"prompt\"\n{\n[1, 2]"),
               ElementsAre("[INST] a \"prompt\"/9", "{/9", "[1, 2]/9"));
+  EXPECT_THAT(read_back("p.txt", R"(["a"] is a list of)"), ElementsAre(R"(["a"] is a list of/9)"));
 }
 
 TEST(Prompts, ABadRequestOfAListIsNamedAndABrokenListIsRefused) {
