@@ -53,8 +53,13 @@ std::optional<std::string> Run::saved(const std::string& flag) const {
   return found == saved_.end() ? std::nullopt : std::optional(found->second);
 }
 
+void Run::imply(const std::string& flag, const std::string& value) {
+  if (newest_) saved_.emplace(flag, value);
+}
+
 std::string Run::choose(const std::string& flag, const std::optional<std::string>& given,
                         const std::string& usual) {
+  if (newest_ && !given && !saved(flag)) unknown_flags_.push_back(flag);
   return choices_[flag] = given.value_or(saved(flag).value_or(usual));
 }
 
@@ -100,12 +105,20 @@ void Run::require_same(const Metadata& identity) const {
                   ". Resume with the same, or start anew with another " + folder_flag_);
 }
 
+void Run::require_choices() const {
+  std::string flags;
+  for (const std::string& flag : unknown_flags_) flags += (flags.empty() ? "--" : " and --") + flag;
+  if (flags.empty()) return;
+  throw Error(ErrorCode::invalid_argument,
+              path(first_step_) + " does not record the run's " + flags +
+                  ". Give what the run had once more, and it is kept from then on");
+}
+
 void Run::announce() const {
   std::string line = "Resuming from " + path(first_step_);
   for (const char* joint = " with --"; const auto& [flag, value] : choices_) {
     line += std::exchange(joint, " --") + flag + " " + value;
     if (changes(flag)) line += " (it was " + saved_.at(flag) + ")";
-    if (!saved(flag)) line += " (not recorded)";
   }
   std::fprintf(stderr, "%s\n", printable(line).c_str());
 }
@@ -115,6 +128,7 @@ void Run::resume(const Identity& identity, const AdamW& optimizer) {
   if (newest_) {
     const int version = saved_version();
     require_same(version == newest_version ? identity_ : identity(version));
+    require_choices();
     optimizer.restore(*newest_);
     newest_.reset();
     if (ranks_.rank() == 0) announce();

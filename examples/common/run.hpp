@@ -21,8 +21,12 @@ class Run {
   // What the newest checkpoint says that a flag was, if there is one and it does.
   std::optional<std::string> saved(const std::string& flag) const;
 
+  // Stands in for what the newest checkpoint does not record.
+  void imply(const std::string& flag, const std::string& value);
+
   // The value of a flag that may change as a run goes on: the one that is `given`, or else the one
-  // that the run has had so far, or else `usual`. Checkpoints record it.
+  // that the run has had so far, or else `usual`. Checkpoints record it. If the newest does
+  // not, and it is neither given nor implied, `resume` throws.
   std::string choose(const std::string& flag, const std::optional<std::string>& given,
                      const std::string& usual);
   double choose(const std::string& flag, std::optional<double> given, double usual);
@@ -59,6 +63,7 @@ class Run {
  private:
   int saved_version() const;
   void require_same(const Metadata& identity) const;
+  void require_choices() const;
   void announce() const;
 
   std::string folder_path_;
@@ -69,6 +74,7 @@ class Run {
   std::optional<Checkpoint> newest_;  // until it is restored
   Metadata saved_;
   Metadata choices_;
+  std::vector<std::string> unknown_flags_;
   Metadata identity_;
   std::int64_t first_step_ = 0;
 };

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "hub/generation_config.hpp"
+#include "hub/model_folder.hpp"
 #include "tenon/ops.hpp"
 #include "tenon/transfer.hpp"
 
@@ -66,11 +67,8 @@ std::vector<Token> read_stop_tokens(const std::filesystem::path& folder) {
   return tokens;
 }
 
-// What transformers obeys in any architecture's config.json.
-void refuse_other_settings(const Json& config, std::int64_t context) {
-  for (const char* key : {"quantization_config", "per_layer_config", "transformers_weights"}) {
-    if (config[key]) config[key].refuse("that is not supported");
-  }
+// transformers obeys these for Llama too, though they come from other architectures.
+void refuse_other_attention(const Json& config, std::int64_t context) {
   if (!config["is_causal"].boolean_or(true)) config["is_causal"].refuse("it must be true");
   for (const char* key : {"sliding_window", "attention_chunk_size"}) {
     if (config[key] && config[key].integer() < context) {
@@ -85,7 +83,7 @@ void refuse_other_settings(const Json& config, std::int64_t context) {
 }  // namespace
 
 LlamaConfig::LlamaConfig(const std::filesystem::path& folder) {
-  const Json config = Json::read(folder / "config.json");
+  const Json config = hub::read_config(folder);
   if (config["model_type"].text_or("") != "llama") {
     const std::vector<Json> names = config["architectures"].list();
     config["model_type"].refuse("only the llama architecture is supported" +
@@ -108,7 +106,7 @@ LlamaConfig::LlamaConfig(const std::filesystem::path& folder) {
         .refuse("a head's size must be even, and from 2 to 65536");
   }
   context = size_of(config["max_position_embeddings"]);
-  refuse_other_settings(config, context);
+  refuse_other_attention(config, context);
   epsilon = config["rms_norm_eps"].number_or(1e-6);
   if (epsilon < 0 || epsilon > 1e30) config["rms_norm_eps"].refuse("it must be from 0 to 1e30");
   attention_bias = config["attention_bias"].boolean_or(false);

@@ -53,4 +53,17 @@ fs::path find_model(const std::string& model) {
                            cache.string() + "; `hf download NAME` puts a model there");
 }
 
+Json read_config(const fs::path& folder) {
+  Json config = Json::read(folder / "config.json");
+  for (const char* key : {"quantization_config", "per_layer_config", "transformers_weights"}) {
+    if (config[key]) config[key].refuse("that is not supported");
+  }
+  if (is_there(folder / adapter_file)) {
+    throw std::runtime_error((folder / adapter_file).string() +
+                             ": an adapter is not supported; merge it into the model's weights, or "
+                             "remove this file to run the model without it");
+  }
+  return config;
+}
+
 }  // namespace tenon::hub

@@ -47,13 +47,16 @@ class Finetuner {
     settle_language();
     label_clips(*model_, settings_, clips_);
     prepare_evaluation();
-    const OutputFolder output(*model_, original_, settings_.out, first_step_ > 0);
+    const OutputFolder output(*model_, clips_, original_, settings_.out, first_step_ > 0);
     run_.claim();
     run_.resume(
         [this](int version) {
-          return identity_of(settings_, original_, stream_, *model_, clips_, version);
+          Metadata identity = identity_of(settings_, original_, stream_, *model_, clips_, version);
+          if (keeps_language()) identity["language"] = language_so_far();
+          return identity;
         },
         optimizer_);
+    if (!output.language().empty()) model_->set_language(output.language());  // for --eval
     if (first_step_ >= settings_.steps) {
       std::fprintf(stderr,
                    "It is at step %ld already; --steps %ld writes that step's model, and more "
@@ -83,14 +86,17 @@ class Finetuner {
   }
 
  private:
-  // It is --language, or else the run's so far, or else the model's own, or else detected.
+  std::string language_so_far() const { return run_.saved("language").value_or(no_language); }
+
+  bool keeps_language() const {
+    return is_multilingual(*model_) && settings_.language.empty() &&
+           language_so_far() != no_language;
+  }
+
+  // For the transcripts that bring no prompt, it is --language, or else the run's so far, or else
+  // the model's own, or else detected.
   void settle_language() {
-    const bool multilingual =
-        model_->detects_language() || model_->prompt_settings().contains("language");
-    const std::string so_far = run_.saved("language").value_or(no_language);
-    if (multilingual && settings_.language.empty() && so_far != no_language) {
-      model_->set_language(so_far);
-    }
+    if (keeps_language() && !all_have_prompts(clips_)) model_->set_language(language_so_far());
     detect_language(device_, *model_, settings_, clips_);
   }
 

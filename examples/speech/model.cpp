@@ -76,7 +76,7 @@ std::vector<std::string> Model::detect_languages(const Tensors& /*batch*/, std::
 std::unique_ptr<Model> load_model(const Stream& stream, const ModelSettings& settings,
                                   examples::Parameters* parameters) {
   const std::filesystem::path folder = hub::find_model(settings.model);
-  const hub::Json config = hub::Json::read(folder / "config.json");
+  const hub::Json config = hub::read_config(folder);
   const std::string type = config["model_type"].text();
   if (type != "wav2vec2" && type != "whisper") {
     config["model_type"].refuse("only wav2vec2 and whisper are supported");

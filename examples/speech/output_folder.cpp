@@ -3,12 +3,16 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <fstream>
+#include <set>
 
 #include "common/digest.hpp"
+#include "hub/generation_config.hpp"
 #include "hub/model_folder.hpp"
+#include "whisper_generation.hpp"
 
 namespace tenon::speech {
 namespace {
@@ -28,24 +32,36 @@ void sync_to_disk(const fs::path& file) {
   if (descriptor < 0) fail_to_write(file, errno);
   const int error = fsync(descriptor) == 0 ? 0 : errno;
   close(descriptor);
-  if (error != 0) fail_to_write(file, error);
+  // Some network file systems have no such call for folders, and say so with EINVAL.
+  if (error != 0 && (error != EINVAL || !is_directory(file))) fail_to_write(file, error);
 }
 
-// By file, the fields that describe the new weights. A null one is removed.
-std::map<std::string, std::string> changed_fields(const Model& model, const fs::path& original) {
-  // transformers loads the weights as this dtype, which it called torch_dtype before version 5.
-  std::map<std::string, std::string> fields{
-      {config_name,
-       R"("dtype": "float32", "torch_dtype": "float32", "transformers_weights": null)"}};
-  const std::map<std::string, std::string> prompt = model.prompt_settings();
-  if (!prompt.contains("language")) return fields;
-  const std::string unforced = R"("forced_decoder_ids": null)";
-  fields[config_name] += ", " + unforced;
-  fields[generation_name] = unforced;
-  std::string& generation =
-      fields[hub::is_there(original / generation_name) ? generation_name : config_name];
-  for (const auto& [name, value] : prompt) generation += ", \"" + name + "\": \"" + value + '"';
-  return fields;
+// The name in `table` whose token every clip's prompt has, or "" if there is no such one.
+std::string shared_name(const hub::Json& table, const std::vector<Clip>& clips) {
+  std::map<std::int64_t, std::string> names;
+  for (const auto& [name, id] : table.fields()) names[id.integer()] = name;
+  std::set<std::string> used;
+  for (const Clip& clip : clips) {
+    const auto token =
+        std::ranges::find_if(clip.labels, [&](std::int32_t id) { return names.contains(id); });
+    used.insert(token == clip.labels.end() ? "" : names.at(*token));
+  }
+  return used.size() == 1 ? *used.begin() : "";
+}
+
+// The generation settings that give that prompt. An empty part is left open.
+std::string prompt_fields(const hub::Json& generation, const std::string& language,
+                          const std::string& task) {
+  const auto value = [](const std::string& name) {
+    return name.empty() ? "null" : '"' + name + '"';
+  };
+  // With neither, only the older setting puts a task in the prompt at all.
+  const hub::Json usual_task = generation["task_to_id"]["transcribe"];
+  const std::string forced = language.empty() && task.empty() && usual_task
+                                 ? "[[1, null], [2, " + std::to_string(usual_task.integer()) + "]]"
+                                 : "null";
+  return R"("language": )" + value(language) + R"(, "task": )" + value(task) +
+         R"(, "forced_decoder_ids": )" + forced;
 }
 
 }  // namespace
@@ -61,17 +77,31 @@ std::vector<fs::path> companion_files(const fs::path& folder) {
   return files;
 }
 
-OutputFolder::OutputFolder(const Model& model, const fs::path& original, fs::path out, bool resumes)
+OutputFolder::OutputFolder(const Model& model, const std::vector<Clip>& clips,
+                           const fs::path& original, fs::path out, bool resumes)
     : model_(model), out_(std::move(out)), companions_(companion_files(original)) {
-  for (const auto& [name, fields] : changed_fields(model, original)) {
-    if (!hub::is_there(original / name)) continue;
+  // By file, the fields that describe the new weights. A null one is removed. transformers loads
+  // the weights as this dtype, which it called torch_dtype before version 5.
+  std::map<std::string, std::string> changes{
+      {config_name, R"("dtype": "float32", "torch_dtype": "float32")"}};
+  if (is_multilingual(model)) {
+    const hub::Json generation = hub::read_generation_config(original);
+    language_ = language_code(shared_name(generation["lang_to_id"], clips));
+    const std::string prompt =
+        prompt_fields(generation, language_, shared_name(generation["task_to_id"], clips));
+    const bool apart = hub::is_there(original / generation_name);
+    changes[config_name] += ", " + (apart ? R"("forced_decoder_ids": null)" : prompt);
+    if (apart) changes[generation_name] = prompt;
+  }
+  for (const auto& [name, fields] : changes) {
     const hub::Json patch = hub::Json::parse("{" + fields + "}", "the language and task");
     rewritten_[name] = hub::Json::read(original / name).patched(patch);
   }
   if (resumes && !equivalent(out_, original)) return;
   // Another model's file would be read with the new one, even if the original has none like it.
   std::vector<fs::path> files = companion_files(out_);
-  files.insert(files.end(), {out_ / weights_name, out_ / (weights_name + ".index.json")});
+  files.insert(files.end(), {out_ / weights_name, out_ / (weights_name + ".index.json"),
+                             out_ / hub::adapter_file});
   for (const fs::path& file : files) {
     if (!hub::is_there(file)) continue;
     throw Error(ErrorCode::invalid_argument,

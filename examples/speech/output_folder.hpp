@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model.hpp"
+#include "training_set.hpp"
 
 namespace tenon::speech {
 
@@ -16,10 +16,13 @@ std::vector<std::filesystem::path> companion_files(const std::filesystem::path& 
 
 class OutputFolder {
  public:
-  // Throws if `write` would overwrite a file, but for those of a run that it `resumes`. The model's
-  // language must be settled.
-  OutputFolder(const Model& model, const std::filesystem::path& original, std::filesystem::path out,
-               bool resumes);
+  // Throws if `write` would overwrite a file, but for those of a run that it `resumes`. The clips
+  // must have their labels.
+  OutputFolder(const Model& model, const std::vector<Clip>& clips,
+               const std::filesystem::path& original, std::filesystem::path out, bool resumes);
+
+  // The one that the prompts of all the labels name, and that the folder records; or else "".
+  const std::string& language() const { return language_; }
 
   // Returns when the model is on the disk. A companion file that is there already, and is not just
   // a copy of the original's, stays: the user may have edited it.
@@ -28,6 +31,7 @@ class OutputFolder {
  private:
   const Model& model_;
   std::filesystem::path out_;
+  std::string language_;
   std::vector<std::filesystem::path> companions_;
   std::map<std::string, std::string> rewritten_;  // the text of those that must change, by name
 };

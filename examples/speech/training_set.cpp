@@ -95,10 +95,18 @@ std::vector<Clip> select_clips(const Model& model, const FinetuneSettings& setti
   return clips;
 }
 
+bool is_multilingual(const Model& model) {
+  return model.detects_language() || model.prompt_settings().contains("language");
+}
+
+bool all_have_prompts(const std::vector<Clip>& clips) {
+  return std::ranges::all_of(clips,
+                             [](const Clip& clip) { return clip.row.text.starts_with("<|"); });
+}
+
 void detect_language(const Device& device, Model& model, const FinetuneSettings& settings,
                      const std::vector<Clip>& clips) {
-  const auto has_prompt = [](const Clip& clip) { return clip.row.text.starts_with("<|"); };
-  if (!model.detects_language() || std::ranges::all_of(clips, has_prompt)) return;
+  if (!model.detects_language() || all_have_prompts(clips)) return;
   const std::size_t count = std::min(clips.size(), most_clips_to_detect);
   const std::size_t rows = std::min(count, static_cast<std::size_t>(settings.batch));
   std::string heard, language;

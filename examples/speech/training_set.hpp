@@ -26,6 +26,12 @@ std::vector<Clip> measure_clips(const Model& model, const std::vector<Utterance>
 std::vector<Clip> select_clips(const Model& model, const FinetuneSettings& settings,
                                std::vector<Clip> clips);
 
+// Whether the model's prompt has a place for a language.
+bool is_multilingual(const Model& model);
+
+// Whether every transcript brings its own prompt, so that the model's is not learned.
+bool all_have_prompts(const std::vector<Clip>& clips);
+
 // Gives a model that has no language yet the one that it hears in the clips, unless every
 // transcript brings its own prompt. Throws if they do not agree.
 void detect_language(const Device& device, Model& model, const FinetuneSettings& settings,

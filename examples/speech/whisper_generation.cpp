@@ -31,7 +31,8 @@ constexpr std::string_view language_names =
     "turkish=tr,turkmen=tk,ukrainian=uk,urdu=ur,uzbek=uz,valencian=ca,vietnamese=vi,welsh=cy,"
     "yiddish=yi,yoruba=yo,";
 
-// "de", for "German", "DE" or "<|de|>".
+}  // namespace
+
 std::string language_code(std::string name) {
   for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   if (name.starts_with("<|") && name.ends_with("|>")) return name.substr(2, name.size() - 4);
@@ -40,8 +41,6 @@ std::string language_code(std::string name) {
   const std::string_view rest = language_names.substr(entry + name.size() + 2);
   return std::string(rest.substr(0, rest.find(',')));
 }
-
-}  // namespace
 
 WhisperGeneration::WhisperGeneration(const std::filesystem::path& folder, const Json& config,
                                      std::int64_t classes)

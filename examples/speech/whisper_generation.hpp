@@ -11,6 +11,9 @@
 
 namespace tenon::speech {
 
+// "de", for "German", "DE" or "<|de|>".
+std::string language_code(std::string name);
+
 class WhisperGeneration {
  public:
   // Which tokens a step may choose.

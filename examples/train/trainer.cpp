@@ -49,6 +49,19 @@ Metadata identity_of(const TrainSettings& settings, std::string_view text, int v
           {"hidden", std::to_string(settings.hidden)}};
 }
 
+// The weights are stored as f32 whatever the dtype, but only 16-bit steps move the loss scale and
+// its streaks. Those cannot tell bf16 from f16, and the streaks are 0 again after each growth.
+bool shows_f32(const Stream& stream, const Checkpoint& checkpoint, std::int64_t step) {
+  constexpr std::int64_t steps_per_growth = 1000;
+  const auto read = [&](const std::string& name) {
+    const Tensor stored = load(stream, checkpoint, LoadOptions().only({name})).at(name);
+    return to_vector<float>(stream, cast(stream, stored, DType::f32));
+  };
+  return step % steps_per_growth != 0 && read("optimizer.streaks") == std::vector{0.F, 0.F} &&
+         read("optimizer.updates").at(0) == static_cast<float>(step) &&
+         read("optimizer.loss_scale").at(0) == TrainSettings::usual_loss_scale;
+}
+
 // Ranks that differ would wait for each other in different collectives.
 void require_agreement(const Communicator& ranks, const Metadata& values) {
   for (const auto& [name, value] : values) {
@@ -68,12 +81,10 @@ class Trainer {
         run_(settings.checkpoint, "--checkpoint", checkpoints_kept, ranks),
         learning_rate_(run_.choose("learning-rate", settings.learning_rate,
                                    TrainSettings::usual_learning_rate)),
-        first_loss_scale_(
-            run_.choose("loss-scale", settings.loss_scale, TrainSettings::usual_loss_scale)),
+        first_loss_scale_(choose_loss_scale()),
         device_(open_local_device(ranks, settings.device)),
         stream_(device_.create_stream("compute")),
-        parameters_(stream_,
-                    parse_dtype(run_.choose("dtype", settings.dtype, TrainSettings::usual_dtype))),
+        parameters_(stream_, choose_dtype()),
         model_(parameters_, settings, ranks),
         optimizer_(
             parameters_,
@@ -108,6 +119,22 @@ class Trainer {
 
  private:
   bool splits_batch() const { return settings_.parallel == "data"; }
+
+  // Every checkpoint has the scale itself, which goes on unless the flag is known to have changed.
+  double choose_loss_scale() {
+    const double usual = TrainSettings::usual_loss_scale;
+    run_.imply("loss-scale", exact(settings_.loss_scale.value_or(usual)));
+    return run_.choose("loss-scale", settings_.loss_scale, usual);
+  }
+
+  DType choose_dtype() {
+    const std::int64_t step = run_.first_step();
+    const bool unrecorded = run_.saved("text") && !run_.saved("dtype");
+    if (unrecorded && shows_f32(stream_, Checkpoint(run_.path(step)), step)) {
+      run_.imply("dtype", "f32");
+    }
+    return parse_dtype(run_.choose("dtype", settings_.dtype, TrainSettings::usual_dtype));
+  }
 
   void check_ranks() const {
     require_agreement(ranks_, run_.identity());

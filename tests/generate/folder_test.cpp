@@ -91,7 +91,8 @@ TEST(Folder, WhatIsNotObeyedIsRefusedByName) {
     "generation_config.json": {"no_repeat_ngram_size": 2, "min_new_tokens": 3, "max_length": 1,
       "bad_words_ids": [[5]], "suppress_tokens": [5], "repetition_penalty": 0, "top_p": 2},
     "config.json": {"sliding_window": 4, "is_causal": false, "partial_rotary_factor": 0.5,
-      "rope_scaling": {"type": "linear"}, "layer_types": ["sliding_attention"], "head_dim": 7},
+      "rope_scaling": {"type": "linear"}, "layer_types": ["sliding_attention"], "head_dim": 7,
+      "quantization_config": {"bits": 4}, "transformers_weights": "other.safetensors"},
     "tokenizer.json": {"normalizer": {"type": "NFC"}, "decoder": {"type": "Fuse"},
       "model": {"dropout": 0.1}},
     "tokenizer_config.json": {"split_special_tokens": true,
@@ -104,6 +105,7 @@ TEST(Folder, WhatIsNotObeyedIsRefusedByName) {
   EXPECT_THAT(
       refusal({{"generation_config.json", {{"min_p", 0.1}}}}, {.text = "a", .temperature = 1}),
       HasSubstr("min_p is 0.1"));
+  EXPECT_THAT(refusal({{"adapter_config.json", {{"r", 8}}}}), HasSubstr("adapter_config.json"));
 }
 
 TEST(Chat, ThePromptIsThatOfTransformers) {

@@ -13,8 +13,8 @@ find_package(nlohmann_json REQUIRED)
 
 tenon_add_test(speech_test LONG
   SOURCES audio_test.cpp finetune_test.cpp folder_test.cpp input_test.cpp model_test.cpp
-          program_test.cpp
-  LIBRARIES tenon_speech PkgConfig::sndfile nlohmann_json::nlohmann_json)
+          program_test.cpp ../checkpoint/file_calls.cpp
+  LIBRARIES tenon_speech PkgConfig::sndfile nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_dependencies(speech_test tenon-speech tenon_cli tenon_plugin_cpu tenon_plugin_npusim
                  tenon_plugin_minimal)
 

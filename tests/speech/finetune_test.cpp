@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "common/run.hpp"
 #include "program.hpp"
 #include "speech/training_set.hpp"
 #include "train/interrupting.hpp"
@@ -19,8 +20,7 @@ class Finetune : public SpeechProgram {
  protected:
   // Some transcripts start with the start token, and some do not.
   std::string manifest() const {
-    const Words starts =
-        is_whisper() ? Words{"", "<|en|><|transcribe|><|notimestamps|>"} : Words{"", "<s> "};
+    const Words starts = is_whisper() ? Words{"", prompt} : Words{"", "<s> "};
     std::string text = "audio,text\n";
     for (std::size_t i = 0; i < clips.size(); ++i)
       text += clips[i].audio + "," + starts[i % 2] + clips[i].text + "\n";
@@ -55,6 +55,8 @@ class Finetune : public SpeechProgram {
     for (const hub::Json& loss : report["loss"].list()) values.push_back(loss.number());
     return values;
   }
+
+  std::string prompt = "<|en|><|transcribe|><|notimestamps|>";
 };
 class RealFinetune : public Finetune {};
 class WhisperFinetune : public Finetune {};
@@ -184,7 +186,13 @@ TEST_P(Finetune, ResumesTrainingState1) {
                                {"seed", "0"},
                                {"batch", "4"},
                                {"freeze-encoder", "off"}}));
-  EXPECT_EQ(losses(report_of(try_finetune(data, 3))), std::vector(whole.begin() + 1, whole.end()));
+  const Outcome bare = try_finetune(data, 3);
+  EXPECT_EQ(bare.status, 1);
+  EXPECT_THAT(bare.err, HasSubstr("does not record the run's --learning-rate"));
+  const std::string rate =
+      "--learning-rate=" + examples::exact(speech::FinetuneSettings::usual_learning_rate);
+  EXPECT_EQ(losses(report_of(try_finetune(data, 3, {rate}))),
+            std::vector(whole.begin() + 1, whole.end()));
 }
 
 TEST_P(Finetune, AClipThatIsTooLongIsLeftOutOnlyOnRequest) {
@@ -249,6 +257,7 @@ TEST_P(WhisperFinetune, TheLanguageIsTheFlagsOrTheRunsOrTheModelsAndIsRecorded) 
   const auto language_of = [&](const std::string& out) {
     return hub::Json::read(dir / (out + "/generation_config.json"))["language"].text();
   };
+  prompt = "";
   const std::vector<double> english = losses(finetune("english", 3, {"--language=en"}));
   const std::vector<double> german = losses(finetune("german", 3, {"--language=German"}));
   EXPECT_NE(english, german);
@@ -264,9 +273,46 @@ TEST_P(WhisperFinetune, TheLanguageIsTheFlagsOrTheRunsOrTheModelsAndIsRecorded) 
   EXPECT_FALSE(hub::Json::read(dir / "parts/generation_config.json")["forced_decoder_ids"]);
 }
 
+// The tiny tokenizer has no <|translate|>, so a token that it does have stands in for that.
+TEST_P(WhisperFinetune, TheOutputHasTheLanguageAndTaskOnWhichTheLabelsAgree) {
+  copy_model();
+  patch("model/generation_config.json",
+        R"({"language": "en", "task": "transcribe", "task_to_id": {"translate": 261}})");
+  const auto recorded = [&](const std::string& first, const std::string& second) {
+    std::filesystem::remove_all(dir / "out");
+    write_file(dir / "two.csv", "audio,text\n" + clips[0].audio + "," + first + "he\n" +
+                                    clips[1].audio + "," + second + "he\n");
+    report_of(try_finetune(dir / "two.csv", 1));
+    const hub::Json file = hub::Json::read(dir / "out/generation_config.json");
+    return file["language"].text_or("-") + " " + file["task"].text_or("-");
+  };
+  const std::string german = "<|de|><|transcribe|><|notimestamps|>";
+  const std::string translated = "<|de|><|notimestamps|>";
+  EXPECT_EQ(recorded(german, german), "de transcribe");
+  EXPECT_EQ(recorded(translated, translated), "de translate");
+  EXPECT_EQ(recorded(german, translated), "de -");
+  EXPECT_EQ(recorded(german, ""), "- transcribe");
+  EXPECT_EQ(recorded(translated, ""), "- -");
+  const auto tuned = speech::load_model(open_device("cpu").create_stream(), {.model = dir / "out"});
+  EXPECT_TRUE(tuned->detects_language());
+  const hub::Json forced = hub::Json::read(dir / "out/generation_config.json")["forced_decoder_ids"];
+  EXPECT_EQ(forced.list().at(1).list().at(1).integer(), 260);  // <|transcribe|>
+}
+
+// Training state 1 says "en" for a run without --language, whatever its prompts are.
+TEST_P(WhisperFinetune, TheLanguageOfACheckpointDoesNotOverruleTheLabels) {
+  const std::string data = dir / "one.csv";
+  write_file(data, "audio,text\n" + clips[0].audio + ",<|de|><|transcribe|><|notimestamps|>he\n");
+  report_of(try_finetune(data, 1, {"--language=en"}));
+  std::filesystem::remove(dir / "out/generation_config.json");
+  report_of(try_finetune(data, 2));
+  EXPECT_EQ(hub::Json::read(dir / "out/generation_config.json")["language"].text(), "de");
+}
+
 // Swapping the two tokens' names swaps what the model hears, so one of the runs is not in English.
 TEST_P(WhisperFinetune, ALanguageThatNothingNamesIsDetected) {
   copy_model();
+  prompt = "";
   std::set<std::string> languages;
   for (const std::string out : {"first", "second"}) {
     const std::vector<double> detected = losses(finetune(out, 1, {}));

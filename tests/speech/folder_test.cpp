@@ -1,8 +1,10 @@
 // A model's folder means what it means to transformers, or is refused by the setting's name.
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/file_calls.hpp"
 #include "clips.hpp"
 #include "speech/alphabet.hpp"
+#include "speech/output_folder.hpp"
 #include "speech/transcribe.hpp"
 #include "tenon/ops.hpp"
 #include "tenon/transfer.hpp"
@@ -87,6 +89,33 @@ TEST_F(Folder, OtherSettingsAreRefusedByName) {
   }
   make("tiny-whisper", {{"config.json", {{"tie_word_embeddings", false}}}});
   EXPECT_THAT(thrown_by([&] { text(); }), HasSubstr("have no proj_out.weight"));
+}
+
+TEST_F(Folder, WeightsThatTransformersWouldReplaceOrChangeAreRefused) {
+  for (const char* model : {"tiny-whisper", "tiny-wav2vec2"}) {
+    for (const std::string key : {"transformers_weights", "quantization_config"}) {
+      make(model, {{"config.json", {{key, "other"}}}});
+      EXPECT_THAT(thrown_by([&] { text(); }), HasSubstr("config.json: " + key));
+    }
+    make(model, {{"adapter_config.json", {{"r", 8}}}});
+    EXPECT_THAT(thrown_by([&] { text(); }), HasSubstr("adapter_config.json: an adapter"));
+  }
+}
+
+TEST_F(Folder, TheOutputIsWrittenWhereAFolderCannotBeSynced) {
+  make("tiny-wav2vec2", json::object());
+  const auto model = load_model(stream, {.model = folder});
+  const auto write = [&](const std::string& out, int error) {
+    std::filesystem::create_directory(out);
+    const FileWatch watch(dir.path(), [&](const FileCall& call) {
+      return call.name == "sync" && std::filesystem::is_directory(call.path) ? error : 0;
+    });
+    OutputFolder(*model, {}, folder, out, false).write(stream);
+  };
+  write(dir / "network", EINVAL);
+  EXPECT_EQ(Checkpoint(dir / "network").names(), Checkpoint(folder).names());
+  EXPECT_THAT(thrown_by([&] { write(dir / "broken", EIO); }), HasSubstr("Input/output error"));
+  EXPECT_FALSE(std::filesystem::exists(dir / "broken/model.safetensors"));
 }
 
 TEST_F(Folder, TheLanguageIsTheFlagsOrElseTheFoldersOrElseDetected) {

@@ -173,7 +173,8 @@ TEST_F(Train, ResumesEachVersionOfTheTrainingState) {
   Words other = command + saving();
   other[2] = dir / "other";
   EXPECT_THAT(run(other).err, HasSubstr("is from a run with --text"));
-  EXPECT_THAT(losses_of(command + saving() + Words{"--steps=5"}),
+  EXPECT_THAT(run(command + saving()).err, HasSubstr("not record the run's --learning-rate."));
+  EXPECT_THAT(losses_of(command + saving() + Words{"--steps=5", "--learning-rate=0.003"}),
               Pointwise(DoubleNear(1e-5), {5.576379, 5.580793}));
   EXPECT_EQ(report_of(command + saving() + Words{"--steps=6"})["first_step"], 6);
 
@@ -183,6 +184,28 @@ TEST_F(Train, ResumesEachVersionOfTheTrainingState) {
   std::filesystem::copy(data / "version2", dir / "second");
   EXPECT_THAT(losses_of(command + Words{"--steps=6", "--checkpoint", dir / "second"}),
               Pointwise(DoubleNear(1e-4), std::vector(unbroken.begin() + 3, unbroken.end())));
+}
+
+TEST_F(Train, TrainingState1InMixedPrecisionNeedsItsDtype) {
+  const std::filesystem::path data = source_dir() / "tests/train/data";
+  const Words command =
+      tenon_train() + Words{"--text",     data / "version1.txt", "--hidden=4", "--context=1",
+                            "--batch=16", "--device=cpu",        "--json"};
+  const Words chosen{"--dtype=bf16", "--learning-rate=0.2"};
+  const std::vector<double> unbroken = losses_of(command + chosen + Words{"--steps=5"});
+  losses_of(command + chosen + saving() + Words{"--steps=3"});
+  const std::string path = CheckpointFolder(dir / "run").path(3);
+  const Stream stream = open_device("cpu").create_stream();
+  const Checkpoint old(data / "version1/step-00000003.safetensors");
+  save(stream, path, load(stream, path), SaveOptions().metadata(old.metadata()));
+
+  const Words resume = command + saving();
+  EXPECT_THAT(run(resume).err, HasSubstr("not record the run's --learning-rate and --dtype."));
+  const Outcome half = run(resume + Words{chosen[1]});
+  EXPECT_EQ(half.status, 1);
+  EXPECT_THAT(half.err, HasSubstr("not record the run's --dtype."));
+  EXPECT_EQ(losses_of(resume + chosen + Words{"--steps=4"}), std::vector{unbroken[3]});
+  EXPECT_EQ(losses_of(resume + Words{"--steps=5"}), std::vector{unbroken[4]});
 }
 
 TEST_F(Train, RefusesATrainingStateThatItCannotUnderstand) {
