@@ -176,9 +176,12 @@ class Whisper : public Model {
     std::vector<Token> tokens(count, prompt[0]);
     std::vector<std::vector<Token>> words(count);
     std::vector<bool> ended(count);
+    const std::int64_t most_words = generation_.most_words(most_tokens());
+    // One step past the folder's limit tells whether the text ends there.
+    const std::int64_t end = std::min(most_tokens(), std::ssize(prompt) + most_words + 1);
     // Each step reads the token at `position - 1`, and decides the one at `position`.
-    for (std::int64_t position = 1;
-         position < most_tokens() && std::ranges::count(ended, false) > 0; ++position) {
+    for (std::int64_t position = 1; position < end && std::ranges::count(ended, false) > 0;
+         ++position) {
       const bool in_prompt = position < std::ssize(prompt);
       const auto choice = in_prompt                        ? Generation::any_language
                           : position == std::ssize(prompt) ? Generation::first_word
@@ -191,8 +194,7 @@ class Whisper : public Model {
       tokens = read(chosen, count);
       for (std::size_t row = 0; row < count && !in_prompt; ++row) {
         ended[row] = ended[row] || std::ranges::count(generation_.ends(), tokens[row]) > 0;
-        if (!ended[row]) words[row].push_back(tokens[row]);
-        generation_.require_room_for(std::ssize(words[row]));
+        if (!ended[row] && std::ssize(words[row]) < most_words) words[row].push_back(tokens[row]);
       }
     }
     std::vector<Heard> rows(count);

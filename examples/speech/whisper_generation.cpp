@@ -143,12 +143,10 @@ void WhisperGeneration::require_greedy() const {
               "max_new_tokens", "suppress_tokens", "task"});
 }
 
-void WhisperGeneration::require_room_for(std::int64_t tokens) const {
+std::int64_t WhisperGeneration::most_words(std::int64_t room) const {
   // For Whisper, neither of the two counts the prompt.
   const Json limit = file_[file_["max_new_tokens"] ? "max_new_tokens" : "max_length"];
-  if (tokens > limit.integer_or(tokens)) {
-    limit.refuse("that would stop in the middle of the speech; raise it or remove it");
-  }
+  return limit ? std::min(room, limit.integer(1)) : room;
 }
 
 }  // namespace tenon::speech

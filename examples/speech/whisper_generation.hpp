@@ -40,8 +40,8 @@ class WhisperGeneration {
 
   // Throws, naming it, for a setting that asks for more than the likeliest token at each step.
   void require_greedy() const;
-  // Throws, naming it, for a setting that would cut a text short of this many tokens.
-  void require_room_for(std::int64_t tokens) const;
+  // The most tokens in a window's text: `room`, unless the folder sets a lower limit.
+  std::int64_t most_words(std::int64_t room) const;
 
  private:
   hub::Token token(const hub::Json& id) const;

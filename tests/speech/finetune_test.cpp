@@ -295,7 +295,8 @@ TEST_P(WhisperFinetune, TheOutputHasTheLanguageAndTaskOnWhichTheLabelsAgree) {
   EXPECT_EQ(recorded(translated, ""), "- -");
   const auto tuned = speech::load_model(open_device("cpu").create_stream(), {.model = dir / "out"});
   EXPECT_TRUE(tuned->detects_language());
-  const hub::Json forced = hub::Json::read(dir / "out/generation_config.json")["forced_decoder_ids"];
+  const hub::Json forced =
+      hub::Json::read(dir / "out/generation_config.json")["forced_decoder_ids"];
   EXPECT_EQ(forced.list().at(1).list().at(1).integer(), 260);  // <|transcribe|>
 }
 

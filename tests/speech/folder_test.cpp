@@ -74,7 +74,7 @@ TEST_F(Folder, OtherSettingsAreRefusedByName) {
            {"whisper", "generation", "repetition_penalty", "1.2"},
            {"whisper", "generation", "num_beams", "5"},
            {"whisper", "generation", "return_timestamps", "true"},
-           {"whisper", "generation", "max_new_tokens", "5"},
+           {"whisper", "generation", "max_new_tokens", "0"},
            {"whisper", "generation", "language", R"("french")"},
            {"whisper", "generation", "task", R"("sing")"},
            {"whisper", "generation", "forced_decoder_ids", "[[1, 258], [3, 261]]"},
@@ -89,6 +89,22 @@ TEST_F(Folder, OtherSettingsAreRefusedByName) {
   }
   make("tiny-whisper", {{"config.json", {{"tie_word_embeddings", false}}}});
   EXPECT_THAT(thrown_by([&] { text(); }), HasSubstr("have no proj_out.weight"));
+}
+
+// The tiny model writes a letter with each token. Three are too few to count as repeating.
+TEST_F(Folder, AWindowThatFillsTheFoldersLimitIsHeardAgainInParts) {
+  for (const char* key : {"max_length", "max_new_tokens"}) {
+    make("tiny-whisper", {{"generation_config.json", {{key, 3}}}});
+    const auto model = load_model(stream, {.model = folder});
+    const Tensors batch = model->collator({1}).collate(
+        stream.device(), std::vector{model->listen(std::vector(1000, 0.25F))}, 1);
+    const Heard heard = model->transcribe(batch, 1).at(0);
+    EXPECT_EQ(heard.ending, Heard::cut_short);
+    EXPECT_EQ(heard.text.size(), 3U);
+    const Transcript whole = Transcriber(stream.device(), *model, 1, {clips[1].audio}).run().at(0);
+    EXPECT_GT(whole.text.size(), 10U);
+    EXPECT_THAT(whole.cut, HasSubstr("ran out of tokens"));
+  }
 }
 
 TEST_F(Folder, WeightsThatTransformersWouldReplaceOrChangeAreRefused) {
