@@ -109,15 +109,16 @@ class TENON_API SaveOptions {
 // Writes the values as of this place in the stream, and returns when they are on the disk. At every
 // instant `path` holds the old checkpoint or the new one, whole. A path that ends in ".index.json"
 // gets shards beside it, one that ends in ".npy" takes one tensor, and any other is a safetensors
-// file, but a name of another format, such as ".pt", is refused. Every save first waits for the
-// background saves. If one has failed with no one told, it is still written, and then throws that
-// error. Values that were computed from bad data are not saved.
+// file, but ".npz" is refused. Every save first waits for the background saves. If one has failed
+// with no one told, it is still written, and then throws that error. Values that were computed from
+// bad data are not saved.
 TENON_API void save(const Stream& stream, const std::string& path, const NamedTensors& tensors,
                     const SaveOptions& options = {});
 
 // Like `save`, for the tensors of `source` with these names, and without its metadata. They pass
 // through the device a block at a time, so they need not fit there. `path` may be the source's own.
-// The new files are no more open than the source's.
+// The new files are no more open than the source's. A safetensors file's name must end in
+// ".safetensors" or have no suffix.
 TENON_API void convert(const Stream& stream, const Checkpoint& source,
                        const std::vector<std::string>& names, const std::string& path,
                        const SaveOptions& options = {});
