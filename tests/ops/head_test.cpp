@@ -111,7 +111,7 @@ TEST_P(Head, GivesZerosWhenNoTokenCounts) {
 }
 
 TEST_P(Head, ReportsALabelOutOfRangeAndGoesOn) {
-  const Tensor good = std::exchange(data["labels"], clone(stream, data["labels"]));
+  const Tensor good = std::exchange(data.at("labels"), clone(stream, data["labels"]));
   fill(stream, data["labels"].slice(0, 20, 21), classes);
   EXPECT_THAT(thrown_by([&] {
                 backward();

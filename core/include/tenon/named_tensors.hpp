@@ -25,13 +25,14 @@ class TENON_API NamedTensors : public std::map<std::string, Tensor> {
    public:
     Entry(const Entry&) = default;
     explicit operator bool() const noexcept;
-    // NOLINTBEGIN(misc-unconventional-assign-operator): they act as on a reference into the map
+    // They act as on a reference into the map.
+    // NOLINTBEGIN(*-unconventional-assign-operator, *-unhandled-self-assignment)
     Tensor& operator=(const Tensor& value) &&;
     Tensor& operator=(const Entry& value) && { return std::move(*this) = Tensor(value); }
     // A variable that was declared with `auto` is a handle like any other.
     Tensor& operator=(const Tensor& value) & { return Tensor::operator=(value); }
     Tensor& operator=(const Entry& value) & { return Tensor::operator=(value); }
-    // NOLINTEND(misc-unconventional-assign-operator)
+    // NOLINTEND(*-unconventional-assign-operator, *-unhandled-self-assignment)
 
    private:
     friend class NamedTensors;

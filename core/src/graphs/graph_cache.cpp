@@ -93,7 +93,8 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     // Counts a call. The function is recorded again at each power of two, and at least this often.
     bool is_due() {
       constexpr std::uint64_t longest_pause = 64;
-      return std::has_single_bit(++calls) || calls % longest_pause == 0;
+      ++calls;
+      return std::has_single_bit(calls) || calls % longest_pause == 0;
     }
 
     std::uint64_t calls = 0;
