@@ -10,12 +10,16 @@
 #include "tenon/export.hpp"
 #include "tenon/fused_head.hpp"
 #include "tenon/graph.hpp"
+#include "tenon/host_step.hpp"
 #include "tenon/loader.hpp"
+#include "tenon/named_tensors.hpp"
 #include "tenon/native.hpp"
 #include "tenon/ops.hpp"
+#include "tenon/progress_line.hpp"
 #include "tenon/runtime.hpp"
 #include "tenon/shape.hpp"
 #include "tenon/stream.hpp"
+#include "tenon/subscription.hpp"
 #include "tenon/tensor.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/training.hpp"
@@ -27,6 +31,9 @@
 #define VALUE(name, value) static_assert(static_cast<int>(name) == (value), "the value of " #name)
 
 SIZE(tenon::Buckets, 24);
+SIZE(tenon::PreparedCall, 16);
+VALUE(tenon::Checksums::check, 0);
+VALUE(tenon::Checksums::ignore, 1);
 SIZE(tenon::Checkpoint, 16);
 SIZE(tenon::LoadOptions, 16);
 SIZE(tenon::SaveOptions, 16);
@@ -100,14 +107,17 @@ SIZE(tenon::Error, 24);
 SIZE(tenon::HeadOptions, 16);
 SIZE(tenon::HeadResult, 16);
 SIZE(tenon::Graph, 16);
+SIZE(tenon::Capture, 16);
 SIZE(tenon::GraphCache, 16);
 SIZE(tenon::BatchBuilder, 8);
 SIZE(tenon::Batch, 16);
 SIZE(tenon::LoaderOptions, 16);
 SIZE(tenon::Loader, 16);
+SIZE(tenon::NamedTensors, 64);
 SIZE(tenon::NativeMemory, 16);
 SIZE(tenon::NativeHandles, 8);
 SIZE(tenon::ops::AttentionOptions, 16);
+SIZE(tenon::ProgressLine, 64);
 VALUE(tenon::LogLevel::debug, 0);
 VALUE(tenon::LogLevel::info, 1);
 VALUE(tenon::LogLevel::warning, 2);
@@ -117,7 +127,11 @@ VALUE(tenon::Ordering::automatic, 0);
 VALUE(tenon::Ordering::manual, 1);
 SIZE(tenon::Event, 16);
 SIZE(tenon::Stream, 16);
-SIZE(tenon::Tensor, 8);
+SIZE(tenon::FinishedCommand, 112);
+SIZE(tenon::Subscription, 16);
+SIZE(tenon::Tensor, 16);
+SIZE(tenon::detail::SpanName, 64);
+SIZE(tenon::detail::OpenSpans, 1028);
 SIZE(tenon::trace::Span, 1);
 VALUE(tenon::ops::LossReduction::none, 0);
 VALUE(tenon::ops::LossReduction::sum, 1);
