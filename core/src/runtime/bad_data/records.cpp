@@ -28,8 +28,12 @@ void CheckRecords::turn_page(Driver& driver, tenon_stream* stream, Tick done) {
   if (device_.buffer == nullptr) {
     device_ = driver.allocate(false, page_bytes + driver.info.tail_padding);
   }
-  if (pages_.empty()) clear(driver, stream, capacity);
-  if (!pages_.empty() && pages_.front().last_use <= done) {
+  // Two from the start, so that a steady loop never allocates: one fills while the other is read.
+  if (pages_.empty()) {
+    clear(driver, stream, capacity);
+    pages_.push_back({driver.allocate(true, page_bytes), 0});
+  }
+  if (pages_.size() > 1 && pages_.front().last_use <= done) {
     pages_.push_back(pages_.front());
     pages_.pop_front();
   } else {
