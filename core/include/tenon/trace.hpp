@@ -2,38 +2,32 @@
 // nanosecond or two. A recording keeps names for the life of the process: reuse a small set.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
-#include <cstdint>
-#include <cstring>
+#include <cstddef>
 #include <string_view>
+#include <type_traits>
 
 #include "tenon/export.hpp"
 
 namespace tenon::detail {
 
-// The start of a span's name.
-struct SpanName {
-  std::string_view text() const noexcept { return {bytes, size}; }
-
-  char bytes[63];
-  std::uint8_t size;
-};
-
 // A thread's spans, outermost first, which errors about bad data name.
 struct OpenSpans {
   static constexpr unsigned most = 16;
+  static constexpr std::size_t longest_copy = 63;
 
+  void push_lasting(const char* name) noexcept {
+    if (const unsigned place = depth++; place < most) names[place] = name;
+  }
   void push(std::string_view name) noexcept {
-    const unsigned place = depth++;
-    if (place >= most) return;
-    const std::size_t size = std::min(name.size(), sizeof(SpanName::bytes));
-    if (size != 0) std::memcpy(names[place].bytes, name.data(), size);
-    names[place].size = static_cast<std::uint8_t>(size);
+    char* const copy = copies[depth % most];
+    if (depth < most) copy[name.copy(copy, longest_copy)] = '\0';
+    push_lasting(copy);
   }
 
   unsigned depth;
-  SpanName names[most];
+  const char* names[most];
+  char copies[most][longest_copy + 1];
 };
 
 TENON_API extern constinit thread_local OpenSpans open_spans;
@@ -57,6 +51,15 @@ class Span {
     detail::open_spans.push(name);
     if (open_) [[unlikely]] {
       detail::trace_begin_span(name);
+    }
+  }
+  // A literal is not copied, since each store counts here.
+  template <typename Char, std::size_t size>
+    requires std::is_same_v<Char, const char>
+  [[nodiscard]] explicit Span(Char (&literal)[size]) noexcept : open_(recording()) {
+    detail::open_spans.push_lasting(literal);
+    if (open_) [[unlikely]] {
+      detail::trace_begin_span(literal);
     }
   }
   ~Span() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>
@@ -14,14 +15,17 @@ struct CheckSite {
   std::string_view valid_data;  // each "{}" stands for the next of `limits`
   std::array<std::int64_t, 3> limits{};
   std::int64_t first_row = 0;  // where the launch's rows start among the call's
-  SpanName span{};
-  unsigned span_depth = 0;  // 0 if no span is known
+  std::array<char, OpenSpans::longest_copy + 1> span{};  // the start of its name, and a NUL
+  unsigned span_depth = 0;                               // 0 if no span is known
 
   // Takes this thread's innermost span, passing over one that the call itself has opened.
   void note_span() noexcept {
     for (span_depth = std::min(open_spans.depth, OpenSpans::most); span_depth > 0; --span_depth) {
-      span = open_spans.names[span_depth - 1];
-      if (span.text() != call) return;
+      // It is null where a span has ended on another thread than it began on.
+      const char* const text = open_spans.names[span_depth - 1];
+      const std::string_view name = text != nullptr ? text : call;
+      span[name.copy(span.data(), span.size() - 1)] = '\0';
+      if (name != call) return;
     }
   }
 };

@@ -32,7 +32,7 @@ std::string message_for(const CheckSite& site, const tenon_bad_data& result,
   }
   return concat(site.call, " met ", kind_of(result.code), " in row ", site.first_row + result.row,
                 " and skipped it, ",
-                site.span_depth == 0 ? "" : concat("in span '", site.span.text(), "' "), "on ",
+                site.span_depth == 0 ? "" : concat("in span '", site.span.data(), "' "), "on ",
                 stream, ": ", valid);
 }
 
