@@ -158,16 +158,19 @@ void DeviceTimer::read_clocks() noexcept {
 void DeviceTimer::take_table_records() noexcept {
   const auto sink = [](void* user, const tenon_profile_record* given) {
     auto& self = *static_cast<DeviceTimer*>(user);
-    tenon_profile_record record{};
-    std::memcpy(&record, given, std::min<std::size_t>(given->size, sizeof record));
-    self.taken_.push_back({.time = static_cast<std::uint64_t>(record.start),
-                           .type = rings::Type::work,
-                           .flag = record.graph_node != 0,
-                           .place = self.id_,
-                           .a = record.correlation,
-                           .b = static_cast<std::uint64_t>(record.end),
-                           .c = record.graph_node != 0 ? record.graph_node : name_id(record.name),
-                           .d = name_id(record.engine)});
+    // A whole record is read in place: a copy would wait for the plugin's narrow stores.
+    tenon_profile_record padded;
+    if (given->size < sizeof padded) std::memcpy(&(padded = {}), given, given->size);
+    const tenon_profile_record& record = given->size < sizeof padded ? padded : *given;
+    rings::Record& work = self.taken_.emplace_back();
+    work.time = static_cast<std::uint64_t>(record.start);
+    work.type = rings::Type::work;
+    work.flag = record.graph_node != 0;
+    work.place = self.id_;
+    work.a = record.correlation;
+    work.b = static_cast<std::uint64_t>(record.end);
+    work.c = record.graph_node != 0 ? record.graph_node : name_id(record.name);
+    work.d = name_id(record.engine);
   };
   std::uint64_t dropped = 0;
   if (table_->collect(device_, sink, this, &dropped) == TENON_OK) count_dropped(dropped);
