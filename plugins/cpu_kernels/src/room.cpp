@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <latch>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -13,9 +14,10 @@ namespace tenon::cpu {
 
 std::mutex& room_mutex() {
   static std::mutex mutex;
-  const auto unlock = [] { mutex.unlock(); };
+  // It guards no data, so a child starts afresh. Were fork to take it, it would do so before the
+  // locks of this function's callers.
   [[maybe_unused]] static const int registered =
-      pthread_atfork([] { mutex.lock(); }, unlock, unlock);
+      pthread_atfork(nullptr, nullptr, [] { std::construct_at(&mutex); });
   return mutex;
 }
 
