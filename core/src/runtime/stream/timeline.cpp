@@ -65,7 +65,9 @@ HeldMark Timeline::mark(Lock& lock, Point point) {
   std::optional<Turn> turn;
   HeldMark found;
   lock.wait([&] {
-    if (is_done(point) || (found = find_mark(point))) return true;
+    if (is_done(point)) return true;
+    found = find_mark(point);
+    if (found) return true;
     if (Turn::is_taken_by_this_thread(stream)) refuse_own_kernel(*this, stream);
     if (turn.emplace(*this, lock, stream, std::try_to_lock)) return true;
     stream.event_wanted = true;
