@@ -135,6 +135,8 @@ TEST(Plugins, AnEmptyEntryOfThePathIsNotTheWorkingDirectory) {
 TEST(Plugins, AFileThatCouldNotBeOpenedIsTriedAgain) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto load_twice = [file = odd_file("long")] {
+    // UBSan needs a pipe for its first look at each type, so let it meet those of a refused file.
+    thrown_by([] { load_plugin(build_dir() / "CMakeCache.txt"); });
     rlimit usual{};
     getrlimit(RLIMIT_NOFILE, &usual);
     const rlimit none{0, usual.rlim_max};
