@@ -1,12 +1,13 @@
 // What an operator's code is given.
 #pragma once
 
-#include <array>
+#include <memory>
+#include <span>
 #include <string_view>
 
 #include "parallel.hpp"
 #include "tenon/hal/dtype.hpp"
-#include "tenon/hal/kernels.h"
+#include "tenon/hal/schema.hpp"
 
 namespace tenon::cpu {
 
@@ -54,7 +55,8 @@ struct Operand {
 
 struct Arguments {
   void (*run)(const Arguments&);
-  std::array<Index, 4> attributes;  // in schema order, like the operands and scalars
+  const Index* attributes;  // in schema order, like the operands and scalars
+  const void* prepared;     // what the Implementation's `prepare` gave
   const Operand* operands;
   const tenon_scalar* scalars;
   std::byte* workspace;
@@ -72,8 +74,10 @@ struct Arguments {
 struct Implementation {
   std::string_view name;
   void (*run)(const Arguments&);
-  void (*prepare)() = nullptr;
+  // It may decline. The attributes are in schema order.
+  std::shared_ptr<const void> (*prepare)(const tenon_signature&, std::span<const Index>) = nullptr;
   std::uint64_t (*workspace_bytes)(const tenon_launch&) = nullptr;
+  std::uint32_t version = 1;
 };
 
 }  // namespace tenon::cpu

@@ -7,6 +7,12 @@
 namespace tenon::cpu {
 namespace {
 
+std::shared_ptr<const void> prepare_product(const tenon_signature&, std::span<const Index>) {
+  prepare_sgemm();
+  return nullptr;
+}
+
+// An operator that is not listed runs as its lowering.
 constexpr Implementation implementations[]{
     {"fill", fill},
     {"copy", copy},
@@ -19,8 +25,8 @@ constexpr Implementation implementations[]{
     {"unary", unary},
     {"reduce", reduce},
     {"argmax", argmax},
-    {"matmul", matmul, prepare_sgemm},
-    {"conv1d", conv1d, prepare_sgemm},
+    {"matmul", matmul, prepare_product},
+    {"conv1d", conv1d, prepare_product},
     {"layer_norm", layer_norm},
     {"rms_norm", rms_norm},
     {"group_norm", group_norm},
@@ -37,9 +43,6 @@ constexpr Implementation implementations[]{
     {"unscale", unscale},
     {"update_loss_scale", update_loss_scale},
 };
-static_assert(std::ranges::equal(implementations, hal::standard_operators, {},
-                                 &Implementation::name, &hal::Schema::name),
-              "every standard operator needs a CPU kernel, in the same order");
 
 // Declines operands that the schema does not allow. Returns whether all are contiguous f32.
 bool check_operands(const hal::Schema& schema, const tenon_signature& signature) {
@@ -66,22 +69,25 @@ bool check_operands(const hal::Schema& schema, const tenon_signature& signature)
 }  // namespace
 
 Kernel::Kernel(const tenon_signature& signature)
-    : implementation_(std::ranges::find(implementations, signature.name, &Implementation::name)) {
-  const hal::Schema* schema = hal::find_schema(signature.name);
-  if (schema == nullptr) hal::decline("'" + std::string(signature.name) + "' is not an operator");
-  if (signature.version != schema->version) {
-    hal::decline("the kernel is for version " + std::to_string(schema->version) +
-                 " of the operator");
+    : implementation_(std::ranges::find_if(implementations, [&](const Implementation& each) {
+        return each.name == signature.name && each.version == signature.version;
+      })) {
+  if (implementation_ == std::end(implementations)) {
+    hal::decline("there is no kernel for version " + std::to_string(signature.version) + " of '" +
+                 signature.name + "'");
   }
+  const hal::Schema* schema = hal::find_schema(signature.name, signature.version);
   const bool plain = check_operands(*schema, signature);
   for (std::size_t i = 0; i < schema->attributes.size(); ++i) {
     const hal::AttributeSchema& attribute = schema->attributes[i];
-    attributes_.at(i) = hal::attribute(signature, attribute.name);
+    attributes_.push_back(hal::attribute(signature, attribute.name));
     if (attributes_[i] < attribute.least || attributes_[i] > attribute.most) {
       hal::decline(std::string(attribute.name) + " cannot be " + std::to_string(attributes_[i]));
     }
   }
-  if (implementation_->prepare != nullptr) implementation_->prepare();
+  if (implementation_->prepare != nullptr) {
+    prepared_ = implementation_->prepare(signature, attributes_);
+  }
   if (plain && implementation_->run == binary) flat_ = row_math().binary.at(attributes_[0]);
 }
 
@@ -134,7 +140,8 @@ void Call::pack(void* place, const Kernel& kernel, const tenon_launch& launch,
   }
   new (place) Arguments{
       kernel.implementation_->run,
-      kernel.attributes_,
+      kernel.attributes_.data(),
+      kernel.prepared_.get(),
       operands,
       scalars,
       resolve(launch.workspace, launch.workspace_offset),

@@ -9,7 +9,7 @@
 
 namespace tenon::cpu {
 
-inline constexpr int max_rank = 8;
+inline constexpr int max_rank = hal::max_rank;
 
 // Rows are worked on in runs of at most this many elements, which stay in the first-level cache.
 inline constexpr Index run_length = 1024;

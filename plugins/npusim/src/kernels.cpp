@@ -48,11 +48,12 @@ std::function<void()> bind(const std::vector<Use>& uses, const tenon_launch& lau
 }  // namespace axpy
 
 // An operator that is not listed runs on both generations, with any layout and dtype.
-hal::Needs needs_of(std::string_view name, std::uint32_t generation) {
+hal::Needs needs_of(const hal::Schema& schema, std::uint32_t generation) {
+  const std::string_view name = schema.name;
   const auto among = [&](std::initializer_list<std::string_view> names) {
     return std::find(names.begin(), names.end(), name) != names.end();
   };
-  hal::Needs needs;
+  hal::Needs needs{.version = schema.version};
   if (among({"ctc_loss", "npusim.axpy", "attention_backward", "conv1d", "group_norm", "rms_norm",
              "rope", "sample", "scatter"})) {
     needs.generation = 2;
@@ -106,7 +107,8 @@ void check_against_schema(const Compiled& kernel) {
       continue;
     }
     demand(hal::contains(schemas[i].dtypes, type.dtype), "a dtype is not among the schema's");
-    demand(schemas[i].dimensions == "*" || schemas[i].dimensions.size() == type.shape.size(),
+    demand(schemas[i].dimensions == "*" || schemas[i].dimensions == hal::any_dimensions ||
+               schemas[i].dimensions.size() == type.shape.size(),
            "a rank is not the schema's");
   }
 }
@@ -118,11 +120,11 @@ tenon_status prepare(tenon_device* handle, const tenon_signature* signature, ten
     const auto kernel = std::make_shared<Compiled>();
     const std::string_view name = signature->name;
     const bool own = name == axpy::schema.name;
-    kernel->schema = own ? &axpy::schema : hal::find_schema(name);
+    kernel->schema = own ? &axpy::schema : hal::find_schema(name, signature->version);
     if (kernel->schema == nullptr) hal::decline("the simulator has no such operator");
     kernel->operands = operand_types(*signature);
     const tenon_device_info& info = device.settings.info;
-    hal::require(needs_of(name, info.generation), info, *signature);
+    hal::require(needs_of(*kernel->schema, info.generation), info, *signature);
     if (own) {
       axpy::check(*signature);
     } else {

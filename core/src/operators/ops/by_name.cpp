@@ -57,7 +57,7 @@ const hal::Schema& own_schema(DeviceState& device, std::string_view name,
     for (std::uint32_t i = 0; i < own.operand_count; ++i) {
       const hal::Access access =
           ((own.written >> i) & 1U) != 0 ? hal::Access::update : hal::Access::read;
-      made.operands.push_back({*next++, access, hal::dtypes::any, unchecked_dimensions, true});
+      made.operands.push_back({*next++, access, hal::dtypes::any, hal::any_dimensions, true});
     }
     for (std::uint32_t i = 0; i < own.scalar_count; ++i) {
       made.scalars.push_back({*next++, ((own.integer_scalars >> i) & 1U) != 0});
@@ -90,7 +90,7 @@ std::vector<std::int64_t> attribute_values(const hal::Schema& schema, const Attr
 // An operand of the schema's example call.
 Shape example_shape(const hal::Schema& schema, std::string_view dimensions) {
   Shape shape;
-  for (const char symbol : dimensions == unchecked_dimensions ? "*" : dimensions) {
+  for (const char symbol : dimensions == hal::any_dimensions ? "*" : dimensions) {
     const std::size_t given = schema.example.find(symbol);
     const bool is_digit = symbol >= '0' && symbol <= '9';
     shape.push_back(is_digit                          ? symbol - '0'

@@ -6,9 +6,6 @@
 
 namespace tenon::detail {
 
-// As OperandSchema::dimensions: the plugin checks this operand's shape itself.
-inline constexpr std::string_view unchecked_dimensions = "...";
-
 struct Call {
   const hal::Schema& schema;
   Operands operands;

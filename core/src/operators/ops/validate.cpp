@@ -59,7 +59,7 @@ class Bindings {
   void bind(std::size_t operand) {
     const hal::OperandSchema& schema = call_.schema.operands[operand];
     const Shape& shape = call_.operands[operand]->shape;
-    if (schema.dimensions == unchecked_dimensions) return;
+    if (schema.dimensions == hal::any_dimensions) return;
     if (schema.dimensions == "*") {
       if (!any_) any_ = operand;
       if (shape != call_.operands[*any_]->shape) {

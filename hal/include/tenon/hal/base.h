@@ -30,7 +30,7 @@
 
 /* Only a different major version is refused. */
 #define TENON_ABI_MAJOR 1
-#define TENON_ABI_MINOR 0
+#define TENON_ABI_MINOR 1
 
 /* Whether the writer of `*pointer`, a growable struct of `type`, knew of `field`. */
 #define TENON_HAS_FIELD(type, pointer, field) \

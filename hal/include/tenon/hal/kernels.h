@@ -20,6 +20,12 @@ enum {
   TENON_LAYOUT_STRIDED = 3     /* any strides */
 };
 
+/* Facts about an operand, for TENON_TRAIT_SPECIALISES. A bit that is not set promises nothing. */
+enum {
+  TENON_OPERAND_INNER_BROADCAST = 1, /* the last dimension has stride 0 */
+  TENON_OPERAND_SMALL = 2            /* its element count and the bytes it spans are below 2^31 */
+};
+
 /* What `prepare` knows of an operand. Launches have this layout class or one that it includes. */
 typedef struct tenon_operand_type {
   uint32_t size;
@@ -27,6 +33,10 @@ typedef struct tenon_operand_type {
   uint32_t rank;
   int32_t layout;       /* TENON_LAYOUT_* */
   const int64_t* shape; /* `rank` extents; NULL without TENON_TRAIT_COMPILES_PER_SHAPE */
+  /* Since ABI 1.1, and 0 without TENON_TRAIT_SPECIALISES. Either 16 or the element size: it divides
+   * `view_offset`, and in bytes the stride of every dimension but the last. */
+  uint32_t alignment;
+  uint32_t classes; /* TENON_OPERAND_* */
 } tenon_operand_type;
 
 /* All that stays the same over a kernel's launches.
@@ -114,9 +124,9 @@ typedef struct tenon_kernels_table {
   uint32_t reserved;
   /* Gives a kernel and its TENON_KERNEL_* flags, and may take long. TENON_UNSUPPORTED, with the
    * reason given to `fail`, declines: the host then tries contiguous operands, then f32 for 16-bit
-   * floats, then the CPU. (`copy` goes straight to the CPU, an own operator never does, and an
-   * operand that takes any dtype is not widened.) A kernel may be launched on several streams at
-   * once. */
+   * floats, then the operator's lowering, then the CPU. (`copy` goes straight to the CPU, an own
+   * operator never does, and an operand that takes any dtype is not widened.) A kernel may be
+   * launched on several streams at once. */
   tenon_status (*prepare)(tenon_device* device, const tenon_signature* signature,
                           tenon_kernel** kernel, uint32_t* flags);
   /* Scratch bytes for a launch, from its shapes and strides alone: buffers, offsets and scalars may

@@ -36,7 +36,10 @@ enum {
   /* Streams may use disjoint parts of one device buffer at the same time. Without this trait, a
    * write to any part of a device buffer is ordered with every other use of that buffer. Pinned
    * buffers may always be used in parts. */
-  TENON_TRAIT_DIVISIBLE_BUFFERS = 8
+  TENON_TRAIT_DIVISIBLE_BUFFERS = 8,
+  /* `prepare` is given each operand's `alignment` and `classes`, and a kernel is launched only with
+   * operands that have them. Since ABI 1.1. */
+  TENON_TRAIT_SPECIALISES = 16
 };
 
 /* The host zeroes this struct and sets `size`. The plugin writes no byte past `size`. */

@@ -40,6 +40,10 @@ inline constexpr DTypeSet floats = dtype_set({TENON_F16, TENON_BF16, TENON_F32})
 inline constexpr DTypeSet numbers = floats | i32 | i64;
 inline constexpr DTypeSet castable = (DTypeSet{1} << TENON_C64) - 2;  // bool to f64
 inline constexpr DTypeSet any = (DTypeSet{1} << TENON_F4) - 2;        // all but the packed ones
+inline constexpr DTypeSet indices = i32 | i64;
+inline constexpr DTypeSet all_floats = floats | dtype_set({TENON_F64});
+// Every value of these is exact as an i64 or an f64.
+inline constexpr DTypeSet reals = castable & ~dtype_set({TENON_U64});
 }  // namespace dtypes
 
 enum class Access : std::uint8_t {
@@ -47,6 +51,9 @@ enum class Access : std::uint8_t {
   write,   // every element is written, and none is read
   update,  // read and written, or only partly written
 };
+
+// As OperandSchema::dimensions: the rank too is left to the rule.
+inline constexpr std::string_view any_dimensions = "...";
 
 struct OperandSchema {
   std::string_view name;
@@ -57,6 +64,8 @@ struct OperandSchema {
   std::string_view dimensions;
   bool optional = false;
 };
+
+inline constexpr std::size_t max_rank = 8;
 
 // A static integer, given to `prepare`.
 struct AttributeSchema {
@@ -80,6 +89,10 @@ struct RuleInput {
     return operands[operand]->shape[axis];
   }
   constexpr tenon_dtype dtype(std::size_t operand) const { return operands[operand]->dtype; }
+  constexpr bool has(std::size_t operand) const { return operands[operand] != nullptr; }
+  constexpr std::span<const std::int64_t> shape(std::size_t operand) const {
+    return {operands[operand]->shape, operands[operand]->rank};
+  }
 };
 
 // What an operator that checks its data accepts, for the error.
@@ -106,6 +119,18 @@ struct Schema {
   std::uint32_t version = 1;
   // Set with `checks_data`.
   ValidData (*valid_data)(const RuleInput&, std::span<const tenon_scalar>) = nullptr;
+  // The version before this one, whose operands, attributes and scalars are the first of these. It
+  // expresses a call that fits it, has no later operand, and has each later attribute at its least.
+  const Schema* earlier = nullptr;
 };
+
+namespace operators {
+inline constexpr std::int64_t largest_attribute = std::numeric_limits<std::int32_t>::max();
+
+// Whether an index of that dtype can name each of `count` places.
+constexpr bool can_index(tenon_dtype dtype, std::int64_t count) {
+  return dtype == TENON_I64 || count - 1 <= std::numeric_limits<std::int32_t>::max();
+}
+}  // namespace operators
 
 }  // namespace tenon::hal

@@ -3,10 +3,10 @@
 // gives the same bits wherever the data lies.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "tenon/hal/kernels.h"
 
@@ -37,14 +37,15 @@ class Kernel {
   friend class Call;
   Flat flat_ = nullptr;
   const Implementation* implementation_;
-  std::array<std::int64_t, 4> attributes_{};
+  std::vector<std::int64_t> attributes_;
+  std::shared_ptr<const void> prepared_;
 };
 
 // The host address of a buffer's first byte.
 using AddressOf = std::byte* (*)(tenon_buffer* buffer);
 
-// A copy of a launch with its addresses resolved, to be run later and any number of times. It
-// needs neither the launch nor the kernel afterwards.
+// A copy of a launch with its addresses resolved, to be run later and any number of times. The
+// kernel must outlive its runs.
 class Call {
  public:
   Call(const Kernel& kernel, const tenon_launch& launch, AddressOf address_of);

@@ -107,12 +107,16 @@ inline constexpr Schema schema{
 namespace argmax {
 inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "RN"},
                                           {"out", Access::write, dtypes::i32, "R"}};
+constexpr const char* rule(const RuleInput& in) {
+  return can_index(TENON_I32, in.extent(0, 1)) ? nullptr : "the rows are too long for an i32 index";
+}
 inline constexpr Schema schema{
     .name = "argmax",
     .meaning =
         "The index of each row's largest value, ties to the lower index. NaN is passed over, and a "
         "row with nothing else gives -1.",
-    .operands = operands};
+    .operands = operands,
+    .rule = rule};
 }  // namespace argmax
 
 }  // namespace tenon::hal::operators

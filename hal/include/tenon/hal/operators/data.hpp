@@ -1,7 +1,7 @@
 // Schemas of the operators that make and move data.
 #pragma once
 
-#include "tenon/hal/schema.hpp"
+#include "tenon/hal/operators/arithmetic.hpp"
 
 namespace tenon::hal::operators {
 
@@ -120,7 +120,8 @@ inline constexpr Schema schema{
         "and of those the fewest, at least one, that hold `top_p` of their weight (all if it is 1 "
         "or more). The token is the first kept one, by index, at which the running weight exceeds "
         "u times the kept weight; u is element 0 of `random` for the row's seed and counter.",
-    .operands = operands};
+    .operands = operands,
+    .rule = argmax::rule};
 }  // namespace sample
 
 }  // namespace tenon::hal::operators

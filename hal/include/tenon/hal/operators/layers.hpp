@@ -5,36 +5,7 @@
 
 namespace tenon::hal::operators {
 
-inline constexpr std::int64_t largest_attribute = std::numeric_limits<std::int32_t>::max();
 inline constexpr ScalarSchema epsilon_scalar[]{{"epsilon"}};
-
-namespace matmul {
-inline constexpr OperandSchema operands[]{{"a", Access::read, dtypes::floats, "B??"},
-                                          {"b", Access::read, dtypes::floats, "B??"},
-                                          {"bias", Access::read, dtypes::floats, "N", true},
-                                          {"out", Access::update, dtypes::floats, "BMN"}};
-inline constexpr AttributeSchema attributes[]{{"transpose_a"}, {"transpose_b"}, {"accumulate"}};
-constexpr const char* rule(const RuleInput& in) {
-  const auto a_turned = static_cast<std::size_t>(in.attributes[0]);
-  const auto b_turned = static_cast<std::size_t>(in.attributes[1]);
-  if (in.extent(0, 2 - a_turned) != in.extent(1, 1 + b_turned)) {
-    return "the inner dimensions of a and b must be equal";
-  }
-  return in.extent(0, 1 + a_turned) == in.extent(3, 1) &&
-                 in.extent(1, 2 - b_turned) == in.extent(3, 2)
-             ? nullptr
-             : "out must have the rows of a and the columns of b";
-}
-inline constexpr Schema schema{
-    .name = "matmul",
-    .meaning =
-        "`out = a b + bias`, plus the old `out` with `accumulate`; without it, `out` is not read. "
-        "`a` is [B, M, K], or [B, K, M] with `transpose_a`; `b` is [B, K, N], or [B, N, K] with "
-        "`transpose_b`. Products and sums are f32: no operand is rounded. K may be 0.",
-    .operands = operands,
-    .attributes = attributes,
-    .rule = rule};
-}  // namespace matmul
 
 namespace conv1d {
 inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "BTC"},
@@ -126,49 +97,6 @@ inline constexpr Schema schema{.name = "softmax",
                                .attributes = attributes,
                                .in_place = true};
 }  // namespace softmax
-
-namespace attention {
-inline constexpr OperandSchema operands[]{{"query", Access::read, dtypes::floats, "BQHD"},
-                                          {"key", Access::read, dtypes::floats, "SKGD"},
-                                          {"value", Access::read, dtypes::floats, "SKGD"},
-                                          {"key_lengths", Access::read, dtypes::i32, "B", true},
-                                          {"query_offsets", Access::read, dtypes::i32, "B", true},
-                                          {"slots", Access::read, dtypes::i32, "B", true},
-                                          {"out", Access::write, dtypes::floats, "BQHD"},
-                                          {"logsumexp", Access::write, dtypes::f32, "BHQ", true}};
-inline constexpr AttributeSchema attributes[]{{"causal"}};
-inline constexpr ScalarSchema scalars[]{{"scale"}};
-constexpr const char* head_rule(const RuleInput& in) {
-  return in.extent(1, 2) > 0 && in.extent(0, 2) % in.extent(1, 2) == 0
-             ? nullptr
-             : "the key heads G must divide the query heads H";
-}
-constexpr const char* rule(const RuleInput& in) {
-  if (in.operands[5] == nullptr && in.extent(0, 0) != in.extent(1, 0)) {
-    return "without slots, query and key must have one batch size";
-  }
-  return head_rule(in);
-}
-constexpr ValidData valid_data(const RuleInput& in, std::span<const tenon_scalar>) {
-  return {"a key length must be from 0 to {}, and a slot at least 0 and below {}",
-          {in.extent(1, 1), in.extent(1, 0)}};
-}
-inline constexpr Schema schema{
-    .name = "attention",
-    .meaning =
-        "`softmax(scale * query key^T) value`. Row b uses the keys and values of `slots[b]` (else "
-        "b), and head h those of head `h / (H / G)`. Query q sees key k if `k < key_lengths[b]` "
-        "and, with `causal`, `k <= q + query_offsets[b]` (else offset 0). Unseen keys and values "
-        "have no effect, even as NaN. A query that sees no key gives 0, with `logsumexp` -inf. A "
-        "slot outside [0, S) is a bad index, and a length outside [0, K] a bad length; such a row "
-        "sees no key.",
-    .operands = operands,
-    .attributes = attributes,
-    .scalars = scalars,
-    .rule = rule,
-    .checks_data = true,
-    .valid_data = valid_data};
-}  // namespace attention
 
 namespace rope {
 inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "THD"},

@@ -32,34 +32,6 @@ inline constexpr Schema schema{
     .scalars = epsilon_scalar};
 }  // namespace layer_norm_backward
 
-namespace attention_backward {
-inline constexpr OperandSchema operands[]{{"query", Access::read, dtypes::floats, "BQHD"},
-                                          {"key", Access::read, dtypes::floats, "BKGD"},
-                                          {"value", Access::read, dtypes::floats, "BKGD"},
-                                          {"key_lengths", Access::read, dtypes::i32, "B", true},
-                                          {"query_offsets", Access::read, dtypes::i32, "B", true},
-                                          {"out", Access::read, dtypes::floats, "BQHD"},
-                                          {"logsumexp", Access::read, dtypes::f32, "BHQ"},
-                                          {"grad_out", Access::read, dtypes::floats, "BQHD"},
-                                          {"grad_query", Access::write, dtypes::floats, "BQHD"},
-                                          {"grad_key", Access::write, dtypes::floats, "BKGD"},
-                                          {"grad_value", Access::write, dtypes::floats, "BKGD"}};
-constexpr ValidData valid_data(const RuleInput& in, std::span<const tenon_scalar>) {
-  return {"a key length must be from 0 to {}", {in.extent(1, 1)}};
-}
-inline constexpr Schema schema{
-    .name = "attention_backward",
-    .meaning =
-        "The gradients of `attention` without slots, given its `out` and `logsumexp`. Keys that no "
-        "query sees, and queries that see no key, get 0.",
-    .operands = operands,
-    .attributes = attention::attributes,
-    .scalars = attention::scalars,
-    .rule = attention::head_rule,
-    .checks_data = true,
-    .valid_data = valid_data};
-}  // namespace attention_backward
-
 inline constexpr ScalarSchema class_scalars[]{
     {"class_offset", true}, {"class_count", true}, {"ignore_index", true}};
 
