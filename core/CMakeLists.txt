@@ -17,7 +17,7 @@ set_property(SOURCE src/support/version.cpp
 target_compile_options(tenon_core PRIVATE -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
 target_link_options(tenon_core PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 target_link_libraries(tenon_core PRIVATE
-  Tenon::hal tenon_rings Boost::headers spdlog::spdlog nlohmann_json::nlohmann_json PkgConfig::xxhash
+  tenon_lowering tenon_rings Boost::headers spdlog::spdlog nlohmann_json::nlohmann_json PkgConfig::xxhash
   PkgConfig::zip Threads::Threads ${CMAKE_DL_LIBS})
 tenon_install_library(core core "${PROJECT_DESCRIPTION}")
 
