@@ -14,7 +14,7 @@ target_include_directories(tenon_cpu_kernels PUBLIC include PRIVATE src)
 target_include_directories(tenon_cpu_kernels SYSTEM
   PRIVATE ${TENON_DNNL_INCLUDE_DIR} ${TENON_RANDOM123_INCLUDE_DIR})
 target_link_libraries(tenon_cpu_kernels
-  PUBLIC Tenon::hal PRIVATE ${TENON_DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX)
+  PUBLIC Tenon::hal PRIVATE ${TENON_DNNL_LIBRARY} hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
 target_compile_options(tenon_cpu_kernels PRIVATE -fno-math-errno)
 # Each instruction set costs compile time. Those left are AVX-512, AVX2, NEON and plain C++; the
 # kernels keep vectors in arrays, which rules out the ones whose size is not fixed.

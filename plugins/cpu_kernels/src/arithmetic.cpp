@@ -1,4 +1,4 @@
-// Elementwise arithmetic and reductions.
+// Elementwise arithmetic.
 #include "tenon/hal/operators/arithmetic.hpp"
 
 #include <cmath>
@@ -10,7 +10,6 @@ namespace tenon::cpu {
 namespace {
 
 namespace binary_kind = hal::operators::binary;
-namespace reduce_kind = hal::operators::reduce;
 
 template <typename T>
 void compare(Index kind, Row a, Row b, Row out, Index n) {
@@ -60,65 +59,6 @@ void compare_floats(Index kind, const Row* rows, Index n) {
                  n);
 }
 
-// Sums are taken in blocks, and the blocks are added in f64, so that long sums stay accurate.
-class Reduction {
- public:
-  explicit Reduction(Index kind) : kind_(kind) {}
-
-  double identity() const { return kind_ == reduce_kind::max ? -infinity : 0; }
-
-  double join(double a, double b) const {
-    if (kind_ != reduce_kind::max) return a + b;
-    return a > b || std::isnan(a) ? a : b;
-  }
-
-  double along(Row row, Index n) const {
-    RunBuffer buffer;
-    double total = identity();
-    for (Index i = 0; i < n; i += run_length) {
-      const Index count = std::min(run_length, n - i);
-      total = join(total, of_run(read(row.from(i), count, buffer), count));
-    }
-    return total;
-  }
-
-  // Reduces each column of a matrix that is at most run_length wide.
-  void down(const Matrix& x, Row out) const {
-    constexpr Index block = 128;
-    const Index n = x.columns;
-    RunBuffer buffer, partial;
-    double totals[run_length];
-    std::fill_n(totals, n, identity());
-    for (Index first = 0; first < x.rows; first += block) {
-      std::fill_n(partial.values, n, static_cast<float>(identity()));
-      for (Index r = first; r < std::min(x.rows, first + block); ++r) {
-        fold_into(partial, read(x.row(r), n, buffer), n);
-      }
-      for (Index c = 0; c < n; ++c) totals[c] = join(totals[c], partial.values[c]);
-    }
-    std::copy_n(totals, n, partial.values);
-    write(partial, out, n);
-  }
-
- private:
-  float of_run(const float* x, Index n) const {
-    if (kind_ == reduce_kind::sum) return math_.sum(x, n);
-    if (kind_ == reduce_kind::sum_of_squares) return math_.dot(x, x, n);
-    const bool has_nan =
-        !math_.all_finite(x, n) && std::any_of(x, x + n, [](float v) { return std::isnan(v); });
-    return has_nan ? std::numeric_limits<float>::quiet_NaN() : math_.max(x, n);
-  }
-
-  void fold_into(float* partial, const float* x, Index n) const {
-    if (kind_ == reduce_kind::sum_of_squares) return math_.multiply_add(x, x, partial, partial, n);
-    math_.binary[kind_ == reduce_kind::sum ? binary_kind::add : binary_kind::maximum](partial, x,
-                                                                                      partial, n);
-  }
-
-  Index kind_;
-  const RowMath& math_ = row_math();
-};
-
 }  // namespace
 
 void binary(const Arguments& arguments) {
@@ -159,43 +99,6 @@ void gelu_backward(const Arguments& arguments) {
   const RowMath::Binary function = row_math().gelu_backward[arguments.attributes[0]];
   for_runs({operands[0], operands[1], operands[2]}, 4,
            [&](const Row* rows, Index n, Index) { float_run(function, rows, n); });
-}
-
-void reduce(const Arguments& arguments) {
-  const Operand &x = arguments.operands[0], &out = arguments.operands[1];
-  const Reduction reduction(arguments.attributes[0]);
-  const Index outer = x.shape[0], n = x.shape[1], inner = x.shape[2];
-  const auto plane = [&](Index a) {
-    return Matrix{x.address(a), x.dtype, n, inner, x.strides[1], x.strides[2]};
-  };
-  if (inner >= 8 && x.strides[1] != 1) {
-    const Index width = outer * inner >= 8 * run_length ? run_length : 128;
-    const Index strips = divide_up(inner, width);
-    for_items(outer * strips, n * std::min(width, inner), [&](Index item) {
-      const Index a = item / strips, first = item % strips * width;
-      reduction.down(plane(a).column_range(first, width), out.row(a).from(first));
-    });
-    return;
-  }
-  // Threads share each line if there are few lines, and take whole lines otherwise.
-  for_ranges(outer * inner, n + 16, [&](Index begin, Index end) {
-    const int wanted = parts_for(n, n);
-    Scratch scratch;
-    auto* const partial = scratch.take<double>(wanted);
-    for (Index item = begin; item < end; ++item) {
-      const Index a = item / inner, b = item % inner;
-      const Row line = plane(a).transposed().row(b);
-      run_parts(wanted, [&](int part, int parts) {
-        const auto [first, last] = share(n, part, parts, run_length);
-        partial[part] = reduction.along(line.from(first), last - first);
-      });
-      for (int part = 1; part < wanted; ++part) {
-        partial[0] = reduction.join(partial[0], partial[part]);
-      }
-      const auto result = static_cast<float>(partial[0]);
-      write(&result, out.row(a).from(b), 1);
-    }
-  });
 }
 
 void rope(const Arguments& arguments) {

@@ -21,8 +21,17 @@ void sample(const Arguments& arguments);
 void binary(const Arguments& arguments);
 void unary(const Arguments& arguments);
 void gelu_backward(const Arguments& arguments);
-void reduce(const Arguments& arguments);
 void rope(const Arguments& arguments);
+
+// fold.cpp
+void fold(const Arguments& arguments);
+void reduce(const Arguments& arguments);
+
+// indexing.cpp, sort.cpp and scan.cpp
+void take(const Arguments& arguments);
+void put(const Arguments& arguments);
+void sort(const Arguments& arguments);
+void scan(const Arguments& arguments);
 
 // matmul.cpp
 void matmul(const Arguments& arguments);

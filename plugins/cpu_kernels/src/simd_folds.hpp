@@ -1,0 +1,47 @@
+// The vector routines that reduce blocks of f32, f64 or i64, and join the blocks' results.
+#pragma once
+
+#include "simd.hpp"
+
+namespace tenon::cpu {
+
+enum class Fold : std::uint8_t {
+  sum,
+  product,
+  minimum,
+  maximum,
+  mean,
+  placed_minimum,
+  placed_maximum,
+  moments,
+  sum_of_squares
+};
+
+// The results of some reductions, as arrays. Each Fold uses only those that it needs.
+template <typename T>
+struct Totals {
+  T* value;
+  Index* place;  // of the first minimum or maximum
+  T* rest;       // with moments, what the mean in `value` has lost to rounding
+  T* squares;    // with moments, the sum of the squared distances from the mean
+};
+
+// Blocks are short, since their errors add up. No count is 0. `first` is the place of the first
+// element that is reduced.
+template <typename T>
+struct FoldMath {
+  // Reduces each of `rows` runs of `n` elements, which start `stride` apart.
+  void (*along)(const T* x, Index stride, Index rows, Index n, Index first, const Totals<T>& out);
+  // Reduces each of `n` columns, at least lane_unit, of `count` rows that start at `x + offsets`.
+  void (*down)(const T* x, const Index* offsets, Index count, Index n, Index first,
+               const Totals<T>& out);
+  // Adds to each of `n` totals of `count` elements that of the `later_count` which follow them.
+  void (*join)(const Totals<T>& totals, Index count, const Totals<T>& later, Index later_count,
+               Index n);
+};
+
+// Integers have only the folds that need no division.
+template <typename T>
+const FoldMath<T>& fold_math(Fold fold);
+
+}  // namespace tenon::cpu
