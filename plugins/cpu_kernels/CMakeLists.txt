@@ -16,6 +16,10 @@ target_include_directories(tenon_cpu_kernels SYSTEM
 target_link_libraries(tenon_cpu_kernels
   PUBLIC Tenon::hal PRIVATE ${TENON_DNNL_LIBRARY} hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
 target_compile_options(tenon_cpu_kernels PRIVATE -fno-math-errno)
+# A step of `map` fuses a product and a sum only where it says so, and no floating-point trap is on.
+file(GLOB map_sources CONFIGURE_DEPENDS src/*map*.cpp)
+set_source_files_properties(${map_sources} PROPERTIES
+  COMPILE_OPTIONS "-ffp-contract=off;-fno-trapping-math")
 # Each instruction set costs compile time. Those left are AVX-512, AVX2, NEON and plain C++; the
 # kernels keep vectors in arrays, which rules out the ones whose size is not fixed.
 set(unused_targets SSE2 SSSE3 SSE4 AVX3_DL AVX3_ZEN4 AVX3_SPR AVX10_2 SVE SVE2 SVE_256 SVE2_128 RVV)

@@ -3,6 +3,9 @@
 tenon_add_test(cpu_test SOURCES cpu_test.cpp LIBRARIES Tenon::core LABELS sanitize)
 add_dependencies(cpu_test tenon_plugin_cpu)
 
+tenon_add_test(cpu_map_test SOURCES map_test.cpp LIBRARIES Tenon::core Tenon::hal LABELS sanitize)
+add_dependencies(cpu_map_test tenon_plugin_cpu)
+
 tenon_add_test(shortage_test SOURCES shortage_test.cpp LIBRARIES Tenon::core ${CMAKE_DL_LIBS})
 set_target_properties(shortage_test PROPERTIES ENABLE_EXPORTS ON)
 add_dependencies(shortage_test tenon_plugin_cpu tenon_plugin_npusim)
@@ -32,3 +35,5 @@ endfunction()
 
 tenon_check_cpu_kernels(narrower LD_PRELOAD=$<TARGET_FILE:tenon_cpu_narrower> OMP_NUM_THREADS=1)
 tenon_check_cpu_kernels(six_threads OMP_NUM_THREADS=6)
+add_test(NAME cpu_map_narrower COMMAND ${CMAKE_COMMAND} -E env
+  LD_PRELOAD=$<TARGET_FILE:tenon_cpu_narrower> OMP_NUM_THREADS=5 $<TARGET_FILE:cpu_map_test>)

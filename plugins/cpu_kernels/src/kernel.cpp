@@ -14,6 +14,7 @@ std::shared_ptr<const void> prepare_product(const tenon_signature&, std::span<co
 
 // An operator that is not listed runs as its lowering.
 constexpr Implementation implementations[]{
+    {"map", map, prepare_map},
     {"fill", fill},
     {"copy", copy},
     {"gather", gather},

@@ -5,6 +5,11 @@
 
 namespace tenon::cpu {
 
+// map.cpp
+void map(const Arguments& arguments);
+std::shared_ptr<const void> prepare_map(const tenon_signature& signature,
+                                        std::span<const Index> attributes);
+
 // data.cpp
 void fill(const Arguments& arguments);
 void copy(const Arguments& arguments);

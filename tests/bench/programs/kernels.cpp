@@ -1,29 +1,13 @@
 // Tenon's side of the rows sample and ctc. peers/sample_and_ctc.py has the same sizes and
 // distributions.
-#include <chrono>
-
 #include "tenon/ops.hpp"
 #include "tenon/training.hpp"
 #include "tenon/transfer.hpp"
+#include "timing.hpp"
 #include "workloads.hpp"
 
 namespace tenon::bench {
 namespace {
-
-// Times `call` and the wait for it, in milliseconds. A first call warms up.
-template <typename Call>
-void time_milliseconds(benchmark::State& state, const Stream& stream, const Call& call) {
-  using Clock = std::chrono::steady_clock;
-  call();
-  stream.synchronize();
-  const Clock::time_point start = Clock::now();
-  while (state.KeepRunning()) {
-    call();
-    stream.synchronize();
-  }
-  const std::chrono::duration<double, std::milli> elapsed = Clock::now() - start;
-  state.counters["result"] = {elapsed.count(), benchmark::Counter::kAvgIterations};
-}
 
 void sample(benchmark::State& state) {
   constexpr std::int64_t rows = 32, tokens = 49152;

@@ -1,0 +1,47 @@
+// The steps that programs of `map` are made of. Each applies one function to a run of elements.
+#pragma once
+
+#include "parallel.hpp"
+#include "tenon/hal/dtype.hpp"
+#include "tenon/hal/operators/map.hpp"
+
+namespace tenon::cpu {
+
+using hal::operators::map::Op;
+
+// Steps work on this many elements at a time. It is a multiple of every vector's length.
+inline constexpr Index chunk = 32;
+
+// Writes `n` neighbouring results, from as many of the sources a, b and c as it has. Bit i of
+// `uniform` says that source i is one chunk of equal values, which stands for all n. `out` may be
+// exactly a source with its element size. An element's result depends on its sources alone.
+using StepFunction = void (*)(const void* a, const void* b, void* out, Index n, const void* c,
+                              unsigned uniform);
+
+// Each of these three is null for an opcode and type that it does not have.
+StepFunction arithmetic_step(Op op, tenon_dtype type);  // vector instructions
+StepFunction function_step(Op op, tenon_dtype type);    // vector routines
+StepFunction scalar_step(Op op, tenon_dtype type);      // an element at a time
+
+// The dtype by way of which `from` becomes `to`, or `from` if it takes one step.
+constexpr tenon_dtype stopover(tenon_dtype from, tenon_dtype to) {
+  if (from == TENON_F16 || from == TENON_BF16) return to == TENON_F32 ? from : TENON_F32;
+  if (to == TENON_F16 || to == TENON_BF16) return TENON_F32;
+  if (from == TENON_U32) return to == TENON_I64 ? from : TENON_I64;
+  const bool is_short = from != TENON_BOOL && hal::element_size(from) < 4;
+  return is_short && to != TENON_I32 ? TENON_I32 : from;
+}
+
+// Converts as `copy` does, between dtypes that are equal or need no stopover.
+StepFunction conversion_step(tenon_dtype from, tenon_dtype to);
+
+// Rows of elements, with strides in elements.
+struct Patch {
+  std::byte* data;
+  Index stride, row_stride;
+};
+
+// Copies `rows` rows of `width` elements of `size` bytes.
+void move_patch(const Patch& source, const Patch& target, Index width, Index rows, int size);
+
+}  // namespace tenon::cpu
