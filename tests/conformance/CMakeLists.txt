@@ -2,18 +2,22 @@
 
 # The loops over elements are optimised; the checks themselves need not be.
 add_library(tenon_conform_library STATIC
-  reference/arithmetic.cpp reference/data.cpp reference/layers.cpp reference/reference.cpp
-  reference/training.cpp tool/array.cpp tool/device.cpp tool/inputs.cpp tool/launch.cpp)
+  reference/arithmetic.cpp reference/attention.cpp reference/data.cpp reference/layers.cpp
+  reference/map.cpp reference/map_programs.cpp reference/number.cpp reference/reference.cpp
+  reference/training.cpp tool/array.cpp tool/coverage.cpp tool/device.cpp tool/forms.cpp
+  tool/inputs.cpp tool/launch.cpp tool/layout.cpp tool/lowered.cpp)
 target_compile_options(tenon_conform_library PRIVATE -O2)
 target_include_directories(tenon_conform_library PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(tenon_conform_library SYSTEM PRIVATE ${TENON_RANDOM123_INCLUDE_DIR})
-target_link_libraries(tenon_conform_library PUBLIC Tenon::hal ${CMAKE_DL_LIBS})
+target_link_libraries(tenon_conform_library PUBLIC Tenon::hal ${CMAKE_DL_LIBS}
+  PRIVATE tenon_lowering)
 
 add_executable(tenon-conform
   tool/main.cpp tool/supervisor.cpp
   runtime/devices.cpp runtime/memory.cpp runtime/ordering.cpp runtime/commands.cpp
   runtime/services.cpp operators/fixture.cpp operators/data.cpp operators/arithmetic.cpp
-  operators/layers.cpp operators/attention.cpp operators/training.cpp)
+  operators/layers.cpp operators/attention.cpp operators/training.cpp operators/map.cpp
+  operators/fold_and_scan.cpp operators/indexing.cpp operators/sort.cpp operators/convolution.cpp)
 target_link_libraries(tenon-conform PRIVATE
   tenon_conform_library GTest::gtest Threads::Threads)
 set_property(SOURCE tool/main.cpp PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")

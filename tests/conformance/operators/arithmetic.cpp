@@ -8,8 +8,6 @@ namespace {
 
 namespace op = hal::operators;
 
-const std::vector<double> special_values{0, -0.0, 1, -2.5, infinity, -infinity, not_a_number};
-
 Call binary_call(int kind, Array a, Array b, tenon_dtype result) {
   Array out(op::binary::compares(kind) ? TENON_BOOL : result, a.shape());
   return {"binary", {std::move(a), std::move(b), std::move(out)}, {kind}};
@@ -47,7 +45,8 @@ TEST_F(Operator, binary_broadcasts) {
   for (Index r = 0; r < shape[0]; ++r) column.set_range(r * shape[1], shape[1], full[r]);
   for (const Array& other : {scalar, row, column}) {
     verify(binary_call(op::binary::divide, full, other, TENON_F32), {Placement::broadcast});
-    verify(binary_call(op::binary::subtract, other, full, TENON_F32), {Placement::broadcast, 1});
+    verify(binary_call(op::binary::subtract, other, full, TENON_F32),
+           {Placement::broadcast, {{2, 1}}});
   }
   verify(binary_call(op::binary::multiply, row, column, TENON_F32), {Placement::broadcast});
 }

@@ -48,21 +48,80 @@ struct Attention {
   }
 };
 
+enum class Bias : std::uint8_t {
+  none,
+  reals,
+  shared,   // reals, broadcast over the batch and the heads
+  padding,  // 0 or a large negative number, broadcast over the heads and the queries
+  masking,  // reals and -inf, with a row of only -inf
+  mask,     // bool, with a row that is all false
+};
+
+// What version 2 adds.
+struct Extended {
+  Attention size;
+  Bias bias = Bias::none;
+  Index width = 0;  // of the values, if it is not the keys'
+  std::optional<double> dropout{};
+
+  Call operator()(Inputs& in) const {
+    Call first = size(in);
+    std::vector<Array>& operands = first.operands;
+    for (const int i : {2, 6}) {
+      Shape shape = operands[i].shape();
+      shape.back() = width;
+      if (width != 0) operands[i] = in.floats(shape);
+    }
+    if (size.logsumexp && operands[0].dtype() == TENON_F64) {
+      operands[7] = Array(TENON_F64, operands[7].shape());
+    }
+    operands.push_back(make_bias(in));
+    operands.push_back(dropout ? in.bits(TENON_I64, {2}) : Array());
+    return {
+        "attention", operands, first.attributes, {first.scalars[0].real, dropout.value_or(0.5)}};
+  }
+
+  Array make_bias(Inputs& in) const {
+    const Index keys = size.keys;
+    const Shape shape{size.batch, size.heads, size.queries, keys};
+    if (bias == Bias::none) return {};
+    if (bias == Bias::reals) return in.reals(in.dtype_in(hal::dtypes::all_floats), shape, -3, 3);
+    if (bias == Bias::shared)
+      return viewed(in.floats({size.queries, keys}, -3, 3), shape, {0, 0, keys, 1});
+    if (bias == Bias::padding) {
+      Array rows =
+          in.picks(TENON_F32, {size.batch, keys}, {0, 0, std::numeric_limits<float>::lowest()});
+      for (Index b = 0; b < size.batch; ++b) rows.set(b * keys, 0);
+      return viewed(rows, shape, {keys, 0, 0, 1});
+    }
+    const bool is_bool = bias == Bias::mask;
+    Array array = is_bool ? in.bits(TENON_BOOL, shape)
+                          : in.picks(in.float_dtype(), shape, {-infinity, 0, 1.5});
+    // The second row loses all its keys, and the third all but its last.
+    array.set_range(keys, 2 * keys - 1, is_bool ? 0 : -infinity);
+    array.set(3 * keys - 1, 1);
+    return array;
+  }
+};
+
 Call gradients_of(const Call& forward, Inputs& in) {
   const std::vector<Array>& given = forward.operands;
   const Expected results = reference(forward);
-  return {
-      "attention_backward",
-      {given[0], given[1], given[2], given[3], given[4],
-       in.listed(given[0].shape(), results.outputs[6].values),
-       Array(TENON_F32, given[7].shape(), results.outputs[7].values), in.floats(given[0].shape()),
-       in.out(given[0].shape()), in.out(given[1].shape()), in.out(given[1].shape())},
-      forward.attributes,
-      {forward.scalars[0].real}};
+  const Shape& out = given[6].shape();
+  std::vector<Array> operands(given.begin(), given.begin() + 5);
+  operands.insert(operands.end(),
+                  {in.listed(out, results.outputs[6].values),
+                   realised(given[7], results.outputs[7]), in.floats(out), in.out(given[0].shape()),
+                   in.out(given[1].shape()), in.out(given[2].shape())});
+  operands.insert(operands.end(), given.begin() + 8, given.end());
+  return {"attention_backward",
+          operands,
+          forward.attributes,
+          {forward.scalars[0].real, forward.scalars.back().real}};
 }
 
-Case backward(const Attention& size) {
-  return [=](Inputs& in) { return gradients_of(size(in), in); };
+Case backward(const Case& forward) {
+  return [=](Inputs& in) { return gradients_of(forward(in), in); };
 }
 
 const Attention small_sizes[]{
@@ -97,11 +156,45 @@ const Attention bad_lengths[]{
     {3, 19, 21, 2, 1, 4, 0, {0x1p31 - 1, 2, 5}},
 };
 
+const Extended extended_sizes[]{
+    {{2, 3, 5, 2, 2, 7}, Bias::reals},
+    {{2, 5, 5, 4, 2, 6, 1}, Bias::shared},
+    {{2, 3, 19, 2, 1, 4}, Bias::padding},
+    {{2, 3, 9, 2, 2, 5}, Bias::masking},
+    {{1, 19, 21, 2, 1, 8}, Bias::mask},
+    {{1, 3, 270, 1, 1, 3}, Bias::mask},
+    {{2, 3, 5, 2, 1, 7}, Bias::none, 19},
+    {{2, 3, 0, 2, 1, 4}, Bias::reals, 3},
+    {{2, 3, 7, 4, 2, 5}, Bias::none, 0, 0.3},
+    {{1, 19, 21, 2, 1, 8, 1}, Bias::none, 0, 0.6},
+    {{1, 2, 5, 1, 1, 4}, Bias::none, 0, 0.0},
+    {{1, 2, 5, 1, 1, 4}, Bias::none, 0, 1.0},
+    {{3, 3, 11, 2, 1, 4, 1, {11, 6, 9}, {8, 4, -2}}, Bias::mask, 3, 0.25},
+    {{3, 2, 5, 2, 1, 4, 0, {5, 6, 3}}, Bias::reals},  // a bad length
+};
+
+const Extended large_extended_sizes[]{
+    {{2, 67, 67, 4, 2, 32, 1}, Bias::shared, 24, 0.1},
+    {{1, 131, 301, 2, 2, 16}, Bias::mask},
+    {{2, 1, 1031, 6, 2, 32, 0, {1031, 600}}, Bias::masking, 40},
+};
+
 TEST_F(Operator, attention) {
   for (const Attention& size : small_sizes) sweep(size);
   for (const Attention& size : edge_sizes) probe(size);
   for (const Attention& size : large_sizes) probe_large(size);
   probe(Attention{2, 3, 5, 2, 2, 7, 1, {}, {}, {}, false});
+}
+
+TEST_F(Operator, attention_version_2) {
+  for (const Extended& size : extended_sizes) {
+    &size == extended_sizes ? sweep(size) : probe(size);
+    probe_f64(size);
+  }
+  for (const Extended& size : large_extended_sizes) probe_large(size);
+  probe_f64(Extended{small_sizes[4]});
+  probe(
+      Extended{{3, 1, 9, 4, 2, 6, 1, {9, 3, 5}, {8, 2, 4}, {3, 0, 3}, false}, Bias::reals, 5, 0.2});
 }
 
 TEST_F(Operator, attention_with_slots) {
@@ -132,12 +225,22 @@ TEST_F(Operator, attention_backward) {
   for (const Attention& size : edge_sizes) probe(backward(size));
   for (const Attention& size : bad_lengths) probe(backward(size));
   for (const Attention& size : large_sizes) probe_large(backward(size));
-  probe(backward({2, 0, 3, 2, 1, 4}));
+  probe(backward(Attention{2, 0, 3, 2, 1, 4}));
+}
+
+TEST_F(Operator, attention_backward_version_2) {
+  for (const Extended& size : extended_sizes) {
+    &size == extended_sizes ? sweep(backward(size)) : probe(backward(size));
+    probe_f64(backward(size));
+  }
+  for (const Extended& size : large_extended_sizes) probe_large(backward(size));
+  probe_f64(backward(Extended{small_sizes[4]}));
 }
 
 TEST_F(Operator, attention_backward_matches_finite_differences) {
-  for (const Attention& size :
-       {Attention{1, 3, 4, 2, 2, 3}, {2, 3, 6, 4, 2, 3, 1, {6, 3}, {2, -1}}}) {
+  for (const Extended& size : {Extended{{1, 3, 4, 2, 2, 3}},
+                               {{2, 3, 6, 4, 2, 3, 1, {6, 3}, {2, -1}}},
+                               {{2, 3, 4, 2, 1, 3}, Bias::masking, 5, 0.3}}) {
     Inputs in(1);
     Call forward = size(in);
     const Call call = gradients_of(forward, in);

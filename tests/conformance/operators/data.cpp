@@ -35,7 +35,7 @@ TEST_F(Operator, copy_keeps_bits) {
     for (const Shape& shape : elementwise_shapes) sweep(copy(dtype, shape));
     sweep(copy(dtype, {35, 37}));
   }
-  sweep(copy(TENON_F32, {2, 3, 2, 1, 2, 3, 2, 2}));
+  sweep(copy(TENON_F32, rank_8_shape));
   probe_large(copy(TENON_F32, large_shape));
 }
 

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <memory>
 
+#include "tenon/hal/operators.hpp"
+#include "tool/forms.hpp"
+#include "tool/lowered.hpp"
+
 namespace tenon::conform {
 namespace {
 
@@ -11,60 +15,21 @@ constexpr int failures_shown = 3;  // for each check
 // Shared by the checks, since a device may compile its kernels anew each time that it is opened.
 std::unique_ptr<Device> device;
 
-bool is_written(const Call& call, std::size_t i) {
-  return call.schema->operands[i].access != hal::Access::read;
-}
-
-bool writes_anything(const Call& call) {
-  for (std::size_t i = 0; i < call.operands.size(); ++i) {
-    if (is_written(call, i) && call.operands[i].size() > 0) return true;
-  }
-  return false;
-}
-
-// One of the read operands that the last operand may be, or -1.
-int operand_to_overwrite(const Call& call, std::uint64_t choice) {
-  std::vector<int> candidates;
-  for (std::size_t i = 0; call.schema->in_place && i + 1 < call.operands.size(); ++i) {
-    if (call.operands[i].dtype() == call.operands.back().dtype() &&
-        call.operands[i].shape() == call.operands.back().shape()) {
-      candidates.push_back(static_cast<int>(i));
+// For each written operand, one of the read operands that it may be, while there are any.
+std::vector<std::pair<int, int>> choose_in_place(const Call& call, Inputs& in) {
+  std::vector<std::pair<int, int>> chosen;
+  for (int i = 0; call.schema->in_place && i < std::ssize(call.operands); ++i) {
+    std::vector<int> candidates;
+    for (int read = 0; call.writes(i) && read < i; ++read) {
+      if (!call.writes(read) && call.operands[read].dtype() == call.operands[i].dtype() &&
+          call.operands[read].shape() == call.operands[i].shape() &&
+          std::ranges::count(chosen, read, &std::pair<int, int>::second) == 0) {
+        candidates.push_back(read);
+      }
     }
+    if (!candidates.empty()) chosen.emplace_back(i, candidates[in.below(std::ssize(candidates))]);
   }
-  return candidates.empty() ? -1 : candidates[choice % candidates.size()];
-}
-
-// The call with f32 for its 16-bit floats; nothing if it has none.
-std::optional<Call> widened(Call call) {
-  bool changed = false;
-  for (Array& operand : call.operands) {
-    if (storage_error(operand.dtype()) == 0) continue;
-    operand = Array(TENON_F32, operand.shape(), operand.values());
-    changed = true;
-  }
-  return changed ? std::optional(std::move(call)) : std::nullopt;
-}
-
-std::string record_text(const tenon_bad_data& record) {
-  return "code " + std::to_string(record.code) + " and row " + std::to_string(record.row);
-}
-
-void require_right(const Call& call, const Outcome& outcome) {
-  const Expected expected = reference(call);
-  for (std::size_t i = 0; i < call.operands.size(); ++i) {
-    const std::string wrong = mismatch(call, i, outcome.operands[i], expected.outputs[i]);
-    if (!wrong.empty()) throw std::runtime_error(wrong);
-  }
-  const tenon_bad_data& record = outcome.bad_data;
-  if (expected.offenders.empty()) {
-    if (record.code == 0) return;
-    throw std::runtime_error("the data is good, but the kernel noted " + record_text(record));
-  }
-  if (std::ranges::count(expected.offenders, std::pair(record.code, record.row)) == 0) {
-    const auto [code, row] = expected.offenders[0];
-    throw std::runtime_error("the bad-data record has " + record_text(record) +
-                             ", not an offender such as " + record_text({code, 0, row}));
-  }
+  return chosen;
 }
 
 Outcome run_twice(const Call& call, Launch& launch) {
@@ -90,13 +55,26 @@ Outcome run_twice(const Call& call, Launch& launch) {
   return first;
 }
 
+void require_right_when_lowered(const Call& call, const Arrangement& arrangement,
+                                const Outcome& outcome) {
+  try {
+    require_right(call, outcome);
+  } catch (const std::runtime_error& error) {
+    // This throws first if one kernel is to blame.
+    Lowered(*device, {.by_reference = true, .check_steps = true}).run(call, arrangement);
+    throw std::runtime_error(error.what() + std::string("\nalthough each step is right by itself"));
+  }
+}
+
 }  // namespace
 
 void Operator::TearDownTestSuite() { device.reset(); }
 
 void Operator::SetUp() {
   if (!device) device = std::make_unique<Device>();
-  if (device->kernels().size == 0) GTEST_SKIP() << "there is no kernels table";
+  if (device->kernels().size == 0 && settings.expected.empty() && !settings.lowerings) {
+    GTEST_SKIP() << "there is no kernels table";
+  }
 }
 
 void Operator::TearDown() {
@@ -108,9 +86,10 @@ void Operator::TearDown() {
 }
 
 void Operator::sweep(const Case& make) {
-  if (settings.one_form) return trial(make, Placement::mixed, Precision::mixed);
-  for (const Placement placement : {Placement::offset, Placement::padded, Placement::strided,
-                                    Placement::transposed, Placement::broadcast}) {
+  if (settings.one_form) return once(make);
+  for (const Placement placement :
+       {Placement::offset, Placement::aligned, Placement::padded, Placement::strided,
+        Placement::transposed, Placement::broadcast}) {
     trial(make, placement, Precision::f32);
   }
   probe(make);
@@ -127,7 +106,14 @@ void Operator::probe(const Case& make) {
     trial(make, Placement::contiguous, Precision::f32);
     trial(make, Placement::contiguous, Precision::bf16);
   }
-  trial(make, Placement::mixed, Precision::mixed);
+  once(make);
+}
+
+void Operator::once(const Case& make) { trial(make, Placement::mixed, Precision::mixed); }
+
+void Operator::probe_f64(const Case& make) {
+  if (!settings.one_form) trial(make, Placement::contiguous, Precision::f64);
+  trial(make, Placement::mixed, Precision::f64);
 }
 
 void Operator::probe_large(const Case& make) {
@@ -138,34 +124,73 @@ void Operator::trial(const Case& make, Placement placement, Precision precision,
   if (failures_ >= failures_shown) return;
   Inputs inputs(++trials_, precision, placement == Placement::broadcast);
   const Call call = make(inputs);
-  const Arrangement arrangement{placement, in_place ? operand_to_overwrite(call, trials_) : -1,
-                                trials_};
-  if (!in_place || arrangement.in_place >= 0) verify(call, arrangement);
+  Arrangement arrangement{.placement = placement, .seed = trials_};
+  if (in_place) arrangement.in_place = choose_in_place(call, inputs);
+  if (!in_place || !arrangement.in_place.empty()) verify(call, arrangement);
 }
 
-std::optional<Outcome> Operator::verify(const Call& call, const Arrangement& arrangement) {
-  if (!writes_anything(call)) return std::nullopt;  // the host skips such a launch
-  std::string layouts;
+std::optional<Outcome> Operator::verify(const Call& given, const Arrangement& arrangement) {
+  if (const std::string fault = fault_in(given); !fault.empty()) {
+    throw std::logic_error("the check's call is not valid: " + fault + ", in " + describe(given));
+  }
+  if (!writes_anything(given)) return std::nullopt;
+  const Call call = lowest_version(given);
+  if (!settings.lowerings) {
+    Offer offer(call, arrangement);
+    try {
+      if (offer.make(*device)) {
+        ++accepted_;
+        count_call(*call.schema, Route::native);
+        return run_twice(offer.call, *offer.launch);
+      }
+    } catch (const std::runtime_error& error) {
+      drain(device->stream());
+      fail(error.what(), "", offer.call, offer.arrangement);
+      return std::nullopt;
+    }
+    decline(call, arrangement, offer.launch->declined());
+  }
   try {
-    Launch launch(*device, call, arrangement);
-    if (launch.declined().empty()) {
-      ++accepted_;
-      layouts = launch.layout_text();
-      return run_twice(call, launch);
-    }
-    declined_ = launch.declined();
+    return verify_lowered(call, arrangement);
   } catch (const std::runtime_error& error) {
-    if (arrangement.in_place >= 0) {
-      layouts.append("\n  in place on ").append(call.schema->operands[arrangement.in_place].name);
-    }
-    if (failures_++ < failures_shown) {
-      ADD_FAILURE() << error.what() << "\nin " << describe(call) << layouts;
-    }
+    count_call(*call.schema, Route::lowered);
+    fail(error.what(), "the lowering of ", call, arrangement);
     return std::nullopt;
   }
-  if (arrangement.placement != Placement::contiguous) return verify(call);
-  const std::optional<Call> wide = widened(call);
-  return wide ? verify(*wide) : std::nullopt;
+}
+
+std::optional<Outcome> Operator::verify_lowered(const Call& call, const Arrangement& arrangement) {
+  Lowered lowered(*device, {.by_reference = settings.lowerings});
+  std::optional<Outcome> outcome = lowered.run(call, arrangement);
+  if (outcome) {
+    ++accepted_;
+    require_right_when_lowered(call, arrangement, *outcome);
+  }
+  const bool on_device = outcome && lowered.declined().empty();
+  if (settings.lowerings && !outcome && hal::is_general(call.schema->name)) {
+    declined_ = "a general operator needs no lowering";
+    return std::nullopt;
+  }
+  if (settings.lowerings && !on_device) {
+    decline(call, arrangement, outcome ? lowered.declined() : "it has no lowering");
+  }
+  count_call(*call.schema, on_device ? Route::lowered : Route::declined);
+  return outcome;
+}
+
+void Operator::decline(const Call& call, const Arrangement& arrangement,
+                       const std::string& reason) {
+  declined_ = reason;
+  const auto covers = [&](const Expectation& expectation) { return expectation.covers(call); };
+  if (std::ranges::any_of(settings.expected, covers)) {
+    fail("a call that --expect names was declined: " + reason, "", call, arrangement);
+  }
+}
+
+void Operator::fail(const std::string& what, const char* part, const Call& call,
+                    const Arrangement& arrangement) {
+  if (failures_++ >= failures_shown) return;
+  ADD_FAILURE() << what << "\nin " << part << describe(call) << layout_text(call, arrangement);
 }
 
 void Operator::expect_gradient(const char* name, const Array& gradient, Array& input,

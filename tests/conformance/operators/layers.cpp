@@ -82,6 +82,56 @@ TEST_F(Operator, matmul_does_not_round_activations) {
   }
 }
 
+Case product_v2(const Product& product, int rounding) {
+  return [=](Inputs& in) {
+    Call call = product(in);
+    call.attributes.push_back(rounding);
+    return Call("matmul", call.operands, call.attributes);
+  };
+}
+
+TEST_F(Operator, matmul_in_f64) {
+  for (int form = 0; form < 16; ++form)
+    probe_f64(product_v2(Product{2, 5, 19, 7}.in_form(form), form % 4));
+  probe_f64(product_v2(Product{2, 3, 0, 5}.in_form(13), 0));
+  probe_f64(product_v2(Product{1, 1, 37, 1}.in_form(2), 0));
+  if (!settings.small) probe_f64(product_v2(Product{2, 67, 139, 71}.in_form(14), 0));
+}
+
+TEST_F(Operator, matmul_of_integers) {
+  const auto integers = [](tenon_dtype dtype, const Product& product) {
+    return [=](Inputs& in) {
+      Call call = product_v2(product, 0)(in);
+      for (Array& operand : call.operands) {
+        if (operand.present()) operand = in.bits(dtype, operand.shape());
+      }
+      return call;
+    };
+  };
+  int form = 0;
+  for (const tenon_dtype dtype :
+       dtypes_in(hal::dtypes::reals & ~(hal::dtypes::all_floats | hal::dtypes::boolean))) {
+    for (int i = 0; i < 4; ++i) once(integers(dtype, Product{2, 5, 19, 7}.in_form(form += 5)));
+    once(integers(dtype, Product{1, 3, 0, 5}.in_form(form)));
+  }
+  probe_large(integers(TENON_I64, Product{1, 67, 139, 71}.in_form(14)));
+}
+
+TEST_F(Operator, matmul_that_may_round) {
+  for (const int rounding : {1, 2, 3}) {
+    for (const int form : {0, 2, 5, 14}) {
+      probe(product_v2(Product{2, 5, 19, 7}.in_form(form), rounding));
+      for (const tenon_dtype weights : {TENON_BF16, TENON_F16}) {
+        once(product_v2(
+            Product{.batch = 1, .rows = 35, .inner = 19, .columns = 21, .weights = weights}.in_form(
+                form),
+            rounding));
+      }
+    }
+    probe_large(product_v2(Product{1, 67, 130, 71, 0, 1, 0, true, TENON_BF16}, rounding));
+  }
+}
+
 struct Convolution {
   Index batch, frames, inputs, outputs, taps, stride, padding, groups;
   bool bias = true;
@@ -205,6 +255,44 @@ TEST_F(Operator, group_norm) {
   probe(group_norm_case({1, 270, 2}, 2, {263}));
   probe_large(group_norm_case({2, 1031, 37}, 37, {1031, 600}));
   probe_large(group_norm_case({3, 131, 96}, 4));
+}
+
+// Every element of the first operand becomes `value`. Epsilon is small, to magnify a mean's error.
+Case constant(const Case& make, double value) {
+  return [=](Inputs& in) {
+    Call call = make(in);
+    call.operands[0].set_range(0, call.operands[0].size(), value);
+    call.scalars[0].real = 1e-5;
+    return call;
+  };
+}
+
+const std::pair<Index, double> constant_rows[]{{7, 1234.567}, {768, 12.345}, {771, -1234.567}};
+
+TEST_F(Operator, layer_norm_of_constant_rows) {
+  const auto norm = [](Index width) {
+    return [=](Inputs& in) {
+      return Call("layer_norm",
+                  {in.out({2, width}), in.floats({width}), Array(), in.out({2, width})}, {}, {0});
+    };
+  };
+  for (const auto& [width, value] : constant_rows) probe(constant(norm(width), value));
+  probe_large(constant(norm(96000), 12.345));
+}
+
+TEST_F(Operator, layer_norm_backward_of_constant_rows) {
+  for (const auto& row : constant_rows) {
+    probe(constant([=](Inputs& in) { return layer_norm_gradients(in, {2, row.first}, 0); },
+                   row.second));
+  }
+}
+
+TEST_F(Operator, group_norm_of_constant_groups) {
+  for (const auto& [width, value] : constant_rows) {
+    probe(constant(group_norm_case({1, width, 2}, 2), value));
+    probe(constant(group_norm_case({2, 3, width}, 1, {3, 2}), value));
+  }
+  probe_large(constant(group_norm_case({1, 96000, 1}, 1), 12.345));
 }
 
 TEST_F(Operator, group_norm_bad_lengths) {

@@ -5,24 +5,10 @@
 #include <numbers>
 #include <numeric>
 
-#include "reference/reference.hpp"
-#include "tenon/hal/dtype.hpp"
+#include "reference/number.hpp"
 
 namespace tenon::conform {
 namespace {
-
-bool is_signed(tenon_dtype dtype) {
-  return dtype == TENON_I8 || dtype == TENON_I16 || dtype == TENON_I32 || dtype == TENON_I64;
-}
-
-std::uint64_t saturated(tenon_dtype dtype, double value) {
-  if (std::isnan(value)) return 0;
-  const int digits = hal::facts_of(dtype).bits - (is_signed(dtype) ? 1 : 0);
-  const double limit = std::ldexp(1.0, digits);
-  if (value >= limit) return ~std::uint64_t{0} >> (64 - digits);
-  if (!is_signed(dtype)) return value <= 0 ? 0 : static_cast<std::uint64_t>(value);
-  return static_cast<std::uint64_t>(static_cast<std::int64_t>(std::max(value, -limit)));
-}
 
 // Element `i` as a float of that dtype would take it. A 64-bit integer is rounded only once.
 double as_float(const Array& x, Index i, tenon_dtype dtype) {
@@ -79,12 +65,16 @@ std::vector<Index> possible_tokens(const Call& call, Index row) {
 
 }  // namespace
 
-double uniform(std::int64_t seed, std::int64_t counter, Index i) {
+std::uint32_t random_word(std::int64_t seed, std::int64_t counter, Index i) {
   const auto low = [](std::int64_t value) { return static_cast<std::uint32_t>(value); };
   const auto high = [&](std::int64_t value) { return low(value >> 32); };
   const auto words = r123::Philox4x32()({{low(i / 4), high(i / 4), low(counter), high(counter)}},
                                         {{low(seed), high(seed)}});
-  return (words[i % 4] >> 8) * 0x1p-24;
+  return words[i & 3];
+}
+
+double uniform(std::int64_t seed, std::int64_t counter, Index i) {
+  return (random_word(seed, counter, i) >> 8) * 0x1p-24;
 }
 
 std::vector<Index> ranked_tokens(const Array& logits, Index row) {

@@ -1,12 +1,10 @@
 // References for a network's layers, and for their gradients.
 #include <algorithm>
 
-#include "reference/reference.hpp"
+#include "reference/number.hpp"
 
 namespace tenon::conform {
 namespace {
-
-double or_zero(const Array& optional, Index i) { return optional.present() ? optional[i] : 0; }
 
 // The mean and spread of some elements.
 class Normaliser {
@@ -16,16 +14,24 @@ class Normaliser {
     for (const double value : values) mean_ += value / count;
     double variance = 0;
     for (const double value : values) variance += (value - mean_) * (value - mean_) / count;
+    constant_ = !values.empty() && std::ranges::count(values, values[0]) == std::ssize(values);
+    if (constant_) {
+      mean_ = values[0];
+      variance = 0;
+    }
     inverse_deviation_ = 1 / std::sqrt(variance + epsilon);
   }
 
   double operator()(double x) const { return (x - mean_) * inverse_deviation_; }
+  // The mean of equal values must be exact, since a small epsilon magnifies its error.
   double magnitude(double x) const {
+    if (constant_) return 1;
     return std::abs((*this)(x)) + 1 + std::abs(mean_) * inverse_deviation_;
   }
   double inverse_deviation() const { return inverse_deviation_; }
 
  private:
+  bool constant_ = false;
   double mean_ = 0;
   double inverse_deviation_ = 0;
 };
@@ -33,63 +39,6 @@ class Normaliser {
 std::vector<double> row_of(const Array& x, Index row) {
   const auto first = x.values().begin() + row * x.extent(1);
   return {first, first + x.extent(1)};
-}
-
-double log_sum_exp(const std::vector<double>& values) {
-  if (values.empty()) return -infinity;
-  const double largest = *std::max_element(values.begin(), values.end());
-  double sum = 0;
-  for (const double value : values) sum += std::exp(value - largest);
-  return largest + std::log(sum);
-}
-
-// What one query of one head attends to.
-struct Attended {
-  Index query;                  // where its vector starts in `query`, and in `out`
-  Index statistic;              // its place in `logsumexp`
-  std::vector<Index> keys;      // where each seen vector starts in `key`, and in `value`
-  std::vector<double> weights;  // the softmax
-  double logsumexp;
-  double spread;  // by how much errors in the scores are magnified
-};
-
-// Calls `visit` for each query and head. Both attention operators start with the same operands.
-template <typename Visit>
-void attend(const Call& call, const Array& slots, Expected& expected, Visit visit) {
-  const Array& query = call.operands[0];
-  const Array& key = call.operands[1];
-  const Array& lengths = call.operands[3];
-  const Index queries = query.extent(1);
-  const Index heads = query.extent(2);
-  const Index depth = query.extent(3);
-  for (Index b = 0; b < query.extent(0); ++b) {
-    const Index slot = slots.present() ? slots.integer(b) : b;
-    Index length = lengths.present() ? lengths.integer(b) : key.extent(1);
-    const bool bad_slot = slot < 0 || slot >= key.extent(0);
-    const bool bad_length = length < 0 || length > key.extent(1);
-    if (bad_slot) expected.offenders.emplace_back(TENON_BAD_INDEX, b);
-    if (bad_length) expected.offenders.emplace_back(TENON_BAD_LENGTH, b);
-    if (bad_slot || bad_length) length = 0;
-    const auto offset = static_cast<Index>(or_zero(call.operands[4], b));
-    for (Index i = 0; i < queries * heads; ++i) {
-      const Index q = i / heads;
-      const Index h = i % heads;
-      Attended row{.query = (b * queries * heads + i) * depth,
-                   .statistic = (b * heads + h) * queries + q,
-                   .spread = 1};
-      for (Index k = 0; k < length && (call.attributes[0] == 0 || k <= q + offset); ++k) {
-        const Index group = h / (heads / key.extent(2));
-        row.keys.push_back(((slot * key.extent(1) + k) * key.extent(2) + group) * depth);
-        double score = 0;
-        for (Index d = 0; d < depth; ++d) score += query[row.query + d] * key[row.keys[k] + d];
-        row.weights.push_back(score * call.scalars[0].real);
-        row.spread = std::max(row.spread, std::abs(row.weights[k]) / 4);
-      }
-      row.logsumexp = log_sum_exp(row.weights);
-      for (double& weight : row.weights) weight = std::exp(weight - row.logsumexp);
-      visit(row);
-    }
-  }
 }
 
 }  // namespace
@@ -110,14 +59,22 @@ void references::matmul(const Call& call, Expected& expected) {
     const double start = call.attributes[2] != 0 ? old[i] : 0;
     double sum = start + or_zero(call.operands[2], n);
     double magnitude = std::abs(start) + std::abs(or_zero(call.operands[2], n));
+    std::uint64_t whole = (call.attributes[2] != 0 ? old.bits(i) : 0) +
+                          (call.operands[2].present() ? call.operands[2].bits(n) : 0);
     for (Index k = 0; k < inner; ++k) {
-      const double term = a[batch * rows * inner + (turn_a ? k * rows + m : m * inner + k)] *
-                          b[batch * columns * inner + (turn_b ? n * inner + k : k * columns + n)];
-      sum += term;
-      magnitude += std::abs(term);
+      const Index in_a = batch * rows * inner + (turn_a ? k * rows + m : m * inner + k);
+      const Index in_b = batch * columns * inner + (turn_b ? n * inner + k : k * columns + n);
+      sum += a[in_a] * b[in_b];
+      magnitude += std::abs(a[in_a] * b[in_b]);
+      whole += a.bits(in_a) * b.bits(in_b);
     }
-    expected.outputs[3].put(i, sum, magnitude);
+    if (is_float(old.dtype())) {
+      expected.outputs[3].put(i, sum, magnitude);
+    } else {
+      expect_number(call, expected, 3, i, whole_number(old.dtype(), whole));
+    }
   }
+  expected.scale_magnitudes(product_share(call, call.schema->version > 1 ? call.attributes[3] : 0));
 }
 
 void references::conv1d(const Call& call, Expected& expected) {
@@ -246,56 +203,6 @@ void references::softmax(const Call& call, Expected& expected) {
       }
     }
   }
-}
-
-void references::attention(const Call& call, Expected& expected) {
-  const Array& value = call.operands[2];
-  attend(call, call.operands[5], expected, [&](const Attended& row) {
-    for (std::size_t k = 0; k < row.keys.size(); ++k) {
-      for (Index d = 0; d < value.extent(3); ++d) {
-        const double term = row.weights[k] * value[row.keys[k] + d];
-        expected.outputs[6].add(row.query + d, term, row.spread * std::abs(term));
-      }
-    }
-    if (call.operands[7].present())
-      expected.outputs[7].put(row.statistic, row.logsumexp, row.spread);
-  });
-}
-
-void references::attention_backward(const Call& call, Expected& expected) {
-  const Array& query = call.operands[0];
-  const Array& key = call.operands[1];
-  const Array& value = call.operands[2];
-  const Array& out = call.operands[5];
-  const Array& grad_out = call.operands[7];
-  const Index depth = query.extent(3);
-  const double scale = call.scalars[0].real;
-  attend(call, Array(), expected, [&](const Attended& row) {
-    // A kernel may take this product from the rounded `out`, or work it out again.
-    double centre = 0;
-    double centre_magnitude = 0;
-    for (Index i = row.query; i < row.query + depth; ++i) {
-      centre += grad_out[i] * out[i];
-      centre_magnitude +=
-          std::abs(grad_out[i] * out[i]) * (1 + storage_error(out.dtype()) / tolerance);
-    }
-    for (std::size_t k = 0; k < row.keys.size(); ++k) {
-      double slope = -centre;
-      double magnitude = centre_magnitude;
-      for (Index d = 0; d < depth; ++d) {
-        slope += grad_out[row.query + d] * value[row.keys[k] + d];
-        magnitude += std::abs(grad_out[row.query + d] * value[row.keys[k] + d]);
-      }
-      slope *= row.weights[k] * scale;
-      magnitude *= row.weights[k] * std::abs(scale) * row.spread;
-      for (Index q = row.query, v = row.keys[k]; q < row.query + depth; ++q, ++v) {
-        expected.outputs[8].add(q, slope * key[v], magnitude * std::abs(key[v]));
-        expected.outputs[9].add(v, slope * query[q], magnitude * std::abs(query[q]));
-        const double term = row.weights[k] * grad_out[q];
-        expected.outputs[10].add(v, term, row.spread * std::abs(term));
-      }
-    }
-  });
 }
 
 void references::rope(const Call& call, Expected& expected) {

@@ -27,7 +27,8 @@ struct Fill {
                  tenon_dtype dtype = TENON_F32, std::int32_t layout = 0) const {
     if (layout == 0) layout = stride == 1 ? TENON_LAYOUT_CONTIGUOUS : TENON_LAYOUT_STRIDED;
     const Longer<tenon_operand_type> type(
-        {0, dtype, 1, layout, device.has(TENON_TRAIT_COMPILES_PER_SHAPE) ? &extent : nullptr});
+        {0, dtype, 1, layout, device.has(TENON_TRAIT_COMPILES_PER_SHAPE) ? &extent : nullptr,
+         device.has(TENON_TRAIT_SPECIALISES) ? 4U : 0U});
     const tenon_operand_type* types = &type.known;
     Kernel kernel = device.prepare(Longer<tenon_signature>({0, version, name, 1, 0, &types}).known);
     if ((kernel.flags & TENON_KERNEL_NEEDS_WORKSPACE) != 0) kernel.declined = "fill needs scratch";

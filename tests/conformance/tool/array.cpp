@@ -1,5 +1,6 @@
 #include "tool/array.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstdio>
 #include <stdexcept>
@@ -24,23 +25,6 @@ std::int64_t to_integer(tenon_dtype dtype, std::uint64_t bits) {
   }
 }
 
-double decode(tenon_dtype dtype, std::uint64_t bits) {
-  switch (dtype) {
-    case TENON_F16:
-      return hal::f16_to_float(static_cast<std::uint16_t>(bits));
-    case TENON_BF16:
-      return hal::bf16_to_float(static_cast<std::uint16_t>(bits));
-    case TENON_F32:
-      return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
-    case TENON_F64:
-      return std::bit_cast<double>(bits);
-    case TENON_U64:
-      return static_cast<double>(bits);
-    default:
-      return static_cast<double>(to_integer(dtype, bits));
-  }
-}
-
 std::uint64_t encode(tenon_dtype dtype, double value) {
   switch (dtype) {
     case TENON_F16:
@@ -62,6 +46,46 @@ std::string shape_text(const Shape& shape) {
   return "[" + text + "]";
 }
 
+// Such as ", n0 = add f32(in0, in1), out0 = n0".
+std::string program_text(const Call& call) {
+  namespace map = hal::operators::map;
+  const map::Program program(call.attributes);
+  const auto name = [](map::Source source) {
+    return source < map::first_node ? "in" + std::to_string(source - map::first_input)
+                                    : "n" + std::to_string(source - map::first_node);
+  };
+  std::string text;
+  for (std::size_t n = 0; n < program.size; ++n) {
+    const map::Node& node = program.nodes[n];
+    const map::OpFacts& facts = map::facts_of(std::min(node.op, map::Op::gelu_tanh));
+    text.append(", n" + std::to_string(n) + " = ").append(facts.name).append(" ");
+    text.append(hal::facts_of(node.type).name).append("(");
+    for (int i = 0; i < facts.sources; ++i) text += (i > 0 ? ", " : "") + name(node.source(i));
+    if (node.op == map::Op::scalar) {
+      text +=
+          number_text(decoded(node.type, call.scalars[node.payload % hal::max_scalars].integer));
+    } else if (facts.sources == 0) {
+      text += number_text(decoded(is_float(node.type) ? TENON_F32 : TENON_I32, node.payload));
+    }
+    text += ")";
+  }
+  for (std::size_t i = 0; i < map::max_outputs; ++i) {
+    if (program.results[i] != 0)
+      text += ", out" + std::to_string(i) + " = " + name(program.results[i]);
+  }
+  return text;
+}
+
+const hal::Schema& schema_for(std::string_view name, std::size_t operands, std::size_t attributes) {
+  for (const hal::Schema* schema : hal::standard_operators) {
+    if (schema->name == name && schema->operands.size() == operands &&
+        schema->attributes.size() == attributes) {
+      return *schema;
+    }
+  }
+  throw std::logic_error("the check's call does not fit a schema of " + std::string(name));
+}
+
 }  // namespace
 
 Array::Array(tenon_dtype dtype, Shape shape, const std::vector<double>& values)
@@ -79,7 +103,7 @@ void Array::set_range(Index first, Index count, double value) {
 
 void Array::set_bits(Index i, std::uint64_t bits) {
   bits_.at(i) = bits & (~std::uint64_t{0} >> (64 - hal::facts_of(dtype_).bits));
-  values_[i] = decode(dtype_, bits_[i]);
+  values_[i] = decoded(dtype_, bits_[i]);
 }
 
 Index element_count(const Shape& shape) {
@@ -88,9 +112,47 @@ Index element_count(const Shape& shape) {
   return count;
 }
 
-bool is_float(tenon_dtype dtype) { return dtype >= TENON_F16 && dtype <= TENON_F64; }
+Shape row_major_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (std::size_t axis = shape.size(); axis-- > 1;)
+    strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
 
-double rounded(tenon_dtype dtype, double value) { return decode(dtype, encode(dtype, value)); }
+Array viewed(const Array& memory, const Shape& shape, const Shape& strides) {
+  Array view(memory.dtype(), shape);
+  for_each_offset(shape, strides,
+                  [&](Index i, Index at) { view.set_bits(i, memory.all_bits().at(at)); });
+  view.layout = {strides};
+  return view;
+}
+
+std::vector<tenon_dtype> dtypes_in(hal::DTypeSet set) {
+  std::vector<tenon_dtype> dtypes;
+  for (tenon_dtype dtype = 1; dtype < 64; ++dtype) {
+    if (hal::contains(set, dtype)) dtypes.push_back(dtype);
+  }
+  return dtypes;
+}
+
+double decoded(tenon_dtype dtype, std::uint64_t bits) {
+  switch (dtype) {
+    case TENON_F16:
+      return hal::f16_to_float(static_cast<std::uint16_t>(bits));
+    case TENON_BF16:
+      return hal::bf16_to_float(static_cast<std::uint16_t>(bits));
+    case TENON_F32:
+      return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    case TENON_F64:
+      return std::bit_cast<double>(bits);
+    case TENON_U64:
+      return static_cast<double>(bits);
+    default:
+      return static_cast<double>(to_integer(dtype, bits));
+  }
+}
+
+double rounded(tenon_dtype dtype, double value) { return decoded(dtype, encode(dtype, value)); }
 
 double storage_error(tenon_dtype dtype) {
   if (dtype == TENON_F16) return 0x1p-11;
@@ -103,18 +165,25 @@ Array ints(const std::vector<double>& values) {
 
 Call::Call(std::string_view name, std::vector<Array> operand_list,
            std::vector<std::int64_t> attribute_list, const std::vector<double>& scalar_list)
-    : schema(hal::find_schema(name)),
+    : schema(&schema_for(name, operand_list.size(), attribute_list.size())),
       operands(std::move(operand_list)),
       attributes(std::move(attribute_list)) {
-  if (schema == nullptr || operands.size() != schema->operands.size() ||
-      attributes.size() != schema->attributes.size() ||
-      scalar_list.size() != schema->scalars.size()) {
-    throw std::logic_error("the check's call does not fit the schema of " + std::string(name));
+  for (const hal::ScalarSchema& scalar : schema->scalars) {
+    const double value = scalar_list.at(scalars.size());
+    scalars.push_back(scalar.integer ? tenon_scalar{.integer = static_cast<std::int64_t>(value)}
+                                     : tenon_scalar{.real = value});
   }
-  for (std::size_t i = 0; i < scalar_list.size(); ++i) {
-    scalars.push_back(schema->scalars[i].integer
-                          ? tenon_scalar{.integer = static_cast<std::int64_t>(scalar_list[i])}
-                          : tenon_scalar{.real = scalar_list[i]});
+}
+
+Call::Call(const hal::Schema& of, std::vector<Array> operand_list,
+           std::vector<std::int64_t> attribute_list, std::vector<tenon_scalar> scalar_list)
+    : schema(&of),
+      operands(std::move(operand_list)),
+      attributes(std::move(attribute_list)),
+      scalars(std::move(scalar_list)) {
+  if (operands.size() != of.operands.size() || attributes.size() != of.attributes.size() ||
+      scalars.size() != of.scalars.size()) {
+    throw std::runtime_error("the call does not fit the schema of " + std::string(of.name));
   }
 }
 
@@ -130,6 +199,7 @@ std::string describe(const Call& call) {
     add(schema.operands[i].name,
         " " + std::string(hal::facts_of(operand.dtype()).name) + shape_text(operand.shape()));
   }
+  if (&schema == &hal::operators::map::schema) return "map(" + text + program_text(call) + ")";
   for (std::size_t i = 0; i < call.attributes.size(); ++i) {
     add(schema.attributes[i].name, "=" + std::to_string(call.attributes[i]));
   }

@@ -3,8 +3,13 @@
 namespace tenon::conform {
 
 tenon_dtype Inputs::float_dtype() {
-  constexpr tenon_dtype dtypes[]{TENON_F32, TENON_BF16, TENON_F16};
+  constexpr tenon_dtype dtypes[]{TENON_F32, TENON_BF16, TENON_F16, TENON_F64};
   return dtypes[precision_ == Precision::mixed ? random_.below(3) : static_cast<int>(precision_)];
+}
+
+tenon_dtype Inputs::dtype_in(hal::DTypeSet set) {
+  const std::vector<tenon_dtype> dtypes = dtypes_in(set);
+  return dtypes[random_.below(dtypes.size())];
 }
 
 Array Inputs::reals(tenon_dtype dtype, const Shape& shape, double least, double most) {
@@ -16,7 +21,8 @@ Array Inputs::reals(tenon_dtype dtype, const Shape& shape, double least, double 
 Array Inputs::integers(tenon_dtype dtype, const Shape& shape, Index least, Index most) {
   Array array(dtype, shape);
   for (Index i = 0; i < array.size(); ++i) {
-    array.set(i, static_cast<double>(least + static_cast<Index>(random_.below(most - least + 1))));
+    const Index value = least + below(most - least + 1);
+    array.set(i, static_cast<double>(dtype == TENON_BOOL ? value & 1 : value));
   }
   return finish(std::move(array));
 }
@@ -30,8 +36,12 @@ Array Inputs::bits(tenon_dtype dtype, const Shape& shape) {
 }
 
 Array Inputs::picks(tenon_dtype dtype, const Shape& shape, const std::vector<double>& values) {
-  Array array(dtype, shape);
-  for (Index i = 0; i < array.size(); ++i) array.set(i, values[random_.below(values.size())]);
+  return picks(Array(dtype, {std::ssize(values)}, values), shape);
+}
+
+Array Inputs::picks(const Array& values, const Shape& shape) {
+  Array array(values.dtype(), shape);
+  for (Index i = 0; i < array.size(); ++i) array.set_bits(i, values.bits(below(values.size())));
   return finish(std::move(array));
 }
 

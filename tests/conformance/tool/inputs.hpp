@@ -6,8 +6,8 @@
 
 namespace tenon::conform {
 
-// The storage type of the operands that may be any float.
-enum class Precision : std::uint8_t { f32, bf16, f16, mixed };
+// The storage type of the operands that may be any float. A mixture has no f64.
+enum class Precision : std::uint8_t { f32, bf16, f16, f64, mixed };
 
 class Inputs {
  public:
@@ -16,6 +16,8 @@ class Inputs {
       : random_(seed), precision_(precision), repetitive_(repetitive) {}
 
   tenon_dtype float_dtype();
+  tenon_dtype dtype_in(hal::DTypeSet set);
+  Index below(Index limit) { return static_cast<Index>(random_.below(limit)); }
 
   // These three have the trial's precision.
   Array floats(const Shape& shape, double least = -1, double most = 1) {
@@ -33,6 +35,11 @@ class Inputs {
   Array bits(tenon_dtype dtype, const Shape& shape);
   // Random picks from `values`.
   Array picks(tenon_dtype dtype, const Shape& shape, const std::vector<double>& values);
+  Array picks(const Array& values, const Shape& shape);
+  // Reals from -1 to 1 for a float dtype, and any bits for another.
+  Array any(tenon_dtype dtype, const Shape& shape) {
+    return is_float(dtype) ? reals(dtype, shape) : bits(dtype, shape);
+  }
 
  private:
   Array finish(Array array);

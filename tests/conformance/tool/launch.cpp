@@ -11,41 +11,6 @@ namespace {
 
 constexpr std::uint64_t guard_bytes = 320;
 
-bool repeats_along(const Array& array, std::size_t axis) {
-  const Index inner = element_count({array.shape().begin() + axis + 1, array.shape().end()});
-  for (Index i = 0; i < array.size(); ++i) {
-    if (i / inner % array.extent(axis) > 0 && array.bits(i) != array.bits(i - inner)) return false;
-  }
-  return true;
-}
-
-Shape strides_for(const Array& array, Placement placement, bool read_only) {
-  const std::size_t rank = array.shape().size();
-  Shape strides(rank);
-  Index step = placement == Placement::strided ? 2 : 1;
-  for (std::size_t n = 0; n < rank; ++n) {
-    const std::size_t axis = placement == Placement::transposed ? n : rank - 1 - n;
-    if (array.extent(axis) == 1 && placement != Placement::contiguous) {
-      strides[axis] = 12345;  // it means nothing, so a kernel must not rely on it
-    } else if (placement != Placement::broadcast || !read_only || !repeats_along(array, axis)) {
-      strides[axis] = step;
-      step *= std::max<Index>(array.extent(axis), 1);
-      if (placement == Placement::padded || placement == Placement::strided) step += 3;
-    }
-  }
-  return strides;
-}
-
-std::int32_t layout_class(const Shape& shape, const Shape& strides) {
-  bool contiguous = true;
-  Index step = 1;
-  for (std::size_t axis = shape.size(); axis-- > 0; step *= shape[axis]) {
-    contiguous &= shape[axis] == 1 || strides[axis] == step;
-  }
-  if (contiguous || step == 0) return TENON_LAYOUT_CONTIGUOUS;
-  return shape.back() == 1 || strides.back() == 1 ? TENON_LAYOUT_UNIT_INNER : TENON_LAYOUT_STRIDED;
-}
-
 // A copy with a size that the compiler knows.
 void copy_element(void* target, const void* source, int size) {
   switch (size) {
@@ -64,24 +29,25 @@ void copy_element(void* target, const void* source, int size) {
 
 Launch::Launch(Device& device, const Call& call, const Arrangement& arrangement)
     : device_(device), call_(call), operands_(call.operands.size()), tensors_(operands_.size()) {
-  Random random(arrangement.seed);
+  const std::vector<Layout> layouts = lay_out(call, arrangement);
   for (std::size_t i = 0; i < operands_.size(); ++i) {
-    if (!call.operands[i].present()) continue;
-    lay_out(i, arrangement.placement, random);
-    tensors_[i] = &operands_[i].tensor;
-  }
-  if (arrangement.in_place >= 0) operands_.back() = operands_[arrangement.in_place];
-  for (Operand& operand : operands_) {
+    const Array& array = call.operands[i];
+    if (!array.present()) continue;
+    Operand& operand = operands_[i];
+    operand.shape = array.shape();
+    operand.strides = layouts[i].strides;
     operand.shape.reserve(1);  // a rank of 0 has a shape too
     operand.strides.reserve(1);
-    operand.tensor.shape = operand.shape.data();
-    operand.tensor.strides = operand.strides.data();
+    operand.type = operand_type(array, layouts[i], device.info().traits);
     if (device.has(TENON_TRAIT_COMPILES_PER_SHAPE)) operand.type.shape = operand.shape.data();
-  }
-  if (call.schema->rule != nullptr) {
-    if (const char* broken = call.schema->rule({tensors_, call.attributes})) {
-      throw std::logic_error(std::string("the check's call breaks the schema's rule: ") + broken);
-    }
+    const std::uint64_t view_offset = layouts[i].offset * hal::element_size(array.dtype());
+    operand.tensor = {.size = sizeof(tenon_tensor),
+                      .dtype = array.dtype(),
+                      .rank = operand.type.rank,
+                      .view_offset = view_offset,
+                      .shape = operand.shape.data(),
+                      .strides = operand.strides.data()};
+    tensors_[i] = &operand.tensor;
   }
   launch_ = {.size = sizeof launch_,
              .operand_count = static_cast<std::uint16_t>(tensors_.size()),
@@ -90,30 +56,12 @@ Launch::Launch(Device& device, const Call& call, const Arrangement& arrangement)
              .scalars = call.scalars.data()};
   prepare();
   if (declined().empty()) ask_for_workspace();
-  if (declined().empty()) allocate(arrangement.in_place);
+  if (declined().empty()) allocate(arrangement);
 }
 
 Launch::~Launch() {
   if (std::uncaught_exceptions() > 0) drain(device_.stream());
   for (const Region& region : regions_) device_.deallocate(region.buffer);
-}
-
-void Launch::lay_out(std::size_t index, Placement placement, Random& random) {
-  const Array& array = call_.operands[index];
-  const bool mixed = placement == Placement::mixed;
-  if (mixed) placement = static_cast<Placement>(random.below(static_cast<int>(Placement::mixed)));
-  Operand& operand = operands_[index];
-  operand.shape = array.shape();
-  operand.strides =
-      strides_for(array, placement, call_.schema->operands[index].access == hal::Access::read);
-  const auto rank = static_cast<std::uint32_t>(operand.shape.size());
-  operand.tensor = {.size = sizeof(tenon_tensor), .dtype = array.dtype(), .rank = rank};
-  if (placement != Placement::contiguous && array.size() > 0) {
-    operand.tensor.view_offset = (1 + 2 * random.below(3)) * hal::element_size(array.dtype());
-  }
-  operand.type = {sizeof(tenon_operand_type), array.dtype(), rank,
-                  layout_class(operand.shape, operand.strides)};
-  if (mixed && rank > 0 && random.below(4) == 0) operand.type.layout = TENON_LAYOUT_STRIDED;
 }
 
 void Launch::prepare() {
@@ -163,19 +111,18 @@ int Launch::add_region(std::string_view name, std::uint64_t bytes, bool written)
   return static_cast<int>(regions_.size()) - 1;
 }
 
-void Launch::allocate(int in_place) {
+void Launch::allocate(const Arrangement& arrangement) {
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     if (call_.operands[i].size() == 0) continue;
     Operand& operand = operands_[i];
     const hal::OperandSchema& schema = call_.schema->operands[i];
-    if (in_place >= 0 && i + 1 == operands_.size()) {
-      operand.region = operands_[in_place].region;
+    const auto alias =
+        std::ranges::find(arrangement.in_place, static_cast<int>(i), &std::pair<int, int>::first);
+    if (alias != arrangement.in_place.end()) {
+      operand.region = operands_[alias->second].region;
       regions_[operand.region].written = true;
     } else {
-      Index span = 1;
-      for (std::size_t d = 0; d < operand.shape.size(); ++d) {
-        span += (operand.shape[d] - 1) * operand.strides[d];
-      }
+      const Index span = span_of(operand.shape, operand.strides);
       operand.region = add_region(
           schema.name, operand.tensor.view_offset + span * hal::element_size(operand.tensor.dtype),
           schema.access != hal::Access::read);
@@ -198,30 +145,10 @@ void Launch::allocate(int in_place) {
 template <typename Visit>
 void Launch::for_each_element(const Operand& operand, Visit visit) const {
   const Index size = hal::element_size(operand.tensor.dtype);
-  const Index count = element_count(operand.shape);
-  Shape index(operand.shape.size());
-  auto offset = static_cast<Index>(operand.tensor.allocation_offset + operand.tensor.view_offset);
-  for (Index i = 0; i < count; ++i) {
-    visit(i, offset);
-    for (std::size_t axis = index.size(); axis-- > 0;) {
-      offset += operand.strides[axis] * size;
-      if (++index[axis] < operand.shape[axis]) break;
-      offset -= index[axis] * operand.strides[axis] * size;
-      index[axis] = 0;
-    }
-  }
-}
-
-std::string Launch::layout_text() const {
-  std::string text;
-  for (std::size_t i = 0; i < operands_.size(); ++i) {
-    if (tensors_[i] == nullptr) continue;
-    text.append("\n  ").append(call_.schema->operands[i].name).append(": strides");
-    for (const Index stride : operands_[i].strides) text += " " + std::to_string(stride);
-    text += ", view offset " + std::to_string(operands_[i].tensor.view_offset) + ", layout class " +
-            std::to_string(operands_[i].type.layout);
-  }
-  return text;
+  const auto first =
+      static_cast<Index>(operand.tensor.allocation_offset + operand.tensor.view_offset);
+  for_each_offset(operand.shape, operand.strides,
+                  [&](Index i, Index at) { visit(i, first + at * size); });
 }
 
 void Launch::upload(Filler filler, const tenon_bad_data& record) {

@@ -1,32 +1,10 @@
 // A call laid out in device memory, with guard bytes around everything that a kernel is given.
 #pragma once
 
-#include "tool/array.hpp"
 #include "tool/device.hpp"
-#include "tool/random.hpp"
+#include "tool/layout.hpp"
 
 namespace tenon::conform {
-
-enum class Placement : std::uint8_t {
-  contiguous,
-  offset,      // contiguous, at a view offset that spoils any vector alignment
-  padded,      // gaps between rows
-  strided,     // gaps between elements
-  transposed,  // the dimensions lie in reverse order
-  broadcast,   // stride 0 wherever a read operand repeats itself
-  mixed,       // one of the above for each operand, at times prepared as a more general class
-};
-
-struct Arrangement {
-  Placement placement = Placement::contiguous;
-  int in_place = -1;  // the read operand that the last operand is, or -1
-  std::uint64_t seed = 0;
-};
-
-struct Outcome {
-  std::vector<Array> operands;  // the written ones; the others are absent
-  tenon_bad_data bad_data{};
-};
 
 // What undefined memory is set to. The first is NaN in every float dtype.
 enum class Filler : std::uint16_t { nans = 0x7fc5, numbers = 0x3a5a };
@@ -43,8 +21,6 @@ class Launch {
   const std::string& declined() const { return kernel_.declined; }
   const Kernel& kernel() const { return kernel_; }
   const tenon_launch& descriptor() const { return launch_; }
-  // Each operand's strides and view offset.
-  std::string layout_text() const;
 
   // These use the device's stream and staging buffer. `upload` does not wait, and `download` does.
   void upload(Filler filler = Filler::nans, const tenon_bad_data& record = {});
@@ -70,10 +46,9 @@ class Launch {
     int region = -1;
   };
 
-  void lay_out(std::size_t index, Placement placement, Random& random);
   void prepare();
   void ask_for_workspace();
-  void allocate(int in_place);
+  void allocate(const Arrangement& arrangement);
   int add_region(std::string_view name, std::uint64_t bytes, bool written);
   // Calls `visit(i, offset)` with each element's byte offset in its buffer.
   template <typename Visit>

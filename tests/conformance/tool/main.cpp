@@ -21,6 +21,10 @@ Usage: tenon-conform PLUGIN.so [OPTION...]
   --index N                 check device N of the plugin (default 0)
   --small                   leave out large sizes, for slow simulators
   --one-form                try each case in one mix of layouts and dtypes, not in all
+  --expect NAME,...         fail if a call of one of these operators is declined; a NAME
+                            may be "general" or "all", "matmul@1" is one version, and
+                            "fold-f64" exempts the calls with that dtype
+  --lowerings               run each call as its lowering, and not by its own kernel
   --runtime-only            leave out all that depends on a kernel's results
   --losing-options K=V,...  options that make the device fail within 1,000 copies;
                             with them, the loss of a device is checked too
@@ -51,6 +55,17 @@ std::vector<std::string> parse_options(const std::string& text) {
   return options;
 }
 
+std::vector<Expectation> parse_expectations(const std::string& text) {
+  std::vector<Expectation> expected;
+  std::istringstream list(text + ",");
+  try {
+    for (std::string entry; std::getline(list, entry, ',');) expected.emplace_back(entry);
+  } catch (const std::invalid_argument& error) {
+    throw UsageError(std::string("--expect: ") + error.what());
+  }
+  return expected;
+}
+
 std::uint32_t parse_number(const std::string& flag, const std::string& text, std::uint32_t least) {
   constexpr std::uint32_t most = 1'000'000;
   std::uint32_t number = 0;
@@ -77,6 +92,10 @@ void parse(int count, char** words) {
       settings.options = parse_options(value());
     } else if (flag == "--losing-options") {
       settings.losing_options = parse_options(value());
+    } else if (flag == "--expect") {
+      settings.expected = parse_expectations(value());
+    } else if (word == "--lowerings") {
+      settings.lowerings = true;
     } else if (flag == "--index") {
       settings.device = parse_number(flag, value(), 0);
     } else if (flag == "--timeout") {
@@ -114,6 +133,10 @@ int run(int count, char** words) {
   parse(count, words);
   if (testing::GTEST_FLAG(list_tests)) return RUN_ALL_TESTS();
   if (settings.plugin.empty()) throw UsageError("name the plugin to check");
+  if (settings.runtime_only && (settings.lowerings || !settings.expected.empty())) {
+    throw UsageError(
+        "--runtime-only checks no operator, so it cannot go with --expect or --lowerings");
+  }
   return supervise();
 }
 

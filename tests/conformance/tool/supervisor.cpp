@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
@@ -25,12 +26,15 @@ struct Message {
   Verdict verdict;
   char check[127];
   char reason[256];
+  Coverage coverage;
 };
+static_assert(sizeof(Message) <= PIPE_BUF);
 
 struct Result {
   std::string check;
   Verdict verdict;
   std::string reason;
+  Coverage coverage;
 };
 
 const bool on_terminal = isatty(STDERR_FILENO) != 0;
@@ -78,6 +82,7 @@ class Reporter : public testing::EmptyTestEventListener {
     Message message{.verdict = verdict};
     check_.copy(message.check, sizeof message.check - 1);
     reason_.copy(message.reason, sizeof message.reason - 1);
+    message.coverage = take_coverage();
     if (write(pipe_, &message, sizeof message) != sizeof message) std::_Exit(1);
   }
 
@@ -123,7 +128,7 @@ bool listen(int pipe, std::vector<Result>& results) {
       results.emplace_back();
       show_progress("check " + std::to_string(results.size()) + ": " + message.check);
     }
-    results.back() = {message.check, message.verdict, message.reason};
+    results.back() = {message.check, message.verdict, message.reason, message.coverage};
   }
 }
 
@@ -220,6 +225,9 @@ int supervise() {
     return 2;
   }
   print_not_offered(results);
+  std::vector<Coverage> coverages;
+  for (const Result& result : results) coverages.push_back(result.coverage);
+  print_coverage(coverages);
   return print_table(results) == 0 ? 0 : 1;
 }
 
