@@ -177,10 +177,10 @@ def model_folder(name: str) -> str:
         raise Skip(f"{name} cannot be downloaded") from failure
 
 
-def python(script: str, *arguments: object) -> Measure:
+def python(script: str, *arguments: object, env: dict[str, str] | None = None) -> Measure:
     """peers/`script`.py, whose last line of output is the measure's value as JSON."""
     command = [peer_python(), HERE / "peers" / f"{script}.py", *arguments]
-    return lambda: json.loads(run(*command).splitlines()[-1])
+    return lambda: json.loads(run(*command, env=env).splitlines()[-1])
 
 
 @cache

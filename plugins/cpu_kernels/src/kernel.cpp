@@ -1,16 +1,10 @@
 #include "cpu_kernels/kernels.hpp"
 #include "operators.hpp"
-#include "sgemm.hpp"
 #include "tenon/hal/operators.hpp"
 #include "tenon/hal/prepare.hpp"
 
 namespace tenon::cpu {
 namespace {
-
-std::shared_ptr<const void> prepare_product(const tenon_signature&, std::span<const Index>) {
-  prepare_sgemm();
-  return nullptr;
-}
 
 // An operator that is not listed runs as its lowering.
 constexpr Implementation implementations[]{
@@ -31,8 +25,12 @@ constexpr Implementation implementations[]{
     {"put", put},
     {"sort", sort},
     {"scan", scan},
-    {"matmul", matmul, prepare_product},
-    {"conv1d", conv1d, prepare_product},
+    {"matmul", matmul, prepare_matmul},
+    {"matmul", matmul_v2, prepare_matmul, nullptr, 2},
+    {"convolution", convolution, prepare_convolution},
+    {"convolution_backward_input", convolution_backward_input, prepare_convolution},
+    {"convolution_backward_weight", convolution_backward_weight, prepare_convolution},
+    {"conv1d", conv1d, prepare_convolution},
     {"layer_norm", layer_norm},
     {"rms_norm", rms_norm},
     {"group_norm", group_norm},

@@ -39,7 +39,15 @@ void sort(const Arguments& arguments);
 void scan(const Arguments& arguments);
 
 // matmul.cpp
+std::shared_ptr<const void> prepare_matmul(const tenon_signature&, std::span<const Index>);
 void matmul(const Arguments& arguments);
+void matmul_v2(const Arguments& arguments);
+
+// convolution.cpp
+std::shared_ptr<const void> prepare_convolution(const tenon_signature&, std::span<const Index>);
+void convolution(const Arguments& arguments);
+void convolution_backward_input(const Arguments& arguments);
+void convolution_backward_weight(const Arguments& arguments);
 void conv1d(const Arguments& arguments);
 
 // norms.cpp

@@ -1,4 +1,4 @@
-// Tenon's side of the rows on launches, replays, alloc, copy and matmul, and the peer of copy.
+// Tenon's side of the rows on launches, replays, alloc and copy, and the peer of copy.
 #include <omp.h>
 
 #include <algorithm>
@@ -121,26 +121,6 @@ void memcpy_on_all_cores(benchmark::State& state) {
   });
 }
 BENCHMARK(memcpy_on_all_cores)->Iterations(20)->UseRealTime();
-
-// peers/matmul.py has the same shapes.
-void matmul(benchmark::State& state) {
-  const std::int64_t m = state.range(0), k = state.range(1), n = state.range(2);
-  const Stream stream = cpu_stream();
-  const Tensor x = upload(stream, random_floats(m * k, 1), {m, k});
-  const Tensor weight = upload(stream, random_floats(n * k, 2), {n, k});
-  const std::int64_t calls = m == 8 ? 500 : 20;
-  time_rate(state, 2.0 * static_cast<double>(m * k * n * calls), [&] {
-    for (std::int64_t i = 0; i < calls; ++i) ops::linear(stream, x, weight);
-    stream.synchronize();
-  });
-}
-BENCHMARK(matmul)
-    ->Args({1024, 1024, 1024})
-    ->Args({249, 768, 3072})
-    ->Args({8, 576, 1536})
-    ->Args({1, 576, 49152})
-    ->Iterations(1)
-    ->UseRealTime();
 
 }  // namespace
 }  // namespace tenon::bench

@@ -1,6 +1,6 @@
-"""The cost of the runtime itself, and the one kernel that decides most workloads."""
+"""The cost of the runtime itself."""
 
-from harness import libtorch, program, python, row
+from harness import libtorch, program, row
 
 
 @row(unit="ns", better="lower", target=3)
@@ -21,8 +21,3 @@ def alloc():
 @row(unit="GB/s", better="higher", target=0.9)
 def copy():
     return program("runtime", "copy"), program("runtime", "memcpy_on_all_cores")
-
-
-@row(unit="GFLOP/s", better="higher", target=0.9)
-def matmul():
-    return program("runtime", "matmul"), python("matmul")
