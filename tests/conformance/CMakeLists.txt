@@ -9,8 +9,7 @@ add_library(tenon_conform_library STATIC
 target_compile_options(tenon_conform_library PRIVATE -O2)
 target_include_directories(tenon_conform_library PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(tenon_conform_library SYSTEM PRIVATE ${TENON_RANDOM123_INCLUDE_DIR})
-target_link_libraries(tenon_conform_library PUBLIC Tenon::hal ${CMAKE_DL_LIBS}
-  PRIVATE tenon_lowering)
+target_link_libraries(tenon_conform_library PUBLIC tenon_lowering ${CMAKE_DL_LIBS})
 
 add_executable(tenon-conform
   tool/main.cpp tool/supervisor.cpp
@@ -55,7 +54,8 @@ if(TARGET tenon_plugin_npusim)
   set_target_properties(tenon_leaky PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
 
-  tenon_add_test(conformance_test SOURCES conformance_test.cpp LIBRARIES Tenon::hal)
+  tenon_add_test(conformance_test SOURCES conformance_test.cpp recipes_test.cpp
+    LIBRARIES tenon_conform_library)
   add_dependencies(conformance_test
     tenon-conform tenon_plugin_broken tenon_leaky tenon_plugin_npusim tenon_plugin_minimal)
 endif()

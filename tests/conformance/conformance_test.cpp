@@ -13,11 +13,11 @@ const std::string minimal = build_dir() / "tests/plugins/libtenon_minimal.so";
 
 // The simulator runs nothing until the host waits, so a fault shows however busy the machine is.
 Outcome check_broken(const std::string& fault, const std::string& filter,
+                     const std::string& flag = "--timeout=100",
                      const std::string& plugin = "libtenon_broken.so") {
   return run({"BROKEN_BASE=" + (build_dir() / "lib/tenon/plugins/libtenon_npusim.so").string(),
               "BROKEN_FAULT=" + fault, tool, build_dir() / "tests/plugins" / plugin,
-              "--filter=" + filter, "--options", "lag=3600000,memory=5GiB", "--timeout",
-              fault == "hangs" ? "3" : "100"});
+              "--filter=" + filter, "--options", "lag=3600000,memory=5GiB", "--small", flag});
 }
 
 struct Fault {
@@ -51,6 +51,9 @@ constexpr Fault faults[]{
     {"kernel_drops_its_view_offset", "Operator.softmax", "elements are wrong"},
     {"kernel_is_slightly_off", "Operator.attention_with_slots", "elements are wrong"},
     {"kernel_hides_bad_data", "Operator.gather_bad_ids", "bad-data record"},
+    {"map_has_one_gelu", "Operator.map_each_opcode", "n0 = gelu f32(in0), out0 = n0"},
+    {"sort_only_ascends", "Operator.sort", "descending=1"},
+    {"first_scalar_is_ignored", "Operator.fold_is_accurate", "variance[0,0] is"},
     {"trims_nothing", "GcTable.usage_rises_and_trim_lowers_it", "usage()"},
     {"graph_drops_a_command", "GraphTable.pending_launches_keep_their_places_in_the_stream",
      "byte"},
@@ -82,8 +85,63 @@ TEST(Conformance, TheBrokenPluginPassesThoseChecksWithoutItsFaults) {
   EXPECT_THAT(outcome.out, ContainsRegex("Total +[0-9]+ +0 +0\n"));
 }
 
+TEST(Conformance, TellsASpecialisingPluginTheTruthAndReachesEachVariant) {
+  const Outcome right = check_broken("specialises", "Operator.binary_floats:KernelsTable.*");
+  EXPECT_EQ(right.status, 0) << right.out;
+  for (const std::string variant : {"aligned", "broadcast", "large"}) {
+    const std::string faults_given = "specialises," + variant + "_variant_is_wrong";
+    EXPECT_THAT(check_broken(faults_given, "Operator.binary_floats").out,
+                HasSubstr("elements are wrong"))
+        << variant;
+  }
+}
+
+TEST(Conformance, RunsADeclinedCallAsItsLowering) {
+  const std::string filter = "Operator.rms_norm:Operator.gather_bad_ids:Operator.take_bad_indices";
+  const Outcome outcome = check_broken("has_only_general_kernels", filter, "--expect=general");
+  EXPECT_EQ(outcome.status, 0) << outcome.out;
+  EXPECT_THAT(outcome.out, ContainsRegex("\ntake +[1-9][0-9]* +0 +0  native\n"));
+  EXPECT_THAT(outcome.out, ContainsRegex("\nrms_norm +0 +[1-9][0-9]* +0  lowered\n"));
+  EXPECT_THAT(check_broken("none", "Operator.rms_norm", "--lowerings").out,
+              ContainsRegex("\nrms_norm +0 +[1-9][0-9]* +0  lowered\n"));
+}
+
+TEST(Conformance, NamesTheStepOfALoweringThatIsWrong) {
+  const std::string general = "has_only_general_kernels,";
+  EXPECT_THAT(check_broken(general + "kernel_drops_its_view_offset", "Operator.rms_norm").out,
+              ContainsRegex("elements are wrong\nin step 1 of .*\nin the lowering of rms_norm"));
+  EXPECT_THAT(check_broken(general + "kernel_hides_bad_data", "Operator.gather_bad_ids").out,
+              ContainsRegex("bad-data record.*\nin step 1 of 1, take"));
+}
+
+TEST(Conformance, ChecksLoweringsWithoutADevice) {
+  const Outcome outcome =
+      run({tool, minimal, "--lowerings", "--small", "--filter=Operator.rms_norm"});
+  EXPECT_THAT(outcome.out, ContainsRegex("\nrms_norm +0 +0 +[1-9][0-9]*  not on the device\n"));
+  EXPECT_THAT(outcome.out, ContainsRegex("Total +1 +0 +0\n"));
+}
+
+TEST(Conformance, FailsAPluginThatDeclinesWhatIsExpected) {
+  const auto status = [](const char* habit, const char* check, const std::string& expected) {
+    const Outcome outcome = check_broken(habit, check, "--expect=" + expected);
+    EXPECT_EQ(outcome.out.find("--expect names was declined") != std::string::npos,
+              outcome.status == 1);
+    return outcome.status;
+  };
+  for (const char* expected : {"rms_norm", "all", "general,rms_norm@1", "rms_norm-f64"}) {
+    EXPECT_EQ(status("has_only_general_kernels", "Operator.rms_norm", expected), 1) << expected;
+  }
+  EXPECT_EQ(status("none", "Operator.rms_norm", "all"), 0);
+  // One declined call among many is enough.
+  EXPECT_EQ(status("has_no_f64", "Operator.take", "general"), 1);
+  EXPECT_EQ(status("has_no_f64", "Operator.take", "general-f64"), 0);
+  EXPECT_EQ(status("has_no_f64", "Operator.matmul_in_f64", "matmul@2"), 1);
+  EXPECT_EQ(status("has_no_f64", "Operator.matmul_in_f64", "matmul@1"), 0);
+  EXPECT_EQ(run({tool, minimal, "--filter=Operator.fill", "--expect=fill"}).status, 1);
+}
+
 TEST(Conformance, CatchesAnExportedSymbol) {
-  const Outcome outcome = check_broken("none", "Loading.*", "libtenon_leaky.so");
+  const Outcome outcome = check_broken("none", "Loading.*", "--verbose", "libtenon_leaky.so");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.out, HasSubstr("broken_internal_name"));
 }
@@ -96,7 +154,8 @@ TEST(Conformance, ACrashOrHangFailsOneCheckAndTheRestGoOn) {
     const Outcome outcome = check_broken(
         fault,
         "Loading.the_name*:Events.a_stream_may_wait_for_its_own:Events.one_that_is_done*:"
-        "Events.a_timed_one*");
+        "Events.a_timed_one*",
+        fault == std::string("hangs") ? "--timeout=3" : "--timeout=100");
     EXPECT_EQ(outcome.status, 1);
     EXPECT_THAT(outcome.out, HasSubstr("Events.a_stream_may_wait_for_its_own: " + reason));
     EXPECT_THAT(outcome.out, ContainsRegex("Total +3 +1 +0\n"));
@@ -149,6 +208,11 @@ TEST(Conformance, RefusesWrongUsage) {
       {tool, minimal, "--timeout", "0"},
       {tool, minimal, "--options", "seed"},
       {tool, minimal, "--filter=Loading.*", "--filter", "Devices.*"},
+      {tool, minimal, "--expect="},
+      {tool, minimal, "--expect=map,mat_mul"},
+      {tool, minimal, "--expect=map@2"},
+      {tool, minimal, "--expect=map-double"},
+      {tool, minimal, "--expect=map", "--runtime-only"},
       {tool, minimal, "--filter=Nothing.*"},
       {tool, minimal, "--runtime-only", "--filter=Operator.*"}};
   for (const auto& words : usages) {

@@ -21,7 +21,8 @@ std::vector<std::pair<int, int>> choose_in_place(const Call& call, Inputs& in) {
   for (int i = 0; call.schema->in_place && i < std::ssize(call.operands); ++i) {
     std::vector<int> candidates;
     for (int read = 0; call.writes(i) && read < i; ++read) {
-      if (!call.writes(read) && call.operands[read].dtype() == call.operands[i].dtype() &&
+      if (!call.writes(read) && !call.operands[read].layout &&
+          call.operands[read].dtype() == call.operands[i].dtype() &&
           call.operands[read].shape() == call.operands[i].shape() &&
           std::ranges::count(chosen, read, &std::pair<int, int>::second) == 0) {
         candidates.push_back(read);

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "lowering/recipe.hpp"
 #include "reference/reference.hpp"
 #include "tenon/hal/dtype.hpp"
 #include "tool/forms.hpp"
@@ -172,11 +171,14 @@ std::optional<Outcome> Lowered::run(const Call& call, const Arrangement& arrange
     if (array.present()) views[i] = {i, array.dtype(), array.shape(), layouts[i].strides};
   }
   const auto recipe = lowering::lower(*call.schema, views, call.attributes);
-  if (!recipe) return std::nullopt;
+  return recipe ? follow(*recipe, call, arrangement, depth) : std::nullopt;
+}
 
-  Memory memory(call, arrangement, *recipe);
-  Outcome outcome{.operands = std::vector<Array>(views.size())};
-  for (const Step& step : recipe->steps) {
+std::optional<Outcome> Lowered::follow(const lowering::Recipe& recipe, const Call& call,
+                                       const Arrangement& arrangement, int depth) {
+  Memory memory(call, arrangement, recipe);
+  Outcome outcome{.operands = std::vector<Array>(call.operands.size())};
+  for (const Step& step : recipe.steps) {
     std::optional<Call> part;
     try {
       part = call_of(step, call, memory);
@@ -194,13 +196,13 @@ std::optional<Outcome> Lowered::run(const Call& call, const Arrangement& arrange
       if (outcome.bad_data.code == 0) outcome.bad_data = {step.bad_data, 0, done->bad_data.row};
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(
-          error.what() + ("\nin step " + std::to_string(&step - recipe->steps.data() + 1)) +
-          " of " + std::to_string(recipe->steps.size()) + ", " +
+          error.what() + ("\nin step " + std::to_string(&step - recipe.steps.data() + 1)) + " of " +
+          std::to_string(recipe.steps.size()) + ", " +
           (part ? describe(*part) + layout_text(*part, {}) : std::string(step.schema->name)));
     }
   }
-  for (std::size_t i = 0; i < views.size(); ++i) {
-    if (call.writes(i)) outcome.operands[i] = memory.read(views[i]);
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    if (call.writes(i)) outcome.operands[i] = memory.read(recipe.operands[i]);
   }
   return outcome;
 }

@@ -2,6 +2,7 @@
 // between the steps are kept on the host.
 #pragma once
 
+#include "lowering/recipe.hpp"
 #include "tool/launch.hpp"
 
 namespace tenon::conform {
@@ -18,6 +19,9 @@ class Lowered {
   // Nothing if the call has no lowering, or a step cannot be run. Throws if a step is not a valid
   // call, or goes wrong.
   std::optional<Outcome> run(const Call& call, const Arrangement& arrangement, int depth = 0);
+  // The same, with a recipe whose operands are the call's as they are arranged.
+  std::optional<Outcome> follow(const lowering::Recipe& recipe, const Call& call,
+                                const Arrangement& arrangement = {}, int depth = 0);
 
   // The first step that the plugin declined, and why; empty if there was none.
   const std::string& declined() const { return declined_; }
