@@ -2,10 +2,12 @@
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "commands.hpp"
 #include "tenon/device.hpp"
 #include "tenon/error.hpp"
+#include "tenon/hal/operators.hpp"
 #include "tenon/runtime.hpp"
 
 namespace tenon::cli {
@@ -22,7 +24,8 @@ Json describe(const Device& device) {
   for (const auto& [trait, name] : {std::pair{Trait::host_addressable, "host_addressable"},
                                     {Trait::compiles_per_shape, "compiles_per_shape"},
                                     {Trait::slow_offset_views, "slow_offset_views"},
-                                    {Trait::divisible_buffers, "divisible_buffers"}}) {
+                                    {Trait::divisible_buffers, "divisible_buffers"},
+                                    {Trait::specialises, "specialises"}}) {
     if (device.has(trait)) traits.push_back(name);
   }
   Json services;
@@ -85,19 +88,52 @@ void show_devices(bool as_json) {
   if (devices.empty()) open_device("auto");  // throws, with the folders searched
 }
 
+constexpr DType shown_dtypes[]{DType::f32, DType::bf16, DType::f16, DType::f64,
+                               DType::i64, DType::i32,  DType::u8,  DType::boolean};
+
+Json describe_operator(const Device& device, const std::string& name, int version) {
+  constexpr std::array routes{"-", "native", "lowered", "host"};
+  const OperatorSupport usual = device.support(name, DType::f32, version);
+  Json dtypes;
+  for (const DType dtype : shown_dtypes) {
+    const OperatorRoute route = device.support(name, dtype, version).route;
+    dtypes[std::string(dtype_name(dtype))] = routes.at(static_cast<std::size_t>(route));
+  }
+  return {{"name", name},
+          {"version", version},
+          {"native", usual.route == OperatorRoute::native},
+          {"reason", usual.reason},
+          {"dtypes", dtypes}};
+}
+
+void print_operators(const Json& operators) {
+  constexpr int name_width = 29, route_width = 9;
+  std::cout << std::left << std::setw(name_width) << "operator";
+  for (const DType dtype : shown_dtypes) std::cout << std::setw(route_width) << dtype_name(dtype);
+  std::cout << "why f32 is not native\n";
+  for (const Json& each : operators) {
+    std::ostringstream line;
+    line << std::left << std::setw(name_width - 1)
+         << each["name"].get<std::string>() +
+                (each["version"] == 1 ? "" : " v" + each["version"].dump())
+         << ' ';
+    for (const Json& route : each["dtypes"])
+      line << std::setw(route_width) << route.get<std::string>();
+    const std::string text = line.str() + each["reason"].get<std::string>();
+    std::cout << text.substr(0, text.find_last_not_of(' ') + 1) << '\n';
+  }
+}
+
 void show_operators(const std::string& device_name, bool as_json) {
   const Device device = open_device(device_name);
   Json operators = Json::array();
   for (const std::string& name : device.operators()) {
-    const std::string reason = device.fallback_reason(name);
-    operators.push_back({{"name", name}, {"native", reason.empty()}, {"reason", reason}});
-    if (as_json) continue;
-    // The CPU knows nothing of a plugin's own operators.
-    const char* const otherwise = name.find('.') == std::string::npos ? "fallback: " : "declined: ";
-    std::cout << std::left << std::setw(22) << name << ' '
-              << (reason.empty() ? "native" : otherwise + reason) << '\n';
+    for (int version = 1; version == 1 || hal::find_schema(name, version) != nullptr; ++version) {
+      operators.push_back(describe_operator(device, name, version));
+    }
   }
-  if (as_json) print_json({{"device", device.name()}, {"operators", operators}});
+  if (as_json) return print_json({{"device", device.name()}, {"operators", operators}});
+  print_operators(operators);
 }
 
 }  // namespace
@@ -109,8 +145,8 @@ void add_device_commands(CLI::App& app) {
   const CLI::Option* const devices_json = devices->add_flag("--json")->description("Print JSON");
   devices->callback([=] { show_devices(devices_json->count() > 0); });
 
-  CLI::App* const ops =
-      app.add_subcommand("ops", "List the operators: native, or fallback and why");
+  CLI::App* const ops = app.add_subcommand(
+      "ops", "List how each operator runs in each dtype: native, lowered or on the host");
   ops->footer("Example:\n  tenon ops cpu:0");
   const CLI::Option* const device = ops->add_option("DEVICE", "Such as cpu:0")->required();
   const CLI::Option* const ops_json = ops->add_flag("--json")->description("Print JSON");

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tenon/dtype.hpp"
 #include "tenon/error.hpp"
 #include "tenon/stream.hpp"
 
@@ -18,6 +19,19 @@ enum class Trait : std::uint64_t {
   compiles_per_shape = 2,  // each new shape costs a compile: use buckets
   slow_offset_views = 4,   // operators other than copy are slow on a view at an offset
   divisible_buffers = 8,   // tensors can share one driver allocation
+  specialises = 16,        // kernels are compiled for their operands' alignment and size
+};
+
+enum class OperatorRoute : int {
+  none,     // the operator does not take that dtype, or is the plugin's own and is declined
+  native,   // the plugin has a kernel for it
+  lowered,  // it is made of other kernels of the plugin
+  host,     // it runs on the CPU
+};
+
+struct OperatorSupport {
+  OperatorRoute route;
+  std::string reason;  // why it is not native
 };
 
 // What a device counts, since it was opened. The list may grow.
@@ -72,7 +86,10 @@ class TENON_API Device {
 
   // The standard operators, then the plugin's own.
   std::vector<std::string> operators() const;
-  // Why the operator, on contiguous f32 data, runs on the CPU; empty if it is native.
+  // How a small call on contiguous data of that dtype would run. Nothing is kept or counted.
+  OperatorSupport support(std::string_view operator_name, DType dtype = DType::f32,
+                          int version = 1) const;
+  // Why the operator, on contiguous f32 data, runs on the CPU; empty if it runs on the device.
   std::string fallback_reason(std::string_view operator_name) const;
 
   // `name` labels the stream in traces and errors. At the device's limit on streams, it waits for

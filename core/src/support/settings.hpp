@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tenon::detail {
 
@@ -16,9 +17,11 @@ struct DeviceSettings {
 
   bool plugin_gc = false;
   bool check = false;
+  bool compare = false;
   bool forbid_fallback = false;
   bool forbid_recompile = false;
   std::uint64_t memory_limit = 0;
+  std::vector<std::string_view> on_host;  // names of operators
 };
 
 }  // namespace tenon::detail

@@ -51,6 +51,9 @@ struct Settings {
   double clock_drift_ppm;
   bool late_records;
   bool engines;
+  std::vector<std::string_view> operators;  // the only ones offered, unless it is empty
+  bool one_node_maps;
+  bool f64;
 };
 
 // What a test sees and sets of the devices with one label. Its mutex guards those devices too.

@@ -1,5 +1,8 @@
 // The device's options.
+#include <ranges>
+
 #include "device.hpp"
+#include "tenon/hal/operators.hpp"
 #include "tenon/hal/size.hpp"
 
 namespace npusim {
@@ -40,19 +43,40 @@ std::string_view sdk_version(const hal::Options& options) {
   return text;
 }
 
+std::vector<std::string_view> offered_operators(const hal::Options& options) {
+  const auto text = options.text("operators");
+  std::vector<std::string_view> names;
+  for (const auto part : std::views::split(text.value_or(""), '+')) {
+    const std::string_view name(part.begin(), part.end());
+    const std::size_t before = names.size();
+    for (const hal::Schema* schema : hal::standard_operators) {
+      if (name == "general" ? hal::is_general(schema->name) : name == schema->name) {
+        names.push_back(schema->name);
+      }
+    }
+    if (names.size() == before)
+      refuse_option("operators", "a standard operator or 'general'", name);
+  }
+  if (text && names.empty()) refuse_option("operators", "names with '+' between them", "");
+  return names;
+}
+
 }  // namespace
 
 Settings::Settings(std::uint32_t index, const char* const* list) {
   if (index >= device_count) {
     throw hal::Failure(TENON_INVALID_ARGUMENT, "the simulator has devices 0 and 1");
   }
-  const hal::Options options(list, {"generation", "sdk", "memory", "divisible", "streams", "events",
-                                    "graphs", "queue", "seed", "lag", "clock_offset", "clock_drift",
-                                    "late_records", "engines", "fail_call", "lose_call", "label"});
+  const hal::Options options(
+      list, {"generation",    "sdk",     "memory",    "divisible", "streams",      "events",
+             "graphs",        "queue",   "seed",      "lag",       "clock_offset", "clock_drift",
+             "late_records",  "engines", "fail_call", "lose_call", "label",        "operators",
+             "one_node_maps", "f64",     "specialise"});
   info.size = sizeof info;
   info.kind = TENON_DEVICE_SIMULATOR;
   info.traits = TENON_TRAIT_COMPILES_PER_SHAPE | TENON_TRAIT_SLOW_OFFSET_VIEWS;
   if (flag(options, "divisible", true)) info.traits |= TENON_TRAIT_DIVISIBLE_BUFFERS;
+  if (flag(options, "specialise", false)) info.traits |= TENON_TRAIT_SPECIALISES;
   info.memory_bytes = memory_bytes(options);
   info.alignment = 512;
   info.tail_padding = 32;
@@ -74,6 +98,9 @@ Settings::Settings(std::uint32_t index, const char* const* list) {
   clock_drift_ppm = between(options, "clock_drift", 0.0, -100'000, 100'000);
   late_records = flag(options, "late_records", false);
   engines = flag(options, "engines", false);
+  operators = offered_operators(options);
+  one_node_maps = flag(options, "one_node_maps", false);
+  f64 = flag(options, "f64", true);
 }
 
 }  // namespace npusim

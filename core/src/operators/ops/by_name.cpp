@@ -1,9 +1,10 @@
 // Operators by name: calling them, listing them, and asking which are native.
 #include <algorithm>
-#include <deque>
+#include <utility>
 
 #include "operators/ops/dispatch.hpp"
-#include "operators/ops/planning.hpp"
+#include "operators/ops/kernel_cache.hpp"
+#include "operators/ops/support.hpp"
 #include "tenon/call.hpp"
 #include "tenon/hal/operators.hpp"
 
@@ -72,8 +73,20 @@ const hal::Schema& own_schema(DeviceState& device, std::string_view name,
 
 const hal::Schema& schema_for(DeviceState& device, std::string_view name,
                               const Attributes& attributes) {
-  const hal::Schema* const standard = hal::find_schema(name);
-  return standard != nullptr ? *standard : own_schema(device, name, attributes);
+  const hal::Schema* latest = nullptr;
+  for (const hal::Schema* each : hal::standard_operators)
+    latest = each->name == name ? each : latest;
+  return latest != nullptr ? *latest : own_schema(device, name, attributes);
+}
+
+// The newest version that takes so many operands and scalars, or null.
+const hal::Schema* version_taking(const hal::Schema* schema, std::size_t operands,
+                                  std::size_t scalars) {
+  while (schema != nullptr &&
+         (schema->operands.size() != operands || schema->scalars.size() != scalars)) {
+    schema = schema->earlier;
+  }
+  return schema;
 }
 
 std::vector<std::int64_t> attribute_values(const hal::Schema& schema, const Attributes& given) {
@@ -85,19 +98,6 @@ std::vector<std::int64_t> attribute_values(const hal::Schema& schema, const Attr
     values[static_cast<std::size_t>(found - schema.attributes.begin())] = value;
   }
   return values;
-}
-
-// An operand of the schema's example call.
-Shape example_shape(const hal::Schema& schema, std::string_view dimensions) {
-  Shape shape;
-  for (const char symbol : dimensions == hal::any_dimensions ? "*" : dimensions) {
-    const std::size_t given = schema.example.find(symbol);
-    const bool is_digit = symbol >= '0' && symbol <= '9';
-    shape.push_back(is_digit                          ? symbol - '0'
-                    : given != std::string_view::npos ? schema.example[given + 1] - '0'
-                                                      : 8);
-  }
-  return shape;
 }
 
 }  // namespace
@@ -114,12 +114,14 @@ PreparedCall::PreparedCall(const Device& device, std::string_view name,
 void PreparedCall::operator()(const Stream& stream, std::span<const Tensor> operands,
                               std::span<const Scalar> scalars) const {
   using namespace detail;
-  const auto& [device, schema, attributes] = Access::state(*this, "PreparedCall");
+  const auto& [device, latest, attributes] = Access::state(*this, "PreparedCall");
+  const hal::Schema* const version = version_taking(&latest, operands.size(), scalars.size());
+  const hal::Schema& schema = version != nullptr ? *version : latest;
   if (owner_of(stream).device != Access::pointer(device)) {
     refuse(schema.name, " was prepared for ", device.name(), ", and is given a stream of ",
            stream.device().name());
   }
-  if (operands.size() != schema.operands.size() || scalars.size() != schema.scalars.size()) {
+  if (version == nullptr) {
     refuse(schema.name, " takes ", schema.operands.size(), " operands and ", schema.scalars.size(),
            " scalars, not ", operands.size(), " and ", scalars.size());
   }
@@ -137,8 +139,8 @@ void PreparedCall::operator()(const Stream& stream, std::span<const Tensor> oper
       refuse(schema.name, ": ", schema.scalars[i].name, " must be an integer");
     }
   }
-  dispatch(stream, nullptr, schema, {pointers, operands.size()}, attributes,
-           {values, scalars.size()});
+  dispatch(stream, nullptr, schema, {pointers, operands.size()},
+           std::span(attributes).first(schema.attributes.size()), {values, scalars.size()});
 }
 
 void call(const Stream& stream, std::string_view name, const std::vector<Tensor>& operands,
@@ -148,29 +150,29 @@ void call(const Stream& stream, std::string_view name, const std::vector<Tensor>
 
 std::vector<std::string> Device::operators() const {
   std::vector<std::string> names;
-  for (const hal::Schema* schema : hal::standard_operators) names.emplace_back(schema->name);
+  for (const hal::Schema* schema : hal::standard_operators) {
+    if (schema->version == 1) names.emplace_back(schema->name);
+  }
   for (const tenon_operator& own : detail::own_operators(detail::state_of(*this).driver)) {
     names.emplace_back(own.name);
   }
   return names;
 }
 
-std::string Device::fallback_reason(std::string_view operator_name) const {
+OperatorSupport Device::support(std::string_view operator_name, DType dtype, int version) const {
   using namespace detail;
   DeviceState& device = state_of(*this);
   const Attributes none;
-  const hal::Schema& schema = schema_for(device, operator_name, none);
-  std::deque<TensorState> tensors;
-  std::vector<const TensorState*> operands;
-  for (const hal::OperandSchema& operand : schema.operands) {
-    TensorState& tensor = tensors.emplace_back();
-    tensor.dtype = hal::contains(operand.dtypes, TENON_F32)
-                       ? DType::f32
-                       : static_cast<DType>(std::countr_zero(operand.dtypes));
-    tensor.shape = example_shape(schema, operand.dimensions);
-    operands.push_back(&tensor);
+  const hal::Schema* schema = &schema_for(device, operator_name, none);
+  while (schema->earlier != nullptr && std::cmp_greater(schema->version, version)) {
+    schema = schema->earlier;
   }
-  return probe(device, {schema, operands, attribute_values(schema, none), {}});
+  return support_for(device, *schema, dtype);
+}
+
+std::string Device::fallback_reason(std::string_view operator_name) const {
+  const OperatorSupport found = support(operator_name);
+  return found.route == OperatorRoute::lowered ? "" : found.reason;
 }
 
 }  // namespace tenon

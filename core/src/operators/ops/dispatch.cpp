@@ -1,6 +1,8 @@
 #include "operators/ops/dispatch.hpp"
 
-#include "operators/ops/planning.hpp"
+#include "operators/ops/comparison.hpp"
+#include "operators/ops/fallback.hpp"
+#include "operators/ops/lowered.hpp"
 #include "runtime/submit/submit.hpp"
 #include "tenon/transfer.hpp"
 
@@ -11,10 +13,6 @@ using Route = Plan::Route;
 
 Tensor handle_of(const TensorState* tensor) {
   return tensor == nullptr ? Tensor{} : own_view(*tensor);
-}
-
-bool is_written(const Call& call, std::size_t operand) {
-  return call.schema.operands[operand].access != hal::Access::read;
 }
 
 void dispatch_with(const Stream& stream, const Call& call, std::span<const Tensor> tensors) {
@@ -28,12 +26,12 @@ void dispatch_with(const Stream& stream, const Call& call, std::span<const Tenso
 [[gnu::noinline]] std::uint32_t overlapped_reads(const Call& call) {
   std::uint32_t overlapped = 0;
   for (std::size_t w = 0; w < call.operands.size(); ++w) {
-    if (call.operands[w] == nullptr || !is_written(call, w)) continue;
+    if (call.operands[w] == nullptr || !call.writes(w)) continue;
     const TensorState& written = *call.operands[w];
     for (std::size_t i = 0; i < call.operands.size(); ++i) {
       const TensorState* const other = call.operands[i];
       if (i == w || other == nullptr || other->storage != written.storage) continue;
-      if (!is_written(call, i)) {
+      if (!call.writes(i)) {
         const bool in_place =
             call.schema.in_place && (other == &written || is_same_view(written, *other));
         if (!in_place && spans_meet(written, *other)) overlapped |= 1U << i;
@@ -70,7 +68,7 @@ void run_on_copies(const Stream& stream, const Call& call, Route route, std::uin
   }
   dispatch_with(stream, call, passed);
   for (std::size_t i = 0; i < passed.size(); ++i) {
-    if (passed[i] && is_written(call, i)) copy(stream, passed[i], originals[i]);
+    if (passed[i] && call.writes(i)) copy(stream, passed[i], originals[i]);
   }
 }
 
@@ -95,16 +93,10 @@ void run_natively(const Stream& stream, const Call& call, const Plan& plan) {
   if (plan.route == Route::unknown) {
     DeviceState& device = *owner_of(stream).device;
     validate(call);
-    plan = make_plan(device, call);
+    plan = Planner{device}.plan(call);
     device.attached<KernelCache>().add_plan(key, plan);
   }
-  if (plan.route == Route::nothing) return;
-  const std::uint32_t overlapped = overlapped_reads(call);
-  if (overlapped != 0 || plan.route == Route::contiguous || plan.route == Route::widened) {
-    return run_on_copies(stream, call, plan.route, overlapped);
-  }
-  if (plan.route == Route::fallback) return fall_back(stream, call, plan.kernel->refusal);
-  run_natively(stream, call, plan);
+  run(stream, call, plan);
 }
 
 bool shares_written_storage(Operands operands, std::uint32_t written) {
@@ -135,6 +127,20 @@ bool shares_written_storage(Operands operands, std::uint32_t written) {
 
 }  // namespace
 
+void run(const Stream& stream, const Call& call, const Plan& plan) {
+  if (plan.schema != &call.schema) return run(stream, call.as(*plan.schema), plan);
+  if (plan.route == Route::nothing) return;
+  const std::uint32_t overlapped = overlapped_reads(call);
+  if (overlapped != 0 || plan.route == Route::contiguous || plan.route == Route::widened) {
+    return run_on_copies(stream, call, plan.route, overlapped);
+  }
+  if (plan.route == Route::lowered) return plan.lowered->run(stream, call);
+  if (plan.route != Route::native) return fall_back(stream, call, plan);
+  if (!is_compared(*owner_of(stream).device, call)) return run_natively(stream, call, plan);
+  compare_with_cpu(stream, call,
+                   [plan](const Stream& on, const Call& same) { run_natively(on, same, plan); });
+}
+
 void dispatch(const Stream& stream, const Wording* wording, const hal::Schema& schema,
               std::span<const Tensor* const> operands, std::span<const std::int64_t> attributes,
               std::span<const tenon_scalar> scalars) {
@@ -145,13 +151,15 @@ void dispatch(const Stream& stream, const Wording* wording, const hal::Schema& s
   std::uint64_t key = mix(reinterpret_cast<std::uintptr_t>(&schema), 0);
   for (const std::int64_t attribute : attributes)
     key = mix(key, static_cast<std::uint64_t>(attribute));
+  // Such a plugin's kernels depend on their operands' alignment.
+  const std::uint64_t offset_bits = device.driver.has(TENON_TRAIT_SPECIALISES) ? 15 : 0;
   bool foreign = false;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const TensorState* const tensor =
         operands[i] == nullptr ? nullptr : Access::pointer(*operands[i]);
     tensors[i] = tensor;
     foreign |= tensor != nullptr && tensor->storage->device != &device;
-    key = mix(key, tensor == nullptr ? 0 : tensor->hash());
+    key = mix(key, tensor == nullptr ? 0 : tensor->hash() + (tensor->offset & offset_bits));
   }
   const Call call{schema, {tensors, operands.size()}, attributes, scalars, wording};
   if (foreign) [[unlikely]] {
@@ -159,7 +167,8 @@ void dispatch(const Stream& stream, const Wording* wording, const hal::Schema& s
   }
 
   Plan plan = device.attached<KernelCache>().find_plan(key);
-  if (plan.route == Route::native && plan.workspace_bytes == 0 && !schema.checks_data &&
+  if (plan.route == Route::native && plan.schema == &schema && plan.workspace_bytes == 0 &&
+      !schema.checks_data && !device.settings.compare &&
       (!shares_written_storage(call.operands, plan.kernel->written) || overlapped_reads(call) == 0))
       [[likely]] {
     return launch(owner, call, plan, nullptr, nullptr);

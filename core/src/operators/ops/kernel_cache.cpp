@@ -5,11 +5,16 @@ namespace tenon::detail {
 // Dropping a kernel takes the device's lock, so what is evicted outlasts this cache's.
 
 void KernelCache::add_plan(std::uint64_t key, const Plan& plan) {
-  Plan evicted;
+  std::vector<Plan> evicted;
   const std::scoped_lock lock(mutex_);
   if (plans_.use(key) != nullptr) return;
-  if (plans_.size() == capacity) evicted = plans_.remove(plans_.oldest().key);
+  while (plans_.size() == capacity || (plans_.size() != 0 && steps_ + plan.steps > step_capacity)) {
+    Plan& oldest = evicted.emplace_back();
+    oldest = plans_.remove(plans_.oldest().key);
+    steps_ -= oldest.steps;
+  }
   plans_.add(key, plan);
+  steps_ += plan.steps;
 }
 
 std::shared_ptr<Kernel> KernelCache::find_kernel(const KernelKey& key) {

@@ -12,6 +12,8 @@
 
 namespace tenon::detail {
 
+class Lowered;
+
 // How to run a valid call with given attributes, dtypes, shapes and strides.
 struct Plan {
   enum class Route : std::uint8_t {
@@ -20,12 +22,17 @@ struct Plan {
     nothing,     // all that it writes is empty
     contiguous,  // through contiguous copies of the operands that are not
     widened,     // the same, with 16-bit floats as f32
+    lowered,
+    sent_to_host,  // as TENON_ON_HOST asks
     fallback,
   };
 
   Route route = Route::unknown;
-  std::shared_ptr<Kernel> kernel;  // for `native`; for `fallback`, one that holds the refusal
+  const hal::Schema* schema = nullptr;  // the lowest version that expresses the call
+  std::shared_ptr<Kernel> kernel;       // for `native`; for `fallback`, one that holds the refusal
   std::uint64_t workspace_bytes = 0;
+  std::shared_ptr<const Lowered> lowered;
+  std::size_t steps = 0;  // of the lowering, and of the lowerings of those
 };
 
 // A signature as numbers: the operator, its attributes and its operands' dtypes, ranks and layouts;
@@ -41,12 +48,13 @@ struct OwnSchema {
   hal::Schema schema;
 };
 
-// It has its own lock. Past `capacity` plans or kernels, the one that has gone unused longest is
-// evicted; a kernel that a plan or a graph holds stays.
+// It has its own lock. Past `capacity` plans or kernels, or `step_capacity` steps in all plans, the
+// one that has gone unused longest is evicted; a kernel that a plan or a graph holds stays.
 class KernelCache : public Attachment {
  public:
   static constexpr Place place = kernels;
   static constexpr std::size_t capacity = 4096;
+  static constexpr std::size_t step_capacity = 65536;
 
   explicit KernelCache(DeviceState&) {}
 
@@ -84,6 +92,7 @@ class KernelCache : public Attachment {
   std::mutex mutex_;
   std::map<std::vector<std::string>, OwnSchema> own_schemas_;
   ByAge<std::uint64_t, Plan, std::unordered_map> plans_;
+  std::size_t steps_ = 0;
   Kernels compiled_;
   Kernels declined_;
   std::set<std::string_view> fallbacks_;

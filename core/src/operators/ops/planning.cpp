@@ -1,170 +1,37 @@
-// Preparing kernels, counting compiles, and choosing a call's route.
+// Choosing a call's version and its route.
 #include "operators/ops/planning.hpp"
 
 #include <algorithm>
 
-#include "operators/ops/kind_names.hpp"
-#include "support/log.hpp"
+#include "operators/ops/lowered.hpp"
 
 namespace tenon::detail {
 namespace {
 
 using Route = Plan::Route;
 
-// A call as `prepare` sees it, with its operands as `route` would pass them.
-class Signature {
- public:
-  Signature(const Driver& driver, const Call& call, Route route) {
-    const bool per_shape = driver.has(TENON_TRAIT_COMPILES_PER_SHAPE);
-    key.push_back(reinterpret_cast<std::intptr_t>(&call.schema));
-    key.insert(key.end(), call.attributes.begin(), call.attributes.end());
-    for (const hal::AttributeSchema& attribute : call.schema.attributes) {
-      names_.push_back(attribute.name.data());
-    }
-    for (std::size_t i = 0; i < call.operands.size(); ++i) {
-      if (const TensorState* const tensor = call.operands[i]) {
-        const DType dtype = route == Route::widened
-                                ? widened(call.schema.operands[i], tensor->dtype)
-                                : tensor->dtype;
-        types_[i] = {.size = sizeof(tenon_operand_type),
-                     .dtype = static_cast<tenon_dtype>(dtype),
-                     .rank = static_cast<std::uint32_t>(tensor->shape.size()),
-                     .layout = route == Route::native ? tensor->layout() : TENON_LAYOUT_CONTIGUOUS,
-                     .shape = per_shape ? tensor->shape.data() : nullptr};
-        pointers_[i] = &types_[i];
-      }
-      const tenon_operand_type& type = types_[i];
-      key.insert(key.end(), {type.dtype, type.rank, type.layout});
-    }
-    first_extent = key.size();
-    for (const tenon_operand_type& type : types_) {
-      if (per_shape) key.insert(key.end(), type.shape, type.shape + type.rank);
-    }
-    // Schemas' names are NUL-terminated.
-    raw = {.size = sizeof raw,
-           .version = call.schema.version,
-           .name = call.schema.name.data(),
-           .operand_count = static_cast<std::uint32_t>(call.operands.size()),
-           .attribute_count = static_cast<std::uint32_t>(names_.size()),
-           .operands = pointers_.data(),
-           .attribute_names = names_.data(),
-           .attribute_values = call.attributes.data()};
+bool expresses(const hal::Schema& earlier, const Call& call) {
+  for (std::size_t i = earlier.operands.size(); i < call.operands.size(); ++i) {
+    if (call.operands[i] != nullptr) return false;
   }
-  Signature(const Signature&) = delete;
-  Signature& operator=(const Signature&) = delete;
-
-  // The operand and the axis whose extent stands at that place of the key.
-  std::pair<std::size_t, std::size_t> extent_at(std::size_t place) const {
-    std::size_t operand = 0;
-    for (place -= first_extent; place >= types_[operand].rank; ++operand)
-      place -= types_[operand].rank;
-    return {operand, place};
+  for (std::size_t i = earlier.attributes.size(); i < call.attributes.size(); ++i) {
+    if (call.attributes[i] != call.schema.attributes[i].least) return false;
   }
-
-  KernelKey key;
-  std::size_t first_extent = 0;  // its place in the key
-  tenon_signature raw{};
-
- private:
-  std::array<tenon_operand_type, hal::max_operands> types_{};
-  std::array<const tenon_operand_type*, hal::max_operands> pointers_{};
-  std::vector<const char*> names_;
-};
-
-// `text` backs the result's text.
-hooks::CompileCause explain(DeviceState& device, const Call& call, const Signature& signature,
-                            std::string& text) {
-  constexpr std::size_t most_listed = 12;
-  hooks::CompileCause cause{.after_warmup = device.warm};
-  // Of the kernels that differ in shapes only, those that agree longest show what has varied.
-  const auto [place, earlier] =
-      device.attached<KernelCache>().neighbours(signature.key, signature.first_extent, most_listed);
-  text = concat(call.name(), ": ");
-  if (earlier.empty()) {
-    text += "first call with these attributes, dtypes and layouts:";
-    for (const TensorState* tensor : call.operands) {
-      if (tensor != nullptr) text += " " + describe(*tensor);
-    }
-  } else {
-    const auto [operand, axis] = signature.extent_at(place);
-    cause.operand = call.name_of(operand);
-    cause.dimension = static_cast<int>(axis);
-    cause.extent = signature.key[place];
-    text +=
-        concat("dimension ", axis, " of input ", operand, " (", cause.operand, ") is ",
-               cause.extent, "; compiled before for ",
-               earlier.size() <= most_listed ? listed(earlier)
-                                             : concat("more than ", most_listed, " sizes, from ",
-                                                      earlier.front(), " to ", earlier.back()));
+  try {
+    validate(call.as(earlier));
+    return true;
+  } catch (const Error&) {
+    return false;
   }
-  cause.text = text;
-  return cause;
-}
-
-std::shared_ptr<Kernel> declined(const Call& call, std::string refusal) {
-  auto kernel = std::make_shared<Kernel>();
-  kernel->schema = &call.schema;
-  kernel->refusal = std::move(refusal);
-  return kernel;
-}
-
-std::shared_ptr<Kernel> prepare(DeviceState& device, const Call& call, const Signature& signature) {
-  Driver& driver = device.driver;
-  if (!driver.kernels) return declined(call, "the plugin has no kernels");
-  const hal::Schema& schema = call.schema;
-  auto kernel = std::make_shared<Kernel>();
-  const tenon_status status =
-      driver.kernels->prepare(driver.device, &signature.raw, &kernel->handle, &kernel->flags);
-  if (status == TENON_UNSUPPORTED) return declined(call, take_plugin_text());
-  driver.check(status, concat("preparing ", call.name()));
-  kernel->object.emplace(device,
-                         [&driver, handle = kernel->handle] { driver.kernels->release(handle); });
-  kernel->schema = &schema;
-  kernel->name = shown_name(schema, call.attributes);
-  kernel->trace_name = hooks::intern(kernel->name);
-  kernel->copies = schema.name == "copy";
-  for (std::size_t i = 0; i < schema.operands.size(); ++i) {
-    if (schema.operands[i].access != hal::Access::write) kernel->read |= 1U << i;
-    if (schema.operands[i].access != hal::Access::read) kernel->written |= 1U << i;
-  }
-  return kernel;
-}
-
-std::shared_ptr<Kernel> kernel_for(DeviceState& device, const Call& call, Route route) {
-  Driver& driver = device.driver;
-  auto& cache = device.attached<KernelCache>();
-  const Signature signature(driver, call, route);
-  if (auto known = cache.find_kernel(signature.key)) return known;
-  std::string text;
-  const hooks::CompileCause cause = explain(device, call, signature, text);
-
-  const std::shared_ptr<Kernel> kernel = with_room(device, [&] {
-    if (!driver.kernels) return prepare(device, call, signature);
-    const auto traced = hooks::compile(driver.trace, call.schema.name, cause);
-    return prepare(device, call, signature);
-  });
-  const bool compiled = kernel->handle != nullptr;
-  if (compiled && cause.after_warmup && device.settings.forbid_recompile) {
-    fail(ErrorCode::invalid_state, "TENON_RECOMPILE=error forbids a compile after warm-up on ",
-         driver.name, ": ", text);
-  }
-  std::shared_ptr<Kernel> kept = cache.add_kernel(signature.key, kernel);
-  if (compiled && kept == kernel) {
-    ++device.counters.compiles;
-    device.counters.compiles_after_warmup += cause.after_warmup ? 1 : 0;
-    log(cause.after_warmup ? LogLevel::warning : LogLevel::debug,
-        concat(cause.after_warmup ? "compile after warm-up on " : "compile on ", driver.name, ": ",
-               text));
-  }
-  return kept;
 }
 
 // The call's kernel and its workspace; or a kernel with the refusal, if the plugin declines either.
-std::shared_ptr<Kernel> sized_kernel(DeviceState& device, const Call& call, std::uint64_t& bytes) {
-  std::shared_ptr<Kernel> kernel = kernel_for(device, call, Route::native);
+std::shared_ptr<Kernel> sized_kernel(const Planner& planner, const Call& call,
+                                     std::uint64_t& bytes) {
+  std::shared_ptr<Kernel> kernel = planner.kernel_for(call, Route::native);
   if (kernel->handle == nullptr || (kernel->flags & TENON_KERNEL_NEEDS_WORKSPACE) == 0)
     return kernel;
-  Driver& driver = device.driver;
+  Driver& driver = planner.device.driver;
   if (driver.kernels->workspace_size == nullptr) {
     fail(ErrorCode::plugin_failure, driver.name, " wants a workspace for ", call.name(),
          ", and has no workspace_size function");
@@ -176,6 +43,42 @@ std::shared_ptr<Kernel> sized_kernel(DeviceState& device, const Call& call, std:
   return kernel;
 }
 
+Plan choose_route(const Planner& planner, const Call& call) {
+  bool has_output = false;
+  bool writes = false;
+  bool strided = false;
+  bool narrow = false;
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    const TensorState* const tensor = call.operands[i];
+    if (tensor == nullptr) continue;
+    has_output |= call.writes(i);
+    writes |= call.writes(i) && tensor->count != 0;
+    strided |= tensor->layout() != TENON_LAYOUT_CONTIGUOUS;
+    narrow |= widened(call.schema.operands[i], tensor->dtype) != tensor->dtype;
+  }
+  if (has_output && !writes) return {.route = Route::nothing};
+  const DeviceState& device = planner.device;
+  if (std::ranges::count(device.settings.on_host, call.schema.name) != 0 &&
+      device.driver.name != "cpu:0") {
+    return {.route = Route::sent_to_host, .kernel = declined(call, "TENON_ON_HOST names it")};
+  }
+
+  Plan plan{.route = Route::native};
+  plan.kernel = sized_kernel(planner, call, plan.workspace_bytes);
+  if (plan.kernel->handle != nullptr) return plan;
+  // The other routes are made of copies, so they are of no use to the copy operator.
+  if (call.schema.name == "copy" || !device.driver.kernels) {
+    return {.route = Route::fallback, .kernel = plan.kernel};
+  }
+  if (strided && planner.kernel_for(call, Route::contiguous)->handle != nullptr) {
+    return {.route = Route::contiguous};
+  }
+  if (narrow && planner.kernel_for(call, Route::widened)->handle != nullptr) {
+    return {.route = Route::widened};
+  }
+  return plan_lowering(planner, call, plan.kernel->refusal);
+}
+
 }  // namespace
 
 DType widened(const hal::OperandSchema& operand, DType dtype) {
@@ -184,40 +87,16 @@ DType widened(const hal::OperandSchema& operand, DType dtype) {
   return narrow && operand.dtypes != hal::dtypes::any ? DType::f32 : dtype;
 }
 
-Plan make_plan(DeviceState& device, const Call& call) {
-  bool has_output = false;
-  bool writes = false;
-  bool strided = false;
-  bool narrow = false;
-  for (std::size_t i = 0; i < call.operands.size(); ++i) {
-    const TensorState* const tensor = call.operands[i];
-    if (tensor == nullptr) continue;
-    const hal::OperandSchema& operand = call.schema.operands[i];
-    has_output |= operand.access != hal::Access::read;
-    writes |= operand.access != hal::Access::read && tensor->count != 0;
-    strided |= tensor->layout() != TENON_LAYOUT_CONTIGUOUS;
-    narrow |= widened(operand, tensor->dtype) != tensor->dtype;
-  }
-  if (has_output && !writes) return {.route = Route::nothing};
-
-  Plan plan{.route = Route::native};
-  plan.kernel = sized_kernel(device, call, plan.workspace_bytes);
-  if (plan.kernel->handle != nullptr) return plan;
-  // The other routes are made of copies, so they are of no use to the copy operator.
-  if (call.schema.name != "copy") {
-    if (strided && kernel_for(device, call, Route::contiguous)->handle != nullptr) {
-      return {.route = Route::contiguous};
-    }
-    if (narrow && kernel_for(device, call, Route::widened)->handle != nullptr) {
-      return {.route = Route::widened};
-    }
-  }
-  return {.route = Route::fallback, .kernel = plan.kernel};
+Plan Planner::plan(const Call& call) const {
+  const hal::Schema* const earlier = call.schema.earlier;
+  return earlier != nullptr && expresses(*earlier, call) ? plan(call.as(*earlier))
+                                                         : plan_as_given(call);
 }
 
-std::string probe(DeviceState& device, const Call& call) {
-  device.driver.require_usable();
-  return prepare(device, call, Signature(device.driver, call, Route::contiguous))->refusal;
+Plan Planner::plan_as_given(const Call& call) const {
+  Plan chosen = choose_route(*this, call);
+  chosen.schema = &call.schema;
+  return chosen;
 }
 
 }  // namespace tenon::detail

@@ -1,10 +1,16 @@
 #include <array>
 
+#include "operators/ops/call.hpp"
 #include "operators/ops/kind_names.hpp"
-#include "operators/ops/planning.hpp"
+#include "support/fail.hpp"
 
 namespace tenon::detail {
 namespace {
+
+Storage& no_storage() {
+  static Storage& none = *new Storage{};
+  return none;
+}
 
 // Whether the operands have other shapes than the program gave them.
 bool is_fitted(const Call& call) {
@@ -22,8 +28,9 @@ std::string layout_of(const Call& call) {
   std::vector<std::string> operands;
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
     const std::string_view dimensions = call.schema.operands[i].dimensions;
-    std::string axes = dimensions == "*" ? "..." : "";
-    for (const char symbol : dimensions == "*" ? "" : dimensions) {
+    const bool any = dimensions == "*" || dimensions == hal::any_dimensions;
+    std::string axes = any ? "..." : "";
+    for (const char symbol : any ? "" : dimensions) {
       axes.append(axes.empty() ? "" : ", ").push_back(symbol);
     }
     if (call.operands[i] != nullptr) operands.push_back(concat(call.name_of(i), " [", axes, "]"));
@@ -92,7 +99,8 @@ class Bindings {
  private:
   // Of two operands that disagree, the later, unless it is a result that Tenon has made.
   std::size_t blamed(std::size_t later, std::size_t earlier) const {
-    return is_fitted(call_) && !call_.wording->operands.begin()[later].tensor ? earlier : later;
+    if (!is_fitted(call_) || later >= call_.wording->operands.size()) return later;
+    return call_.wording->operands.begin()[later].tensor ? later : earlier;
   }
 
   const Call& call_;
@@ -119,22 +127,30 @@ void validate_operand(const Call& call, std::size_t operand) {
 
 }  // namespace
 
+StandIn::StandIn(DType dtype, const Shape& shape, const Shape& strides, std::uint64_t offset)
+    : state{{1}, dtype, &no_storage(), offset, product(shape), {0}, shape, strides} {}
+
 std::string_view Call::name() const {
   return wording != nullptr ? wording->call : shown_name(schema, attributes);
 }
 
 std::string_view Call::name_of(std::size_t operand) const {
-  return is_fitted(*this) ? wording->operands.begin()[operand].name : schema.operands[operand].name;
+  return is_fitted(*this) && operand < wording->operands.size()
+             ? wording->operands.begin()[operand].name
+             : schema.operands[operand].name;
 }
 
 void Call::refuse(std::string_view problem) const {
   std::string given;
-  for (std::size_t i = 0; i < operands.size(); ++i) {
+  for (std::size_t i = 0; i < (is_fitted(*this) ? wording->operands.size() : operands.size());
+       ++i) {
     const TensorState* const tensor =
         is_fitted(*this) ? Access::pointer(wording->operands.begin()[i].tensor) : operands[i];
     if (tensor == nullptr) continue;
     if (tensor->dtype == DType{}) refuse_missing(*tensor);
-    given += concat(given.empty() ? "" : ", ", name_of(i), " ", describe(*tensor));
+    given += concat(given.empty() ? "" : ", ",
+                    is_fitted(*this) ? wording->operands.begin()[i].name : name_of(i), " ",
+                    describe(*tensor));
   }
   detail::refuse(name(), ": ", problem, " (given ", given, ")");
 }

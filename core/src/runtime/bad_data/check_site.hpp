@@ -15,6 +15,7 @@ struct CheckSite {
   std::string_view valid_data;  // each "{}" stands for the next of `limits`
   std::array<std::int64_t, 3> limits{};
   std::int64_t first_row = 0;  // where the launch's rows start among the call's
+  std::int32_t code = 0;       // TENON_BAD_*, in place of the kernel's, for a step of a lowering
   std::array<char, OpenSpans::longest_copy + 1> span{};  // the start of its name, and a NUL
   unsigned span_depth = 0;                               // 0 if no span is known
 

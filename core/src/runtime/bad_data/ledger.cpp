@@ -30,8 +30,8 @@ std::string message_for(const CheckSite& site, const tenon_bad_data& result,
       valid.replace(at, 2, std::to_string(limit));
     }
   }
-  return concat(site.call, " met ", kind_of(result.code), " in row ", site.first_row + result.row,
-                " and skipped it, ",
+  return concat(site.call, " met ", kind_of(site.code != 0 ? site.code : result.code), " in row ",
+                site.first_row + result.row, " and skipped it, ",
                 site.span_depth == 0 ? "" : concat("in span '", site.span.data(), "' "), "on ",
                 stream, ": ", valid);
 }
