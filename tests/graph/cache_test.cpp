@@ -1,4 +1,7 @@
+#include <thread>
+
 #include "graph/fixtures.hpp"
+#include "tenon/host_step.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -166,6 +169,37 @@ TEST(CacheLimits, ACallThatFindsNoRoomHasDoneNothing) {
     cache({});
     EXPECT_THAT(to_vector<float>(stream, count), ElementsAre(1));
     EXPECT_EQ(cache.graphs().size(), 1U);
+  }
+}
+
+TEST(CacheLimits, NoOtherThreadCanTakeTheRoomOfACallThatHasBegun) {
+  for (const std::uint64_t byte_limit : {UINT64_MAX, std::uint64_t{0}}) {
+    Simulator near("divisible=0"), far("divisible=0", 1);
+    const Stream stream = near.create_stream(), there = far.create_stream();
+    const Tensor target = empty(there, {256, 512});
+    const auto allocations = [&] {
+      return near.count(NPUSIM_ALLOCATIONS) + far.count(NPUSIM_ALLOCATIONS);
+    };
+    std::uint64_t allocated = 0;
+    // All that is not held, pinned memory too, goes back to the driver.
+    const auto take_all = [&] {
+      for (const Device& device : {near.device(), far.device()}) {
+        device.trim();
+        device.set_memory_limit(1);
+      }
+      allocated = allocations();
+    };
+    const GraphCache cache(stream, [&](const std::vector<Tensor>& in) {
+      host_step(stream, "pause", {}, {}, [&](auto&&...) { std::thread(take_all).join(); });
+      const Tensor large = ops::affine(stream, in[0].expand({512, 256}), 2);
+      copy(stream, large, target.transpose(0, 1));
+      return std::vector{ops::sum(stream, large, 0)};
+    });
+    cache.set_byte_limit(byte_limit);
+    const Tensor sums = cache({full(stream, {1}, 1)})[0];
+    EXPECT_EQ(allocations(), allocated);
+    EXPECT_THAT(to_vector<float>(stream, sums), Each(1024));
+    EXPECT_THAT(to_vector<float>(there, target), Each(2));
   }
 }
 

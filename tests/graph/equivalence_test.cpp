@@ -76,7 +76,7 @@ TEST_F(Equivalence, AReplacedTensorIsNoticedAtOnceEvenIfTheOldOneIsKept) {
   EXPECT_EQ(count(Statistic::eager_runs), 0U);
 }
 
-TEST_F(Equivalence, PassingCopiesOfAHandleCostNoRecording) {
+TEST_F(Equivalence, EachCallRunsTheFunctionOnceAndAnUnchangedOneKeepsItsGraph) {
   const Tensor weight = number(2), state = number(0);
   int recordings = 0;
   const GraphCache cache(stream, [&](const Tensors& in) {
@@ -87,7 +87,8 @@ TEST_F(Equivalence, PassingCopiesOfAHandleCostNoRecording) {
     fill(stream, Tensors{weight}[0].view({1, 1}), i);
     EXPECT_EQ(call(cache, {state}), i);
   }
-  EXPECT_EQ(recordings, 7);  // calls 1, 2, 4, ..., 64
+  EXPECT_EQ(recordings, 100);
+  EXPECT_EQ(count(Statistic::graph_replays), 100U);
   EXPECT_EQ(sim.count(NPUSIM_GRAPH_BUILDS), 1U);
 }
 
@@ -146,46 +147,79 @@ TEST_F(Equivalence, WritingAnArgumentIsRefused) {
   }
 }
 
-TEST_F(Equivalence, AScalarThatChangesFromTheStartIsFollowed) {
-  int step = 0;
-  const GraphCache cache(
-      stream, [&](const Tensors& in) { return Tensors{ops::affine(stream, in[0], ++step)}; });
-  const LogLines lines;
-  for (int i = 1; i <= 10; ++i) EXPECT_EQ(call(cache), i);
-  EXPECT_THAT(lines, ElementsAre(HasSubstr("affine is given another value for scale: 2, not 1")));
-}
-
-TEST_F(Equivalence, AScalarThatChangesLaterIsAnErrorAtTheNextLookAndThenFollowed) {
-  double scale = 1;
+TEST_F(Equivalence, AScalarThatChangesAtEveryCallIsFollowedWithFewGraphs) {
+  int scale = 0;
   const GraphCache cache(
       stream, [&](const Tensors& in) { return Tensors{ops::affine(stream, in[0], scale)}; });
-  for (int i = 1; i < 8; ++i) call(cache);
-  scale = 0.5;
-  EXPECT_THAT(thrown_by([&] { call(cache); }),
-              ::testing::AllOf(HasSubstr("scale: 0.5, not 1"),
-                               HasSubstr("The 3 replays before this call")));
-  for (const float value : {0.5F, 2.0F, 2.0F, 3.0F}) {
-    scale = value;
-    EXPECT_EQ(call(cache), value);
+  const LogLines lines;
+  for (scale = 1; scale < 100; ++scale) EXPECT_EQ(call(cache), scale);
+  EXPECT_THAT(lines, ElementsAre(HasSubstr("affine is given another value for scale: 3, not 2")));
+  EXPECT_EQ(sim.count(NPUSIM_GRAPH_BUILDS), 7U);
+
+  for (int i = 0; i < 64; ++i) EXPECT_EQ(call(cache), 100);
+  const std::uint64_t replays = count(Statistic::graph_replays);
+  EXPECT_EQ(call(cache), 100);
+  EXPECT_EQ(count(Statistic::graph_replays), replays + 1);
+}
+
+TEST_F(Equivalence, WhatChangesOnTheHostForOneCallReachesThatCallAlone) {
+  const Tensor weights[]{number(1), number(3)};
+  int change = 0;
+  const GraphCache cache(stream, [&](const Tensors& in) {
+    const Tensor first = ops::affine(stream, in[0], 2);
+    const Tensor second = change == 1 ? first : empty(stream, {1});
+    fill(stream, second, change == 2 ? 7 : 5);
+    Tensor result = ops::multiply(stream, ops::add(stream, first, second), weights[change == 3]);
+    if (change == 4) result = ops::affine(stream, result, -1);
+    if (change != 5) ops::add(stream, result, in[0], result);
+    return Tensors{change == 6 ? second : result};
+  });
+  const float expected[]{8, 11, 10, 22, -6, 7, 5};
+  for (int i = 1; i < 150; ++i) {
+    change = i % 11 == 0 ? i / 11 % 6 + 1 : 0;
+    ASSERT_EQ(call(cache), expected[change]) << "call " << i;
+  }
+  EXPECT_EQ(count(Statistic::eager_runs), 0U);
+}
+
+TEST_F(Equivalence, BadDataIsReportedInTheSpanOfItsOwnCall) {
+  const Tensor table = full(stream, {2, 1}, 0), id = full(stream, {1}, 9, DType::i32);
+  const char* name = nullptr;
+  const GraphCache cache(stream, [&](const Tensors&) {
+    const trace::Span span(name);
+    return Tensors{ops::gather(stream, table, id)};
+  });
+  for (const char* each : {"first", "first", "first", "first", "second", "first"}) {
+    name = each;
+    EXPECT_THAT(thrown_by([&] { call(cache); }), HasSubstr(each));
   }
 }
 
-TEST_F(Equivalence, AChangedScalarIsAnErrorForEachSignatureEvenIfItsGraphHasGone) {
-  double scale = 1;
-  Tensor weight = number(1);
+TEST_F(Equivalence, ResultsOfACallWithoutAGraphShareNoMemory) {
   const GraphCache cache(stream, [&](const Tensors& in) {
-    return Tensors{ops::affine(stream, in[0].extent(0) == 1 ? weight : in[0], scale)};
+    const Tensor made = ops::affine(stream, in[0], 2);
+    return Tensors{made, made, in[0]};
   });
-  const Tensor pair = full(stream, {2}, 1);
-  for (int i = 1; i <= 5; ++i) {
-    call(cache);
-    cache({pair});
-  }
-  scale = 2;
-  weight = number(3);
-  EXPECT_THAT(thrown_by([&] { call(cache); }), HasSubstr("The 1 replays before"));
-  EXPECT_THAT(thrown_by([&] { cache({pair}); }), HasSubstr("The 1 replays before"));
-  EXPECT_EQ(call(cache), 6);
+  cache.set_byte_limit(0);
+  const Tensor x = number(1);
+  const Tensors results = cache({x});
+  fill(stream, results[0], 5);
+  fill(stream, results[2], 6);
+  EXPECT_THAT(to_vector<float>(stream, results[1]), Each(2));
+  EXPECT_THAT(to_vector<float>(stream, x), Each(1));
+}
+
+TEST_F(Equivalence, WhatAUsersKernelHoldsIsLetGoWithTheCall) {
+  Tensor weight = full(stream, {1 << 18}, 1);
+  const GraphCache cache(stream, [&](const Tensors&) {
+    stream.submit("own", {weight}, {}, [held = weight](const NativeHandles&) {});
+    return Tensors{};
+  });
+  for (int i = 0; i < 3; ++i) cache({});
+  EXPECT_EQ(count(Statistic::graph_replays), 3U);
+  EXPECT_THAT(thrown_by([&] { cache.graphs().at(0).replay(); }), HasSubstr("Call the cache"));
+  weight = {};
+  EXPECT_EQ(count(Statistic::live_bytes), 0U);
 }
 
 TEST_F(Equivalence, AFunctionThatHasBeenRefusedIsNotReplayed) {
@@ -222,19 +256,6 @@ TEST_F(Equivalence, PreparingMakesConstantsButNoState) {
   EXPECT_THAT(thrown_by([&] { call(counts); }), HasSubstr("GraphCache::prepare only recorded"));
 }
 
-TEST(EquivalenceUnderCheck, EachCallIsCompared) {
-  configure("TENON_CHECK", "1");
-  Simulator sim;
-  configure("TENON_CHECK", "");
-  const Stream stream = sim.create_stream();
-  float value = 0;
-  const GraphCache cache(stream, [&](const Tensors&) { return Tensors{full(stream, {1}, value)}; });
-  for (int call = 1; call < 8; ++call) {
-    value = call < 5 ? 1 : 2;
-    EXPECT_THAT(to_vector<float>(stream, cache({})[0]), Each(value));
-  }
-}
-
 TEST(EquivalenceOnCpu, AUsersKernelIsTheOneOfThisCall) {
   const Stream stream = open_device("cpu").create_stream();
   float value = 0;
@@ -262,11 +283,12 @@ class RandomProgram {
         other_(device.create_stream("other")) {
     for (Tensor& variable : variables_) variable = fresh(stream_);
     for (std::size_t count = 2 + below(7); steps_.size() < count;) {
-      steps_.push_back({below(below(8) == 0 ? 10 : 7), below(64), below(64)});
+      steps_.push_back({below(below(8) == 0 ? 12 : 9), below(64), below(64)});
     }
     const GraphCache cache(stream_, [this](const Tensors& in) { return function(in); });
     for (int round = 0; round < 24 && refusal.empty(); ++round) {
       change_variables();
+      change_numbers();
       std::vector<int> ids{static_cast<int>(below(4)),
                            static_cast<int>(below(below(6) == 0 ? 8 : 4)), 0, 3};
       const Tensors in{fresh(any_stream()), upload(any_stream(), ids, {4})};
@@ -297,8 +319,8 @@ class RandomProgram {
 
   Tensors function(const Tensors& in) {
     Tensors made{ops::affine(stream_, in[0], 0.5)};
-    for (const auto& [kind, first, second] : steps_) {
-      const Tensor value = made[first % made.size()];
+    for (const auto& [kind, first, second] : std::span(steps_).subspan(numbers_[0] / 2)) {
+      const Tensor value = made[(first + numbers_[1]) % made.size()];
       Tensor& variable = variables_[second % variables_.size()];
       const trace::Span span("inner");
       switch (kind) {
@@ -324,9 +346,15 @@ class RandomProgram {
           made.push_back(clone(stream_, variable));
           break;
         case 7:
-          variable = ops::affine(stream_, value, -1);
+          made.push_back(ops::affine(stream_, value, 0.5 * static_cast<double>(numbers_[2]), 1));
           break;
         case 8:
+          made.push_back(full(stream_, {4, 2}, static_cast<double>(numbers_[3])));
+          break;
+        case 9:
+          variable = ops::affine(stream_, value, -1);
+          break;
+        case 10:
           made.push_back(ops::affine(other_, value, 2));
           break;
         default:
@@ -360,6 +388,14 @@ class RandomProgram {
     }
   }
 
+  // Some last for one call, and some until the next change.
+  void change_numbers() {
+    numbers_ = lasting_;
+    const std::size_t place = below(numbers_.size());
+    if (below(4) == 0) numbers_[place] = below(3);
+    if (below(2) == 0) lasting_ = numbers_;
+  }
+
   void look() {
     in_flight_.push_back(download(any_stream(), variables_[below(variables_.size())]));
     for (const Tensor& reply : std::exchange(in_flight_, {})) {
@@ -377,6 +413,7 @@ class RandomProgram {
   const Stream stream_, other_;
   std::array<Tensor, 3> variables_;
   std::vector<Step> steps_;
+  std::array<std::size_t, 4> numbers_{}, lasting_{};  // two choose what is queued; two are scalars
   Tensors in_flight_, kept_;
 };
 

@@ -64,12 +64,12 @@ class TENON_API Capture {
 // Like `capture`, but records what every thread queues on the stream, until `Capture::end`.
 [[nodiscard]] TENON_API Capture begin_capture(const Stream& stream);
 
-// A shared handle to a function that is captured once for each signature, and replayed after that.
-// The signature is every tensor's dtype, shape and strides, and which memory each bound one views.
+// A shared handle to a function that gets a graph for each signature: every tensor's dtype, shape
+// and strides, and which memory each bound one views.
 //
-// The function is recorded again, and compared, when the program replaces a tensor that it uses,
-// and at the second, fourth, eighth... call, up to every 64th. A difference leads to a new graph,
-// or to an error if earlier replays may have missed it. See docs/graphs.md.
+// Each call runs the function as a capture would, and replays the graph only if the commands are
+// the same. So it follows whatever changes on the host, at the price of a new graph or of a call
+// without one. See docs/graphs.md.
 class TENON_API GraphCache {
  public:
   // Queues work on the cache's stream alone. It is given the arguments, which it only reads, and
@@ -98,7 +98,8 @@ class TENON_API GraphCache {
   // On `byte_count`. By default only the device limits it.
   void set_byte_limit(std::uint64_t bytes) const;
 
-  // The graphs held, most recently used first.
+  // The graphs held, most recently used first. One that calls a function of the program's, such as
+  // a user's kernel, can be replayed only by calling the cache.
   std::vector<Graph> graphs() const;
   // Their arguments and results, plus the largest one's scratch.
   std::uint64_t byte_count() const;

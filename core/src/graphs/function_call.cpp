@@ -77,24 +77,32 @@ Tensors FunctionCall::run_eagerly() const {
   return results;
 }
 
-RecordedCall::RecordedCall(const FunctionCall& call) : argument_count_(call.arguments.size()) {
+std::shared_ptr<Comparison> FunctionCall::compare_with(
+    std::shared_ptr<const Recording> earlier) const {
   Tensors ports;
   const auto add_port = [&](const Tensor& tensor) {
     ports.push_back(tensor ? own_view(state_of(tensor)) : tensor);
   };
   // The places have no memory meanwhile, so work on them that escapes the capture throws.
-  const auto recorder = record(call.stream, [&] {
+  auto seen = std::make_shared<Comparison>(std::move(earlier));
+  record(stream, seen, [&] {
     Tensors inputs;
-    for (const Tensor& tensor : call.arguments) {
-      add_port(inputs.emplace_back(tensor ? place_for(call.stream, tensor) : tensor));
+    for (const Tensor& tensor : arguments) {
+      add_port(inputs.emplace_back(tensor ? place_for(stream, tensor) : tensor));
     }
-    inputs.insert(inputs.end(), call.bound.begin(), call.bound.end());
-    for (const Tensor& result : call.function(inputs)) {
-      add_port(result ? contiguous(call.stream, result) : result);
+    inputs.insert(inputs.end(), bound.begin(), bound.end());
+    for (const Tensor& result : function(inputs)) {
+      // Copying it out must need no room.
+      const bool plain = !result || (result.is_contiguous() && result.device() == stream.device());
+      add_port(plain ? result : clone(stream, result));
     }
   });
-  recording = std::make_shared<Recording>(call.stream, *recorder, std::move(ports));
+  seen->finish(std::move(ports));
+  return seen;
+}
 
+RecordedCall::RecordedCall(const FunctionCall& call, Comparison& seen)
+    : recording(seen.take_recording(call.stream)), argument_count_(call.arguments.size()) {
   // Of each place, the last command that reads it; of each view from outside, the first that writes
   // it.
   std::unordered_map<const Storage*, std::size_t> argument_of;
@@ -121,20 +129,10 @@ RecordedCall::RecordedCall(const FunctionCall& call) : argument_count_(call.argu
   }
 }
 
-bool RecordedCall::is_opaque() const {
-  return std::ranges::any_of(recording->commands(), &Recorded::opaque);
-}
-
-std::vector<Watch::Target> RecordedCall::targets(const Tensors& bound) const {
-  std::unordered_set<const Storage*> in_signature;
-  for (const Tensor& tensor : bound) {
-    if (tensor) in_signature.insert(state_of(tensor).storage);
-  }
+std::vector<Watch::Target> RecordedCall::targets() const {
   std::vector<Watch::Target> all;
   for (const Recording::Value& value : recording->values()) {
-    if (!value.made_inside) {
-      all.push_back({value.storage, value.views, !in_signature.contains(value.storage)});
-    }
+    if (!value.made_inside) all.push_back({value.storage, value.views});
   }
   return all;
 }
@@ -169,11 +167,14 @@ Tensors RecordedCall::new_results() const {
 
 void RecordedCall::copy_out(const Tensors& results) const {
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (results[i]) copy(recording->stream(), recording->ports()[argument_count_ + i], results[i]);
+    const Tensor& port = recording->ports()[argument_count_ + i];
+    if (port && state_of(port).storage != state_of(results[i]).storage) {
+      copy(recording->stream(), port, results[i]);
+    }
   }
 }
 
-void RecordedCall::set_up(const FunctionCall& call) const {
+void RecordedCall::set_up(const FunctionCall& call, const Recording::Functions& functions) const {
   const std::vector<Recorded>& commands = recording->commands();
   std::unordered_set<const Storage*> needed;
   for (const Recording::Value& value : recording->values()) {
@@ -202,24 +203,39 @@ void RecordedCall::set_up(const FunctionCall& call) const {
   }
   // They are state rather than set-up if the next call changes them, or makes others.
   recording->allocate_outputs();
-  const RecordedCall next(call);
+  const auto seen = call.compare_with(nullptr);
+  const RecordedCall next(call, *seen);
   const auto changes_kept = [&](const Recorded& command) {
     return writes_any(command, [&](const Storage* storage) { return kept.contains(storage); });
   };
   if (next.recording->leaks() || std::ranges::any_of(next.recording->commands(), changes_kept)) {
     return recording->free_outputs();
   }
-  recording->run_unplaced(chosen);
+  bool begun = false;
+  recording->run_alone(chosen, functions, begun);
 }
 
-Tensors RecordedCall::run_once(const Tensors& arguments) const {
+Tensors RecordedCall::run_once(const Tensors& arguments, const Recording::Functions& functions,
+                               bool& begun) const {
   Arena::displace_former_member(*recording);
   recording->allocate_outputs();
   copy_in(arguments);
-  new_results();  // only to know that there is room, once the temporaries have gone
-  recording->run_unplaced(std::vector(recording->commands().size(), true));
+  // No later call will write the outputs, so one that nothing else views is itself the result.
+  Tensors results;
+  std::unordered_set<const Storage*> given;
+  for (const Tensor& port : std::span(recording->ports()).subspan(argument_count_)) {
+    if (!results.emplace_back(port)) continue;
+    const TensorState& view = state_of(port);
+    const Storage& storage = *view.storage;
+    const Recording::Value& value = recording->value_of(storage);
+    const bool is_own = value.made_inside && !value.kept && !storage.stands_in && !storage.pinned &&
+                        port.byte_count() == storage.bytes && given.insert(&storage).second;
+    results.back() =
+        is_own ? make_view(view, view.dtype, view.shape, contiguous_strides(view.shape), 0)
+               : empty(recording->stream(), view.shape, view.dtype);
+  }
+  recording->run_alone(std::vector(recording->commands().size(), true), functions, begun);
   ++owner_of(recording->stream()).device->counters.eager_runs;
-  Tensors results = new_results();
   copy_out(results);
   return results;
 }

@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-#include "graphs/recording.hpp"
+#include "graphs/comparison.hpp"
 #include "operators/tensor/watch.hpp"
 #include "tenon/graph.hpp"
 
@@ -20,18 +20,18 @@ struct FunctionCall {
   // The dtypes, shapes and strides, and which memory each bound tensor views.
   std::vector<std::int64_t> signature() const;
   Tensors run_eagerly() const;
+  // Calls the function and runs nothing. `earlier`, if any, is of a call with this signature.
+  std::shared_ptr<Comparison> compare_with(std::shared_ptr<const Recording> earlier) const;
 };
 
 // A recording whose ports are the places of the arguments, and then the results.
 class RecordedCall {
  public:
-  // Calls the function. Throws if it writes an argument.
-  explicit RecordedCall(const FunctionCall& call);
+  // Takes the recording from `seen`. Throws if the function writes an argument.
+  RecordedCall(const FunctionCall& call, Comparison& seen);
 
-  // Whether it calls a function of the program's, which no comparison can look into.
-  bool is_opaque() const;
   // The tensors that it uses from outside.
-  std::vector<Watch::Target> targets(const Tensors& bound) const;
+  std::vector<Watch::Target> targets() const;
 
   // Throws if an argument's own memory is written before the argument is last read.
   void check(const Tensors& arguments) const;
@@ -41,10 +41,11 @@ class RecordedCall {
 
   // For a function that has kept tensors, in a call that is to run nothing: gives them their values
   // if they are constants that it makes once. Otherwise they stay without memory.
-  void set_up(const FunctionCall& call) const;
+  void set_up(const FunctionCall& call, const Recording::Functions& functions) const;
 
-  // With no graph. If there is no room, it throws with nothing done.
-  Tensors run_once(const Tensors& arguments) const;
+  // With no graph. It sets `begun` once it has all the room that it needs.
+  Tensors run_once(const Tensors& arguments, const Recording::Functions& functions,
+                   bool& begun) const;
 
   std::shared_ptr<Recording> recording;
 

@@ -7,11 +7,9 @@ namespace tenon {
 namespace detail {
 namespace {
 
-Graph graph_of(const Stream& stream, Recorder& recorder) try {
+Graph graph_of(const Stream& stream, Recorder& recorder) {
   return Access::make<Graph>(
       std::make_shared<GraphState>(std::make_shared<Recording>(stream, recorder)));
-} catch (const std::bad_alloc&) {
-  fail_for_host_memory();
 }
 
 }  // namespace
@@ -41,24 +39,17 @@ void GraphState::make_ready() {
   arena_->place(recording_);
 }
 
-void GraphState::replay(bool& begun) {
+void GraphState::replay(const Recording::Functions& functions, bool& begun) {
   refuse_in_capture(recording_->stream(), "Graph::replay");
   const Arena::Visit visit(*arena_);
   arena_->place(recording_);
-  recording_->try_room();
-  begun = true;
-  recording_->run();
+  recording_->run(functions, begun);
 }
 
-void GraphState::take_functions(const Recording& later) {
-  const Arena::Visit visit(*arena_);
-  recording_->take_functions(later);
-}
-
-std::shared_ptr<Recorder> record(const Stream& stream, const std::function<void()>& body) {
-  const CaptureScope scope(stream, CaptureScope::Reach::this_thread, std::make_shared<Recorder>());
+void record(const Stream& stream, std::shared_ptr<Recorder> recorder,
+            const std::function<void()>& body) {
+  const CaptureScope scope(stream, CaptureScope::Reach::this_thread, std::move(recorder));
   body();
-  return scope.recorder;
 }
 
 class CaptureState {
@@ -87,7 +78,7 @@ using detail::Access;
 
 void Graph::replay() const {
   bool begun = false;
-  Access::state(*this, "Graph").replay(begun);
+  Access::state(*this, "Graph").replay({}, begun);
 }
 
 std::uint64_t Graph::scratch_bytes() const { return Access::state(*this, "Graph").plan().bytes; }
@@ -98,7 +89,9 @@ std::uint64_t Graph::live_scratch_bytes() const {
 
 Graph capture(const Stream& stream, const std::function<void()>& body) {
   if (!body) detail::refuse("capture needs a function");
-  return detail::graph_of(stream, *detail::record(stream, body));
+  const auto recorder = std::make_shared<detail::Recorder>();
+  detail::record(stream, recorder, body);
+  return detail::graph_of(stream, *recorder);
 }
 
 Capture begin_capture(const Stream& stream) {

@@ -1,8 +1,7 @@
-// Which graphs a GraphCache keeps, and when it looks at its function again.
+// Which graphs a GraphCache keeps, and what a call does with them.
 #include <map>
 #include <set>
 
-#include "graphs/difference.hpp"
 #include "graphs/function_call.hpp"
 #include "graphs/graph_state.hpp"
 #include "runtime/device/device_state.hpp"
@@ -40,15 +39,15 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     const Section section(*this);
     if (sealed_) sealed_->insert(key);
     if (graph_limit_ == 0) {
-      record(stream_, [&] { call.run_eagerly(); });
+      record(stream_, std::make_shared<Recorder>(), [&] { call.run_eagerly(); });
       return;
     }
     History& history = history_of(key);
     history.no_room = false;
     history.prepared = true;
-    ++history.calls;
-    if (const RecordedCall fresh = look_again(key, call, /*due=*/true); fresh.recording->leaks()) {
-      fresh.set_up(call);
+    if (const auto seen = compare(key, call); !seen->repeats()) {
+      const RecordedCall fresh(call, *seen);
+      if (!add(key, fresh) && fresh.recording->leaks()) fresh.set_up(call, seen->functions());
     }
     with_graph(key, [&](const Entry& entry) {
       state_of(entry).make_ready();
@@ -70,6 +69,7 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     const Section section(*this);
     graph_limit_ = graphs.value_or(graph_limit_);
     byte_limit_ = bytes.value_or(byte_limit_);
+    for (const auto& [key, history] : histories_.index()) history->value.misses = 0;
     while (entries_.size() > graph_limit_ || bytes_with(0, 0) > byte_limit_) evict();
   }
 
@@ -90,20 +90,12 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
 
   // What is known of a signature, with or without a graph.
   struct History {
-    // Counts a call. The function is recorded again at each power of two, and at least this often.
-    bool is_due() {
-      constexpr std::uint64_t longest_pause = 64;
-      ++calls;
-      return std::has_single_bit(calls) || calls % longest_pause == 0;
-    }
-
-    std::uint64_t calls = 0;
-    std::uint64_t unchecked = 0;  // replays since it was last recorded
-    Digest digest;                // of that recording
+    // Calls that found no graph to repeat, less those that did. The more there are, the more seldom
+    // a graph is made, since it may well go unused.
+    std::uint64_t misses = 0;
     bool prepared = false;
     bool no_room = false;
     std::int64_t room_then = 0;
-    std::optional<std::uint64_t> too_large_for;  // that byte limit
   };
 
   struct Entry {
@@ -111,9 +103,6 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     Graph graph;
     std::unique_ptr<Watch> watch;  // it ends first
     std::uint64_t own_bytes;       // of the arguments and results
-    bool opaque;
-    std::uint64_t changes_seen = 0;
-    int needless_looks = 0;  // in a row, each for a change that made no difference
   };
 
   // The cache's lock, held through a call, whose inputs and outputs are the entry's. As it ends, it
@@ -141,119 +130,85 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
 
   static GraphState& state_of(const Entry& entry) { return Access::state(entry.graph, "Graph"); }
 
+  std::shared_ptr<Comparison> compare(const Key& key, const FunctionCall& call) {
+    const Entry* const known = entries_.use(key);
+    return call.compare_with(known != nullptr ? known->call.recording : nullptr);
+  }
+
   Tensors run(const Key& key, const FunctionCall& call) {
     History& history = history_of(key);
-    const bool due = history.is_due();
-    Entry* const known = entries_.use(key);
+    const std::shared_ptr<Comparison> seen = compare(key, call);
     std::optional<RecordedCall> fresh;
-    if (known == nullptr || due || varies_ || known->opaque || device_.settings.check ||
-        known->watch->changes() != known->changes_seen) {
-      fresh = look_again(key, call, due);
+    bool has_graph = seen->repeats();
+    if (has_graph) {
+      if (history.misses != 0) --history.misses;
     } else {
-      ++history.unchecked;
-      known->needless_looks = 0;
+      fresh.emplace(call, *seen);
+      if (is_time_to_try(++history.misses) || (history.no_room && room() > history.room_then)) {
+        has_graph = add(key, *fresh);
+      } else if (!seen->difference().empty()) {
+        explain_once(
+            concat("keeps changing what it queues, so most calls run without a graph: ",
+                   seen->difference(),
+                   ". Pass what changes as a tensor, among the arguments or the bound ones"));
+      }
     }
 
     Tensors results;
-    const bool replayed = with_graph(key, [&](const Entry& entry) {
+    const auto replay = [&](const Entry& entry) {
       entry.call.check(call.arguments);
       state_of(entry).make_ready();
       Tensors made = entry.call.new_results();
       entry.call.copy_in(call.arguments);
-      state_of(entry).replay(begun_);
+      state_of(entry).replay(seen->functions(), begun_);
       entry.call.copy_out(made);
       results = std::move(made);
-    });
-    if (replayed) return results;
-    if (!fresh) fresh.emplace(call);
+    };
+    if (has_graph && with_graph(key, replay)) return results;
+    if (!fresh) fresh.emplace(call, *seen);
     fresh->check(call.arguments);
-    return fresh->run_once(call.arguments);
-  }
-
-  // Records the function. Afterwards the signature has a graph that equals the recording, or none.
-  RecordedCall look_again(const Key& key, const FunctionCall& call, bool due) {
-    History& history = history_of(key);
-    Entry* const known = entries_.use(key);
-    const std::uint64_t changes = known != nullptr ? known->watch->changes() : 0;
-    const bool changed = known != nullptr && changes != known->changes_seen;
-    const RecordedCall fresh = [&] {
+    for (;;) {
       try {
-        return RecordedCall(call);
-      } catch (...) {
-        if (known != nullptr) remove(key);
-        throw;
-      }
-    }();
-    const std::uint64_t unchecked = std::exchange(history.unchecked, 0);
-    const Digest earlier = history.digest;
-    if (known != nullptr) {
-      const Difference difference = compare(*known->call.recording, *fresh.recording);
-      if (!difference && !fresh.recording->leaks()) {
-        state_of(*known).take_functions(*fresh.recording);
-        known->changes_seen = changes;
-        // The function may now find the same tensors through new handles. But a handle that the
-        // caller copies for each call would count as a change each time.
-        if (changed ? ++known->needless_looks <= 2 : due) known->watch->renew();
-        return fresh;
-      }
-      remove(key);
-      if (difference && !(changed && difference.replaced)) {
-        note_variation(difference.text, unchecked);
-        return fresh;
+        begun_ = false;
+        return fresh->run_once(call.arguments, seen->functions(), begun_);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::out_of_memory || begun_) throw;
+        const std::size_t held = entries_.size();
+        make_room(key);
+        if (entries_.size() == held) throw;
       }
     }
-    history.digest = digest_of(*fresh.recording);
-    if (unchecked != 0 && earlier.commands == history.digest.commands &&
-        earlier.scalars != history.digest.scalars) {
-      note_variation("a scalar has another value", unchecked);
-    }
-    if (due || !varies_) add(key, call, fresh, due);
-    return fresh;
   }
 
-  void note_variation(const std::string& difference, std::uint64_t unchecked) {
-    varies_ = true;
-    const std::string text = concat(
-        "the function of a GraphCache on stream '", stream_.name(),
-        "' does not queue what it did before: ", difference,
-        ". Pass what changes between calls as a tensor, among the arguments or the bound ones");
-    if (unchecked != 0) {
-      fail(ErrorCode::invalid_state, text, ". The ", unchecked,
-           " replays before this call may have missed the change; later calls will not");
-    }
-    explain_once(text + ". Until then each call records it anew");
-  }
-
-  void explain_once(const std::string& text) {
-    if (!std::exchange(has_explained_, true)) log(LogLevel::warning, text);
+  void explain_once(std::string_view text) {
+    if (std::exchange(has_explained_, true)) return;
+    log(LogLevel::warning,
+        concat("the function of a GraphCache on stream '", stream_.name(), "' ", text));
   }
 
   // Makes the recording the signature's graph, if it can be one and there is room.
-  void add(const Key& key, const FunctionCall& call, const RecordedCall& fresh, bool due) {
+  bool add(const Key& key, const RecordedCall& fresh) {
     Recording& recording = *fresh.recording;
-    auto watch =
-        std::make_unique<Watch>(fresh.targets(call.bound),
-                                [cache = weak_from_this(), key = std::make_shared<const Key>(key)] {
-                                  if (const auto alive = cache.lock()) alive->note_orphan(*key);
-                                });
+    auto watch = std::make_unique<Watch>(
+        fresh.targets(), [cache = weak_from_this(), key = std::make_shared<const Key>(key)] {
+          if (const auto alive = cache.lock()) alive->note_orphan(*key);
+        });
     History& history = history_of(key);
     if (recording.leaks() || watch->has_orphan()) {
       // The first call may do so, to set itself up.
-      if (history.calls > 1) {
-        explain_once(concat("the function of a GraphCache on stream '", stream_.name(),
-                            "' keeps a tensor that it makes, or drops one that it uses, so it runs "
-                            "without a graph. Return such a tensor, or write into one in place"));
+      if (history.misses > 1) {
+        explain_once(
+            "keeps a tensor that it makes, or drops one that it uses, so it runs without a graph. "
+            "Return such a tensor, or write into one in place");
       }
-      return;
+      return false;
     }
-    if (history.too_large_for == byte_limit_) return;
-    if (history.no_room && !due && room() <= history.room_then) return;
+    if (entries_.index().contains(key)) remove(key);
     history.room_then = room();
     const std::uint64_t own_bytes = recording.output_bytes();
     const std::uint64_t scratch = recording.plan().bytes;
-    if (own_bytes + scratch > byte_limit_ || !device_can_allocate(scratch)) {
-      history.too_large_for = byte_limit_;
-      return;
+    if (own_bytes + scratch > byte_limit_ || !can_allocate(device_.driver.info, scratch)) {
+      return false;
     }
     while (entries_.size() >= graph_limit_ || bytes_with(own_bytes, scratch) > byte_limit_) evict();
     Graph graph;
@@ -263,13 +218,13 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
       } catch (const Error& error) {
         Arena::displace_former_member(recording);
         if (error.code() != ErrorCode::out_of_memory) throw;
-        if (!make_room(key)) return;
+        if (!make_room(key)) return false;
       }
     }
-    entries_.add(key, {fresh, std::move(graph), std::move(watch), own_bytes, fresh.is_opaque()});
+    entries_.add(key, {fresh, std::move(graph), std::move(watch), own_bytes});
     own_bytes_ += own_bytes;
     scratch_sizes_.insert(scratch);
-    if (!varies_ && !history.no_room) history.calls = 1;
+    return true;
   }
 
   // Calls `use` with the signature's entry, making room for it. Returns false if it has none, or
@@ -281,7 +236,7 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
         begun_ = false;
         use(*entry);
         if (History& history = history_of(key); std::exchange(history.no_room, false))
-          history.calls = 1;
+          history.misses = 0;
         return true;
       } catch (const Error& error) {
         if (error.code() != ErrorCode::out_of_memory || begun_) throw;
@@ -301,7 +256,7 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
       return true;
     }
     if (has_graph) evict(key);
-    if (!std::exchange(history.no_room, true)) history.calls = 0;
+    if (!std::exchange(history.no_room, true)) history.misses = 0;
     return false;
   }
 
@@ -311,11 +266,6 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     const std::uint64_t limit = device.memory_limit();
     return static_cast<std::int64_t>((limit != 0 ? limit : device.memory_bytes()) -
                                      device.statistic(Statistic::live_bytes));
-  }
-
-  bool device_can_allocate(std::uint64_t bytes) const {
-    const tenon_device_info& info = device_.driver.info;
-    return info.max_allocation_bytes == 0 || bytes + info.tail_padding <= info.max_allocation_bytes;
   }
 
   // What the cache would hold with one more graph.
@@ -345,7 +295,12 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
     remove(key);
     ++device_.counters.graph_evictions;
   }
-  void evict() { evict(entries_.oldest().key); }
+  // The least recently used. That it has to go says nothing against making it again.
+  void evict() {
+    const Key key = entries_.oldest().key;
+    histories_.index().at(key)->value.misses = 0;
+    evict(key);
+  }
 
   void note_orphan(const Key& key) {
     if (device_.driver.abandoned()) return;
@@ -392,7 +347,6 @@ class GraphCacheState : public std::enable_shared_from_this<GraphCacheState> {
   std::uint64_t byte_limit_ = UINT64_MAX;
   std::optional<std::set<Key>> sealed_;  // the only signatures that get a graph
   bool begun_ = false;                   // the present replay has queued something
-  bool varies_ = false;  // the function has differed for no known reason, so each call records it
   bool has_explained_ = false;
 };
 

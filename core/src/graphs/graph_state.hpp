@@ -17,14 +17,12 @@ class GraphState {
   // The arena shrinks to what the other graphs need.
   ~GraphState();
 
-  const Recording& recording() const { return *recording_; }
   const ArenaPlan& plan() const { return plan_; }
 
   // Does what the next replay would have to do first, if the arena has changed. Queues nothing.
   void make_ready();
-  // Sets `begun` once it has found room, before anything is queued.
-  void replay(bool& begun);
-  void take_functions(const Recording& later);
+  // See `Recording::run`.
+  void replay(const Recording::Functions& functions, bool& begun);
 
  private:
   void leave_arena() noexcept;
@@ -34,7 +32,8 @@ class GraphState {
   const ArenaPlan& plan_;
 };
 
-// Calls `body`, and gives what it has queued on the stream from this thread.
-std::shared_ptr<Recorder> record(const Stream& stream, const std::function<void()>& body);
+// Calls `body`, and gives the recorder what it queues on the stream from this thread.
+void record(const Stream& stream, std::shared_ptr<Recorder> recorder,
+            const std::function<void()>& body);
 
 }  // namespace tenon::detail

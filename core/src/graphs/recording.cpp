@@ -11,24 +11,8 @@
 namespace tenon::detail {
 namespace {
 
-// Queues a recorded command whose storages are bound, ordered like any other.
-void queue(const Stream& stream, const Recorded& command) {
-  const auto& operands = command.operands;
-  if (command.kind == Recorded::Kind::copy) {
-    return copy_bytes(stream, operands[0].tensor, operands[1].tensor);
-  }
-  if (command.kind == Recorded::Kind::host_step) return command.step(stream, command);
-  std::array<const TensorState*, hal::max_operands + 1> tensors{};
-  for (std::size_t i = 0; i < operands.size(); ++i)
-    tensors[i] = Access::pointer(operands[i].tensor);
-  const std::size_t count = operands.size() - (command.has_workspace ? 1 : 0);
-  submit(owner_of(stream),
-         Launch(command.kernel, command.name, {tensors.data(), count}, command.scalars,
-                tensors[count], command.check ? &*command.check : nullptr));
-}
-
-void give_memory(const Stream& stream, Storage& storage) {
-  bind(storage, empty(stream, {static_cast<std::int64_t>(storage.bytes)}, DType::u8), 0);
+Tensor new_bytes(const Stream& stream, std::uint64_t count) {
+  return empty(stream, {static_cast<std::int64_t>(count)}, DType::u8);
 }
 
 }  // namespace
@@ -40,9 +24,11 @@ Recording::Recording(Stream stream, Recorder& recorder, std::vector<Tensor> port
       ports_(std::move(ports)) {
   for (std::size_t index = 0; index < commands_.size(); ++index) {
     if (commands_[index].try_room) needing_room_.push_back(&commands_[index]);
+    if (commands_[index].opaque && !commands_[index].step) ++function_count_;
     for (const Recorded::Operand& operand : commands_[index].operands) {
+      note_use(operand.tensor, index, operand.written);
       if (!operand.tensor) continue;
-      const Value& value = note_use(operand.tensor, index);
+      const Value& value = values_[outlines_.back().value];
       const Use use = use_of(state_of(operand.tensor), operand.read, operand.written);
       if (value.made_inside && value.views == 1 && use.writes && (use.reads || !use.whole)) {
         filled_in_parts_.push_back(value.storage);
@@ -52,20 +38,23 @@ Recording::Recording(Stream stream, Recorder& recorder, std::vector<Tensor> port
   classify_values();
 }
 
-Recording::Value& Recording::note_use(const Tensor& tensor, std::size_t command) {
-  Storage* const storage = state_of(tensor).storage;
+void Recording::note_use(const Tensor& tensor, std::size_t command, bool written) {
+  Outline& outline = outlines_.emplace_back();
+  if (!tensor) return;
+  const TensorState& view = state_of(tensor);
+  Storage* const storage = view.storage;
   const auto [place, is_new] = numbers_.emplace(storage, values_.size());
   if (is_new) values_.push_back({storage, storage->capture == capture_, command, command});
   Value& value = values_[place->second];
   value.last = std::max(value.last, command);
   ++value.views;
-  return value;
+  outline = {view.hash(),     view.offset,    value.made_inside ? nullptr : storage,
+             storage->device, storage->bytes, static_cast<std::uint32_t>(place->second),
+             written};
 }
 
 void Recording::classify_values() {
-  for (const Tensor& port : ports_) {
-    if (port) note_use(port, commands_.size());
-  }
+  for (const Tensor& port : ports_) note_use(port, commands_.size(), false);
   for (Value& value : values_) {
     if (!value.made_inside) continue;
     value.kept = value.storage->references.load() > value.views;
@@ -98,7 +87,7 @@ std::uint64_t Recording::output_bytes() const {
 
 void Recording::allocate_outputs() {
   for (Storage* output : outputs_) {
-    if (is_unbound(*output)) give_memory(stream_, *output);
+    if (is_unbound(*output)) bind(*output, new_bytes(stream_, output->bytes), 0);
   }
 }
 
@@ -107,10 +96,7 @@ void Recording::free_outputs() {
 }
 
 bool Recording::placed() const {
-  constexpr std::uint64_t longest_pause = 64;
-  return placed_ &&
-         !(no_room_ && runs_without_room_ != 0 &&
-           (std::has_single_bit(runs_without_room_) || runs_without_room_ % longest_pause == 0));
+  return placed_ && !(no_room_ && is_time_to_try(runs_without_room_));
 }
 
 std::size_t Recording::end_of_part(std::size_t begin) const {
@@ -158,16 +144,43 @@ void Recording::displace() {
   }
 }
 
-void Recording::try_room() const {
-  for (const Recorded* step : needing_room_) step->try_room(stream_, *step);
-}
-
 // An eager run has a new tensor, where a replay has what the one before it left.
 void Recording::forget_earlier_runs() const {
   for (Storage* storage : filled_in_parts_) forget_bad_data(*storage);
 }
 
-void Recording::run() {
+// Its storages are bound. It is ordered like any other command.
+void Recording::queue(std::size_t index, const Functions& functions, Room& room) const {
+  const Recorded& command = commands_[index];
+  const auto& operands = command.operands;
+  if (command.kind == Recorded::Kind::copy) {
+    return copy_bytes(stream_, operands[0].tensor, operands[1].tensor);
+  }
+  if (command.kind == Recorded::Kind::host_step) {
+    const auto work = [&] {
+      (command.step ? command.step : functions.at(index))(stream_, command);
+    };
+    return command.try_room ? room.lend_to(work) : work();
+  }
+  std::array<const TensorState*, hal::max_operands + 1> tensors{};
+  for (std::size_t i = 0; i < operands.size(); ++i)
+    tensors[i] = Access::pointer(operands[i].tensor);
+  const std::size_t count = operands.size() - (command.has_workspace ? 1 : 0);
+  submit(owner_of(stream_),
+         Launch(command.kernel, command.name, {tensors.data(), count}, command.scalars,
+                tensors[count], command.check ? &*command.check : nullptr));
+}
+
+void Recording::run(const Functions& functions, bool& begun) {
+  if (functions.size() != function_count_) {
+    fail(ErrorCode::invalid_state,
+         "this graph has a user's kernel, a host_step or a print with a sink, whose functions its "
+         "GraphCache takes anew at each call. Call the cache in place of Graph::replay");
+  }
+  Room room([&] {
+    for (const Recorded* step : needing_room_) step->try_room(stream_, *step);
+  });
+  begun = true;
   const StreamOwner& owner = owner_of(stream_);
   const auto traced = hooks::graph_replay(
       owner.state.trace, hooks::recording() ? hooks::intern("graph") : hooks::Name{},
@@ -180,41 +193,53 @@ void Recording::run() {
       submit(owner, *part.native);
       continue;
     }
-    for (std::size_t i = part.begin; i < part.end; ++i) queue(stream_, commands_[i]);
+    for (std::size_t i = part.begin; i < part.end; ++i) queue(i, functions, room);
   }
 }
 
-void Recording::walk_unplaced(const std::vector<bool>& chosen,
-                              const std::function<void(const Recorded&)>& visit) {
+// Follows the plan, in pieces: a new one begins where that costs nothing, or where the device can
+// allocate no more at once.
+void Recording::place_alone(const std::vector<bool>& chosen) {
+  std::vector<bool> used(values_.size());
   for (std::size_t index = 0; index < commands_.size(); ++index) {
-    const auto each_temporary = [&](const auto& act) {
-      for (const Recorded::Operand& operand : commands_[index].operands) {
-        if (!operand.tensor) continue;
-        if (const Value& value = value_of(*state_of(operand.tensor).storage); value.temporary)
-          act(value);
-      }
-    };
-    each_temporary([&](const Value& value) {
-      if (chosen[index] && is_unbound(*value.storage)) give_memory(stream_, *value.storage);
-    });
-    if (chosen[index]) visit(commands_[index]);
-    each_temporary([&](const Value& value) {
-      if (value.last == index) bind(*value.storage, {}, 0);
-    });
+    for (const Recorded::Operand& operand : commands_[index].operands) {
+      if (chosen[index] && operand.tensor)
+        used[number_of(*state_of(operand.tensor).storage)] = true;
+    }
+  }
+  std::multimap<std::uint64_t, Storage*> by_offset;
+  auto offset = plan().offsets.begin();
+  for (std::size_t i = 0; i < values_.size(); ++i) {
+    if (values_[i].temporary && used[i]) by_offset.emplace(*offset, values_[i].storage);
+    if (values_[i].temporary) ++offset;
+  }
+  const tenon_device_info& info = owner_of(stream_).device->driver.info;
+  for (auto first = by_offset.begin(), next = first; first != by_offset.end();) {
+    const std::uint64_t begin = first->first;
+    std::uint64_t end = begin + first->second->bytes;
+    for (++next; next != by_offset.end() && next->first < end; ++next) {
+      const std::uint64_t with_next = std::max(end, next->first + next->second->bytes);
+      if (!can_allocate(info, with_next - begin)) break;
+      end = with_next;
+    }
+    const Tensor piece = new_bytes(stream_, end - begin);
+    for (; first != next; ++first) bind(*first->second, piece, first->first - begin);
   }
 }
 
-void Recording::run_unplaced(const std::vector<bool>& chosen) {
-  walk_unplaced(chosen, [&](const Recorded& command) {
-    if (command.try_room) command.try_room(stream_, command);
+void Recording::run_alone(const std::vector<bool>& chosen, const Functions& functions,
+                          bool& begun) {
+  place_alone(chosen);
+  Room room([&] {
+    for (const Recorded* step : needing_room_) {
+      if (chosen[static_cast<std::size_t>(step - commands_.data())]) step->try_room(stream_, *step);
+    }
   });
-  walk_unplaced(chosen, [&](const Recorded& command) { queue(stream_, command); });
-}
-
-void Recording::take_functions(const Recording& later) {
-  for (std::size_t i = 0; i < commands_.size(); ++i) {
-    if (commands_[i].opaque) commands_[i].step = later.commands_[i].step;
+  begun = true;
+  for (std::size_t index = 0; index < commands_.size(); ++index) {
+    if (chosen[index]) queue(index, functions, room);
   }
+  displace();
 }
 
 }  // namespace tenon::detail

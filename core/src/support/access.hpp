@@ -23,16 +23,6 @@ struct Access {
     return handle.state_;
   }
 
-  template <typename Handle>
-  static auto& born(Handle& tensor) noexcept {
-    return tensor.born_;
-  }
-
-  template <typename Handle>
-  static void note_change(const Handle& tensor) noexcept {
-    tensor.note_change();
-  }
-
   template <typename Handle, typename Pointer>
   static Handle make(Pointer state) {
     Handle handle;

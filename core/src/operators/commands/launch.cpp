@@ -1,5 +1,7 @@
 #include "operators/commands/launch.hpp"
 
+#include <algorithm>
+
 #include "operators/commands/recorder.hpp"
 
 namespace tenon::detail {
@@ -15,6 +17,16 @@ tenon_status Launch::issue(const Issue& issue) const {
 
 void Launch::record(Recorder& recorder) const {
   const tenon_launch& launch = frame_.launch;
+  std::array<const TensorState*, hal::max_operands + 1> tensors{};
+  *std::ranges::copy(operands_, tensors.begin()).out = workspace_;
+  if (recorder.has({Recorded::Kind::launch,
+                    name,
+                    {tensors.data(), operands_.size() + (workspace_ != nullptr ? 1 : 0)},
+                    {launch.scalars, launch.scalar_count},
+                    kernel_.get(),
+                    checks.empty() ? nullptr : checks.data()})) {
+    return;
+  }
   Recorded command{.kind = Recorded::Kind::launch,
                    .name = std::string(name),
                    .scalars = {launch.scalars, launch.scalars + launch.scalar_count},

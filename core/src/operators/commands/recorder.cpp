@@ -19,17 +19,17 @@ void Recorder::add(Recorded command) {
       refuse_unbound(command.name);
     }
   }
-  // A span around the whole capture says nothing of a replay, which has its own.
-  if (command.check && command.check->span_depth <= span_depth_ &&
-      thread_ == std::this_thread::get_id()) {
-    command.check->span_depth = 0;
-  }
+  if (command.check && !is_in_own_span(*command.check)) command.check->span_depth = 0;
   const std::scoped_lock lock(mutex_);
   if (!commands_) {
     fail(ErrorCode::invalid_state, command.name,
          " was queued while another thread ended the capture");
   }
   commands_->push_back(std::move(command));
+}
+
+bool Recorder::is_in_own_span(const CheckSite& check) const {
+  return check.span_depth > (thread_ == std::this_thread::get_id() ? span_depth_ : 0);
 }
 
 std::vector<Recorded> Recorder::end() {

@@ -16,6 +16,7 @@ struct Kernel;
 
 struct Recorded {
   enum class Kind : std::uint8_t { launch, copy, host_step };
+  using Step = std::function<void(const Stream&, const Recorded&)>;
 
   struct Operand {
     // Null for an absent operand.
@@ -42,23 +43,44 @@ struct Recorded {
   bool has_workspace = false;
 
   // Does a host step's work on the stream, eagerly.
-  std::function<void(const Stream&, const Recorded&)> step;
-  // Allocates and drops what `step` will need beside its operands. It may be empty.
-  std::function<void(const Stream&, const Recorded&)> try_room;
+  Step step;
+  // Makes the tensors that `step` will need beside its operands, for a Room. It may be empty.
+  Step try_room;
   bool opaque = false;  // `step` calls a function of the program's
+};
+
+// What a Recorded would say of a command that is being submitted. It owns nothing.
+struct Sketch {
+  Recorded::Kind kind;
+  std::string_view name;
+  std::span<const TensorState* const> operands;
+  std::span<const tenon_scalar> scalars;
+  const Kernel* kernel = nullptr;
+  const CheckSite* check = nullptr;
 };
 
 // Any thread may call it.
 class Recorder {
  public:
   Recorder();
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  virtual ~Recorder() = default;
 
+  // Offers the next command. If this gives false, the command is to be added.
+  virtual bool has(const Sketch& /*command*/) { return false; }
   // Throws once the capture has ended, or for a tensor that another capture has left without
   // memory.
-  void add(Recorded command);
+  virtual void add(Recorded command);
   std::vector<Recorded> end();
 
   const std::uint32_t id;  // never 0
+
+ protected:
+  // A span around the whole capture says nothing of a replay, which has its own.
+  bool is_in_own_span(const CheckSite& check) const;
+  // Before any is added.
+  void begin_with(std::vector<Recorded> commands) { commands_ = std::move(commands); }
 
  private:
   const std::thread::id thread_ = std::this_thread::get_id();

@@ -2,6 +2,7 @@
 #include "operators/tensor/lifetime.hpp"
 
 #include "operators/commands/recorder.hpp"
+#include "operators/tensor/room.hpp"
 #include "operators/tensor/watch.hpp"
 #include "runtime/device/device_state.hpp"
 #include "runtime/stream/host_access.hpp"
@@ -104,6 +105,26 @@ std::shared_ptr<DeviceState> recycle(DeviceState& device, Storage& storage) noex
   if (on_release && closed) call_back(*on_release);
 }
 
+// A tensor in the memory of this thread's Room, or an empty handle if it has none. Without a
+// stream it is pinned.
+[[gnu::noinline]] Tensor borrowed(DeviceState& device, const Stream* stream, const Shape& shape,
+                                  DType dtype, std::uint64_t bytes) {
+  if (bytes == 0) return {};
+  const Tensor backing = Room::borrow(device, stream == nullptr, bytes, [&] {
+    const Shape flat{static_cast<std::int64_t>(bytes)};
+    return stream != nullptr
+               ? empty(*stream, flat, DType::u8)
+               : empty_pinned(Access::make<Device>(device.shared_from_this()), flat, DType::u8);
+  });
+  if (!backing) return {};
+  Lock lock = device.lock();
+  Storage& storage = new_storage(device, shape, dtype, bytes, stream == nullptr, nullptr, 0);
+  lock.unlock();
+  Tensor tensor = handle_to(storage.first);
+  bind(storage, backing, 0);
+  return tensor;
+}
+
 // A sole owner has no one to race with, and saves the atomic update.
 bool was_last(std::atomic<std::uint32_t>& references) noexcept {
   return references.load(std::memory_order_acquire) == 1 ||
@@ -111,6 +132,12 @@ bool was_last(std::atomic<std::uint32_t>& references) noexcept {
 }
 
 }  // namespace
+
+Tensor another_handle(const TensorState& tensor) noexcept {
+  auto& state = const_cast<TensorState&>(tensor);
+  state.references.fetch_add(1, std::memory_order_relaxed);
+  return handle_to(state);
+}
 
 void release_storage(Storage& storage) noexcept {
   // With many tensors, freeing is a chain of cache misses. The next tensor made gets this storage.
@@ -149,25 +176,18 @@ void bind(Storage& storage, const Tensor& backing, std::uint64_t offset) {
 
 using namespace detail;
 
-Tensor::Tensor(const Tensor& other) noexcept
-    : state_(other.state_), born_(watch_epoch.load(std::memory_order_relaxed)) {
-  if (state_ != nullptr) state_->references.fetch_add(1, std::memory_order_relaxed);
-}
+std::atomic<std::uint32_t> detail::watch_epoch{0};
+void Tensor::note_change() const noexcept {}
 
-void Tensor::note_change() const noexcept {
-  Storage& storage = *state_->storage;
-  if (born_ < storage.watched.load(std::memory_order_relaxed)) Watch::note_change(storage);
+Tensor::Tensor(const Tensor& other) noexcept : state_(other.state_) {
+  if (state_ != nullptr) state_->references.fetch_add(1, std::memory_order_relaxed);
 }
 
 void Tensor::release() noexcept {
   Storage& storage = *state_->storage;
-  const bool watched = storage.watched.load(std::memory_order_relaxed) != 0;
-  if (watched) [[unlikely]] {
-    note_change();
-  }
   if (!was_last(state_->references)) return;
   if (state_ != &storage.first) delete state_;
-  if (watched) [[unlikely]] {
+  if (storage.watched.load(std::memory_order_relaxed) != 0) [[unlikely]] {
     return Watch::drop_reference(storage);
   }
   if (was_last(storage.references)) release_storage(storage);
@@ -196,6 +216,9 @@ Tensor empty(const Stream& stream, const Shape& shape, DType dtype) {
   DeviceState& device = *owner.device;
   const std::uint64_t bytes = checked_byte_count(shape, dtype);
   const Origin origin = origin_on(&owner);
+  if (Room::any() && origin.capture == 0) [[unlikely]] {
+    if (Tensor tensor = borrowed(device, &stream, shape, dtype, bytes)) return tensor;
+  }
   Lock lock = device.lock();
   Block* const block =
       bytes == 0 || origin.unbound ? nullptr : device.memory.allocate(lock, owner.state, bytes);
@@ -206,6 +229,9 @@ Tensor empty_pinned(const Device& handle, const Shape& shape, DType dtype) {
   DeviceState& device = state_of(handle);
   const std::uint64_t bytes = checked_byte_count(shape, dtype);
   const Origin origin = origin_on(nullptr);
+  if (Room::any() && origin.capture == 0) [[unlikely]] {
+    if (Tensor tensor = borrowed(device, nullptr, shape, dtype, bytes)) return tensor;
+  }
   Lock lock = device.lock();
   Block* const block = bytes == 0 ? nullptr : device.pinned.allocate(lock, bytes);
   return handle_to(new_storage(device, shape, dtype, bytes, true, block, origin.capture).first);

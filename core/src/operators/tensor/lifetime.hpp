@@ -15,6 +15,9 @@ inline bool is_unbound(const Storage& storage) noexcept {
 // be bound again, while no other thread uses it; an empty handle unbinds it.
 void bind(Storage& storage, const Tensor& backing, std::uint64_t offset);
 
+// To a view that has a handle already.
+Tensor another_handle(const TensorState& tensor) noexcept;
+
 // Once its last reference has gone.
 void release_storage(Storage& storage) noexcept;
 

@@ -88,11 +88,8 @@ Tensor& NamedTensors::Entry::operator=(const Tensor& value) && {
   return tensors_->insert_or_assign(name_, value).first->second;
 }
 
-// Its tensors are about to go elsewhere, with their handles untouched.
+// Its tensors are about to go elsewhere.
 void NamedTensors::leave() noexcept {
-  for (const auto& [name, tensor] : *this) {
-    if (tensor) Access::note_change(tensor);
-  }
   const auto known = std::move(names_);
   if (known.use_count() < 2) return;
   const std::scoped_lock lock(known->mutex);

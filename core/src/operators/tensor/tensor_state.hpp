@@ -59,7 +59,7 @@ struct ForeignMemory {
 struct StorageHead {
   // One for each TensorState on this storage that still has a handle.
   std::atomic<std::uint32_t> references;
-  std::atomic<std::uint32_t> watched;  // the epoch of its newest Watch, or 0
+  std::atomic<std::uint32_t> watched;  // how many of those its Watches hold
   Block* block;
   // The block's neighbours when it was allocated, which they mostly stay. Only for prefetching.
   const Block* likely_before;
@@ -97,11 +97,7 @@ inline const TensorState& state_of(const Tensor& tensor) {
 }
 
 // Takes over one of the state's references.
-inline Tensor handle_to(TensorState& state) noexcept {
-  auto tensor = Access::make<Tensor>(&state);
-  Access::born(tensor) = watch_epoch.load(std::memory_order_relaxed);
-  return tensor;
-}
+inline Tensor handle_to(TensorState& state) noexcept { return Access::make<Tensor>(&state); }
 
 // The tensor has elements.
 inline Use use_of(const TensorState& tensor, bool reads, bool writes) noexcept {
@@ -129,8 +125,7 @@ Shape contiguous_strides(const Shape& shape);
 // A new view of `base`'s storage, at `offset` bytes into that. Nothing is checked.
 Tensor make_view(const TensorState& base, DType dtype, const Shape& shape, const Shape& strides,
                  std::uint64_t offset);
-// The same view with a reference of its own to the storage, for the core to keep. Dropping it is no
-// change to a Watch.
+// The same view with a reference of its own to the storage, for the core to keep.
 Tensor own_view(const TensorState& tensor);
 // `bytes` bytes of the storage from `offset` on, as u8.
 Tensor byte_view(const TensorState& base, std::uint64_t offset, std::uint64_t bytes);

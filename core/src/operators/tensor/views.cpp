@@ -124,9 +124,7 @@ Tensor make_view(const TensorState& base, DType dtype, const Shape& shape, const
 }
 
 Tensor own_view(const TensorState& tensor) {
-  Tensor view = make_view(tensor, tensor.dtype, tensor.shape, tensor.strides, tensor.offset);
-  Access::born(view) = UINT32_MAX;
-  return view;
+  return make_view(tensor, tensor.dtype, tensor.shape, tensor.strides, tensor.offset);
 }
 
 Footprint footprint_of(const TensorState& tensor, bool written) {

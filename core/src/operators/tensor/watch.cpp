@@ -1,24 +1,18 @@
 #include "operators/tensor/watch.hpp"
 
+#include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "operators/tensor/lifetime.hpp"
 #include "support/process.hpp"
 
 namespace tenon::detail {
-
-std::atomic<std::uint32_t> watch_epoch{0};
-
 namespace {
 
-struct Watchers {
-  std::uint32_t references = 0;
-  std::unordered_map<Watch*, bool> replaceable;
-};
-
 // Under table_mutex.
-std::unordered_map<const Storage*, Watchers>& watched() {
-  static auto& all = *new std::unordered_map<const Storage*, Watchers>;
+auto& watches() {
+  static auto& all = *new std::unordered_map<const Storage*, std::unordered_set<const Watch*>>;
   return all;
 }
 
@@ -26,60 +20,49 @@ std::unordered_map<const Storage*, Watchers>& watched() {
 
 Watch::Watch(std::vector<Target> targets, std::function<void()> on_dropped)
     : targets_(std::move(targets)), on_dropped_(std::move(on_dropped)) {
-  {
-    const std::scoped_lock lock(table_mutex());
-    for (const Target& target : targets_) {
-      Watchers& watchers = watched()[target.storage];
-      watchers.references += target.references;
-      watchers.replaceable.emplace(this, target.replaceable);
-    }
+  const std::scoped_lock lock(table_mutex());
+  try {
+    for (const Target& target : targets_) watches()[target.storage].insert(this);
+  } catch (...) {
+    leave_table();
+    throw;
   }
-  renew();
+  for (const Target& target : targets_) target.storage->watched += target.references;
 }
 
 Watch::~Watch() {
   const std::scoped_lock lock(table_mutex());
-  for (const Target& target : targets_) {
-    Watchers& watchers = watched().at(target.storage);
-    watchers.references -= target.references;
-    watchers.replaceable.erase(this);
-    if (!watchers.replaceable.empty()) continue;
-    watched().erase(target.storage);
-    target.storage->watched = 0;
-  }
+  for (const Target& target : targets_) target.storage->watched -= target.references;
+  leave_table();
 }
 
-void Watch::renew() {
-  const std::scoped_lock lock(table_mutex());
-  const std::uint32_t epoch = ++watch_epoch;
-  for (const Target& target : targets_) target.storage->watched = epoch;
+void Watch::leave_table() const noexcept {
+  for (const Target& target : targets_) {
+    const auto found = watches().find(target.storage);
+    if (found == watches().end()) continue;
+    found->second.erase(this);
+    if (found->second.empty()) watches().erase(found);
+  }
 }
 
 bool Watch::has_orphan() const {
   const std::scoped_lock lock(table_mutex());
   return std::ranges::any_of(targets_, [](const Target& target) {
-    return target.storage->references == watched().at(target.storage).references;
+    return target.storage->references == target.storage->watched;
   });
 }
 
-void Watch::note_change(Storage& storage) noexcept {
-  const std::scoped_lock lock(table_mutex());
-  const auto found = watched().find(&storage);
-  if (found == watched().end()) return;
-  for (const auto& [watch, replaceable] : found->second.replaceable) {
-    if (replaceable) ++watch->changes_;
-  }
-}
-
 void Watch::drop_reference(Storage& storage) noexcept {
+  // A passing view of a tensor that the program holds needs no lock.
+  for (std::uint32_t count = storage.references; count > storage.watched + 1;) {
+    if (storage.references.compare_exchange_weak(count, count - 1)) return;
+  }
   std::vector<std::function<void()>> calls;
   std::unique_lock lock(table_mutex());
+  const std::uint32_t watched = storage.watched;
   const std::uint32_t left = --storage.references;
-  const auto found = watched().find(&storage);
-  if (found != watched().end() && left == found->second.references) {
-    for (const auto& [watch, replaceable] : found->second.replaceable) {
-      calls.push_back(watch->on_dropped_);
-    }
+  if (left != 0 && left == watched) {
+    for (const Watch* watch : watches().at(&storage)) calls.push_back(watch->on_dropped_);
   }
   lock.unlock();
   if (left == 0) release_storage(storage);

@@ -82,6 +82,7 @@ class Copy final : public Command {
   }
 
   void record(Recorder& recorder) const override {
+    if (recorder.has({Recorded::Kind::copy, name, std::array{&source_, &target_}})) return;
     Recorded command{.kind = Recorded::Kind::copy, .name = "copy"};
     command.operands.emplace_back(&source_, true, false);
     command.operands.emplace_back(&target_, false, true);

@@ -53,7 +53,7 @@ void download_chunks(const Stream& stream, const Tensor& source, Purpose purpose
 // Copies between contiguous tensors of two devices, by way of each one's pinned memory.
 void carry(const Stream& from, const Tensor& source, const Stream& to, const Tensor& target,
            Purpose purpose = Purpose::plain);
-// Throws unless the stream's device has the pinned memory for its end of that.
+// Rehearses the stream's end of that, for a Room.
 void try_room_to_carry(const Stream& stream, std::uint64_t bytes);
 
 }  // namespace tenon::detail

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "operators/commands/host_step.hpp"
+#include "operators/tensor/room.hpp"
 #include "operators/transfer/elements.hpp"
 #include "runtime/device/background.hpp"
 #include "runtime/stream/host_access.hpp"
@@ -78,7 +79,7 @@ void print(const Stream& stream, std::string_view message, const Tensor& tensor,
   step.opaque = has_sink;
   step.scalars = {{.integer = static_cast<std::int64_t>(std::hash<std::string_view>{}(message))}};
   step.try_room = [](const Stream& on, const Recorded&) {
-    empty_pinned(on.device(), {values_shown}, DType::f64);
+    Room::keep(empty_pinned(on.device(), {values_shown}, DType::f64));
   };
   run_or_record(stream, std::move(step));
 }

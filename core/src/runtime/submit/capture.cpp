@@ -16,6 +16,11 @@ std::vector<const CaptureScope*>& scopes() {
   return all;
 }
 
+// Unless some capture reaches all threads, a thread needs no lock to find its own. Those of one
+// thread end there, the newest first.
+std::atomic<int> shared_count{0};
+thread_local const CaptureScope* newest_own = nullptr;
+
 std::string named(const Stream& stream) {
   return concat("stream '", stream.name(), "' of ", owner_of(stream).device->driver.name);
 }
@@ -39,17 +44,32 @@ CaptureScope::CaptureScope(Stream captured, Reach whose, std::shared_ptr<Recorde
     }
   }
   scopes().push_back(this);
+  if (reach == all_threads) {
+    ++shared_count;
+  } else {
+    outer_ = std::exchange(newest_own, this);
+  }
   ++capture_count;
 }
 
 CaptureScope::~CaptureScope() {
   const std::scoped_lock lock(table_mutex());
   std::erase(scopes(), this);
+  if (reach == all_threads) {
+    --shared_count;
+  } else {
+    newest_own = outer_;
+  }
   --capture_count;
 }
 
 Capturing capturing(const StreamOwner* stream) {
   if (!any_capture()) return {};
+  if (shared_count == 0) {
+    const CaptureScope* const own = newest_own;
+    if (own == nullptr || own->epoch != process_epoch) return {};
+    return {own->recorder, own->stream};
+  }
   const std::scoped_lock lock(table_mutex());
   const CaptureScope* own = nullptr;  // the newest that this thread has begun
   const CaptureScope* shared = nullptr;

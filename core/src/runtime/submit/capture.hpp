@@ -29,6 +29,9 @@ class CaptureScope {
   const std::shared_ptr<Recorder> recorder;
   const std::thread::id thread = std::this_thread::get_id();
   const std::uint32_t epoch;
+
+ private:
+  const CaptureScope* outer_ = nullptr;
 };
 
 inline std::atomic<int> capture_count{0};
