@@ -34,7 +34,8 @@ target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
 add_dependencies(core_test ${odd_plugins} core_endings core_losses tenon_cli tenon_plugin_cpu
                  tenon_plugin_minimal)
 
-tenon_add_test(prepared_test SOURCES prepared_test.cpp LIBRARIES Tenon::core)
+tenon_add_test(prepared_test SOURCES prepared_test.cpp host_memory_test.cpp counted_new.cpp
+  LIBRARIES Tenon::core)
 add_dependencies(prepared_test tenon_plugin_cpu tenon_plugin_npusim)
 
 add_test(NAME floors COMMAND_EXPAND_LISTS

@@ -1,23 +1,7 @@
-// A program of its own, since it counts calls of operator new.
-#include <cstdlib>
-
+#include "core/counted_new.hpp"
 #include "support/support.hpp"
 #include "tenon/call.hpp"
 #include "tenon/transfer.hpp"
-
-namespace {
-
-thread_local std::size_t allocations = 0;
-
-}  // namespace
-
-void* operator new(std::size_t bytes) {
-  ++allocations;
-  if (void* const memory = std::malloc(bytes == 0 ? 1 : bytes)) return memory;
-  throw std::bad_alloc();
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
 
 namespace tenon::testing {
 namespace {

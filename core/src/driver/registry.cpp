@@ -73,6 +73,8 @@ const File& add_file(const std::string& path) {
     }
     file.plugin = std::move(plugin);
     log(LogLevel::debug, concat("loaded ", path));
+  } catch (const HostMemoryError&) {
+    throw;
   } catch (const Error& error) {
     file.reason = error.what();
     file.code = error.code();

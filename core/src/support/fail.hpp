@@ -35,10 +35,11 @@ template <typename... Parts>
   throw Error(code, concat(parts...));
 }
 
-// In place of std::bad_alloc.
-[[noreturn]] inline void fail_for_host_memory() {
-  throw Error(ErrorCode::out_of_memory, "the host is out of memory");
-}
+// In place of std::bad_alloc. It may come from the middle of any work, so nothing tries that again.
+struct HostMemoryError : Error {
+  HostMemoryError() : Error(ErrorCode::out_of_memory, "the host is out of memory") {}
+};
+[[noreturn]] void fail_for_host_memory();
 
 // Throws ErrorCode::invalid_argument.
 template <typename... Parts>

@@ -98,6 +98,8 @@ decltype(auto) with_room(DeviceState& device, const Attempt& attempt) {
   for (bool again = false;; again = true) {
     try {
       return attempt();
+    } catch (const HostMemoryError&) {
+      throw;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::out_of_memory || !make_room(device, again)) throw;
     } catch (const std::bad_alloc&) {

@@ -84,6 +84,8 @@ std::vector<DeviceName> automatic_choices() {
       for (DeviceName name{.plugin = plugin->name}; name.index < count; ++name.index) {
         if (describe_device(*plugin, name).kind == TENON_DEVICE_ACCELERATOR) names.push_back(name);
       }
+    } catch (const HostMemoryError&) {
+      throw;
     } catch (const Error& error) {
       log(LogLevel::info, error.what());
     }

@@ -159,7 +159,7 @@ std::set<Path> shards_named_by(const File& index) {
   try {
     for (const auto& [tensor, shard] : parse_index(index.input())) names.insert(shard);
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::io) throw;
+    if (error.code() == ErrorCode::io || error.code() == ErrorCode::out_of_memory) throw;
   }
   std::set<Path> paths;
   for (const std::string& name : names) {

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "support/fail.hpp"
 #include "tenon/dtype.hpp"
 #include "tenon/error.hpp"
 #include "tenon/shape.hpp"
@@ -109,14 +110,19 @@ auto with_context(const std::string& prefix, Body&& body) {
   }
 }
 
-// Runs `body`, and makes an Error of std::bad_alloc.
+// Runs `body`, and says what it was doing if the host runs out of memory.
 template <typename Body>
 auto needing_memory(const char* doing, std::string_view path, Body&& body) {
+  const auto shortage = [&] {
+    return Error(ErrorCode::out_of_memory, std::string("the host ran out of memory in ") + doing +
+                                               (path.empty() ? "" : " " + in_quotes(path)));
+  };
   try {
     return body();
+  } catch (const detail::HostMemoryError&) {
+    throw shortage();
   } catch (const std::bad_alloc&) {
-    throw Error(ErrorCode::out_of_memory, std::string("the host ran out of memory in ") + doing +
-                                              (path.empty() ? "" : " " + in_quotes(path)));
+    throw shortage();
   }
 }
 

@@ -49,7 +49,7 @@ std::string text_if_index(const Path& path) {
     if (input.size > max_json_bytes || identify(input) != Format::index) return {};
     return input.read(0, input.size);
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::io) throw;
+    if (error.code() == ErrorCode::io || error.code() == ErrorCode::out_of_memory) throw;
     return {};
   }
 }
