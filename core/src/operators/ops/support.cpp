@@ -39,12 +39,12 @@ std::vector<std::int64_t> example_attributes(const hal::Schema& schema, tenon_dt
   return values;
 }
 
-// The first operand that can be f32 decides which dtypes the operator takes.
+// The operands that can be f32 hold the data; the others are ids, lengths and masks.
 bool takes(const hal::Schema& schema, tenon_dtype dtype) {
-  const auto data = std::ranges::find_if(schema.operands, [](const hal::OperandSchema& operand) {
-    return hal::contains(operand.dtypes, TENON_F32);
+  return std::ranges::any_of(schema.operands, [&](const hal::OperandSchema& operand) {
+    return hal::contains(operand.dtypes, TENON_F32) && hal::contains(operand.dtypes, dtype) &&
+           (!operand.optional || &operand == schema.operands.data());
   });
-  return data == schema.operands.end() || hal::contains(data->dtypes, dtype);
 }
 
 }  // namespace
