@@ -33,19 +33,20 @@ class Geometry {
   }
   std::vector<Range> positions() const { return chunks(outputs_, row_size_); }
 
-  // [B, C, positions...] as [G, B, positions, C / G]; absent if its strides do not allow that.
+  // Below, an image is [B, C, positions...], and a flat one [B, C, positions].
+  static Extents flat_shape(const View& image) {
+    return {image.extent(0), image.extent(1), positions_of(image)};
+  }
+  // [G, B, positions, C / G]. It is a copy unless the image can be viewed as a flat one.
   View grouped(const View& image) const {
-    return image.view({image.extent(0), groups_, image.extent(1) / groups_, positions_of(image)})
+    return recipe_.reshaped(image, flat_shape(image))
+        .view({image.extent(0), groups_, image.extent(1) / groups_, positions_of(image)})
         .permute({1, 0, 3, 2});
   }
-  // `image` if it can be grouped, and else a copy.
-  View readable(const View& image) const {
-    const Extents flat{image.extent(0), image.extent(1), positions_of(image)};
-    return recipe_.reshaped(image, flat);
-  }
-  // `image` if it can be grouped and has that dtype, and else a temporary to stand for it.
+  // `image` if it has that dtype and `grouped` gives a view of it, and else a temporary.
   View writable(const View& image, tenon_dtype dtype) const {
-    return grouped(image) && image.dtype == dtype ? image : recipe_.temporary(dtype, image.shape);
+    const bool suits = image.dtype == dtype && image.view(flat_shape(image));
+    return suits ? image : recipe_.temporary(dtype, image.shape);
   }
 
   // The weight with its channels last.
@@ -142,7 +143,7 @@ void lower_convolution(Recipe& recipe) {
   const View filters = geometry.filters(weight);
   const std::int64_t groups = geometry.groups();
   for (const Range images : geometry.images()) {
-    const View input = geometry.grouped(geometry.readable(slice(x, 0, images)));
+    const View input = geometry.grouped(slice(x, 0, images));
     const View wanted = slice(out, 0, images), output = geometry.writable(wanted, out.dtype);
     for (const Range part : geometry.positions()) {
       const View target = slice(geometry.grouped(output), 2, part);
@@ -172,7 +173,7 @@ void lower_convolution_backward_input(Recipe& recipe) {
   const View filters = geometry.filters(weight);
   const tenon_dtype work = work_type(grad_x.dtype);
   for (const Range images : geometry.images()) {
-    const View given = geometry.grouped(geometry.readable(slice(grad_out, 0, images)));
+    const View given = geometry.grouped(slice(grad_out, 0, images));
     const View wanted = slice(grad_x, 0, images), sums = geometry.writable(wanted, work);
     recipe.assign(sums, 0);
     for (const Range part : geometry.positions()) {
@@ -192,8 +193,8 @@ void lower_convolution_backward_weight(Recipe& recipe) {
   const Geometry geometry(recipe, x, grad_weight, grad_out);
   const View sums = recipe.temporary(work_type(grad_weight.dtype), geometry.filters_shape());
   for (const Range images : geometry.images()) {
-    const View input = geometry.grouped(geometry.readable(slice(x, 0, images)));
-    const View given = geometry.grouped(geometry.readable(slice(grad_out, 0, images)));
+    const View input = geometry.grouped(slice(x, 0, images));
+    const View given = geometry.grouped(slice(grad_out, 0, images));
     for (const Range part : geometry.positions()) {
       // The operands change places here, so neither may be rounded to the other's dtype.
       matmul(recipe, {.a = geometry.matrix(slice(given, 2, part)),
