@@ -57,9 +57,13 @@ void group_norm(const Arguments& arguments);
 void layer_norm_backward(const Arguments& arguments);
 void softmax(const Arguments& arguments);
 
-// attention.cpp
+// attention.cpp and attention_backward.cpp
 void attention(const Arguments& arguments);
+void attention_v2(const Arguments& arguments);
 void attention_backward(const Arguments& arguments);
+void attention_backward_v2(const Arguments& arguments);
+// Declines f64, which then runs as the lowering.
+std::shared_ptr<const void> prepare_attention(const tenon_signature&, std::span<const Index>);
 
 // training.cpp
 void cross_entropy_rows(const Arguments& arguments);

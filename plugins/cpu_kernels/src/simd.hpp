@@ -83,13 +83,6 @@ struct Dots {
   Index out_stride;
 };
 
-// Attention scores, with a row per key and a column per query. `queries` is a multiple of
-// lane_unit, and is also the rows' stride.
-struct Scores {
-  float* data;
-  Index keys, queries;
-};
-
 // One frame of CTC's recursion, in log space, over `width` lanes (a multiple of lane_unit). A
 // lane holds a blank and the label after it; `neighbour` is the label before it.
 struct CtcStep {
@@ -110,12 +103,6 @@ struct CtcStep {
 struct TileMath {
   void (*product)(const Product& product);
   void (*dots)(const Dots& dots);
-  // One step of a running softmax down each column: turns the scores into `exp(score - max)`,
-  // updates `max` and `sum`, and gives the factor by which earlier weights have shrunk.
-  void (*soften)(const Scores& scores, float* max, float* sum, float* shrinkage);
-  // Turns scores into probabilities, and the probabilities' gradients into the scores'.
-  void (*soften_backward)(const Scores& scores, float* grads, const float* logsumexp,
-                          const float* delta);
   // Returns the largest value written to the next frame.
   float (*ctc_step)(const CtcStep& step);
 };

@@ -14,19 +14,20 @@ namespace {
 
 constexpr bool has_32_registers = lanes == 16 || HWY_ARCH_ARM_A64;
 
+// The first rows and columns of `p`, which then moves on to the next rows.
 template <int Rows, int Vectors>
-HWY_INLINE void product_tile(const Product& p, Index row, Index column) {
-  float* const out = p.out + row * p.out_stride + column;
-  const Index out_stride = p.out_stride;
+HWY_INLINE void product_tile(Product& p) {
   Vector totals[Rows][Vectors];
-  TENON_UNROLLED for (int r = 0; r < Rows; ++r) {
+  const float* old = p.out;
+  TENON_UNROLLED for (int r = 0; r < Rows; ++r, old += p.out_stride) {
     TENON_UNROLLED for (int v = 0; v < Vectors; ++v) {
-      totals[r][v] = p.accumulate ? load(out + r * out_stride + v * lanes) : splat(0);
+      totals[r][v] = p.accumulate ? load(old + v * lanes) : splat(0);
     }
   }
-  const float* a = p.a + row * p.a_row_stride;
-  const float* b = p.b + column;
-  for (Index k = p.depth; k > 0; --k, a += p.a_column_stride, b += p.b_stride) {
+  const float* a = p.a;
+  const float* b = p.b;
+  _Pragma("GCC unroll 2") for (Index k = p.depth; k > 0;
+                               --k, a += p.a_column_stride, b += p.b_stride) {
     Vector right[Vectors];
     TENON_UNROLLED for (int v = 0; v < Vectors; ++v) right[v] = load(b + v * lanes);
     TENON_UNROLLED for (int r = 0; r < Rows; ++r) {
@@ -36,19 +37,22 @@ HWY_INLINE void product_tile(const Product& p, Index row, Index column) {
       }
     }
   }
-  TENON_UNROLLED for (int r = 0; r < Rows; ++r) {
-    TENON_UNROLLED for (int v = 0; v < Vectors; ++v) {
-      store(totals[r][v], out + r * out_stride + v * lanes);
-    }
+  TENON_UNROLLED for (int r = 0; r < Rows; ++r, p.out += p.out_stride) {
+    TENON_UNROLLED for (int v = 0; v < Vectors; ++v) store(totals[r][v], p.out + v * lanes);
   }
+  p.a += Rows * p.a_row_stride;
+  p.rows -= Rows;
 }
 
 template <int Vectors>
-HWY_NOINLINE void product_strip(const Product& p, Index column) {
-  Index row = 0;
-  for (; row + 6 <= p.rows; row += 6) product_tile<6, Vectors>(p, row, column);
-  for (; row + 3 <= p.rows; row += 3) product_tile<3, Vectors>(p, row, column);
-  for (; row < p.rows; ++row) product_tile<1, Vectors>(p, row, column);
+HWY_NOINLINE void product_strip(const Product& whole, Index column) {
+  Product p = whole;
+  p.b += column;
+  p.out += column;
+  while (p.rows >= 6) product_tile<6, Vectors>(p);
+  if (p.rows >= 4) product_tile<4, Vectors>(p);
+  if (p.rows >= 2) product_tile<2, Vectors>(p);
+  if (p.rows >= 1) product_tile<1, Vectors>(p);
 }
 
 void product(const Product& p) {
@@ -123,39 +127,6 @@ void dots(const Dots& d) {
   d.b_dtype == TENON_F16 ? dots_of<TENON_F16>(d) : dots_of<TENON_BF16>(d);
 }
 
-void soften(const Scores& scores, float* max, float* sum, float* shrinkage) {
-  const auto [data, keys, queries] = scores;
-  for (Index q = 0; q < queries; q += lanes) {
-    const Vector old_max = load(max + q);
-    Vector new_max = old_max;
-    for (Index k = 0; k < keys; ++k) new_max = hn::Max(load(data + k * queries + q), new_max);
-    const Vector shift = hn::IfThenZeroElse(new_max == splat(-infinity), new_max);
-    Vector total = splat(0);
-    for (Index k = 0; k < keys; ++k) {
-      const Vector weight = quick_exp(load(data + k * queries + q) - shift);
-      store(weight, data + k * queries + q);
-      total += weight;
-    }
-    const Vector factor = quick_exp(old_max - shift);
-    store(new_max, max + q);
-    store(hn::MulAdd(load(sum + q), factor, total), sum + q);
-    store(factor, shrinkage + q);
-  }
-}
-
-void soften_backward(const Scores& scores, float* grads, const float* logsumexp,
-                     const float* delta) {
-  const auto [data, keys, queries] = scores;
-  for (Index q = 0; q < queries; q += lanes) {
-    const Vector shift = load(logsumexp + q), mean_grad = load(delta + q);
-    for (Index i = q; i < keys * queries; i += queries) {
-      const Vector probability = quick_exp(at_most(load(data + i) - shift, 88.7F));
-      store(probability, data + i);
-      store(probability * (load(grads + i) - mean_grad), grads + i);
-    }
-  }
-}
-
 // log(exp(a) + exp(b)), by log(1 + u) = 2 atanh(u / (2 + u)).
 HWY_INLINE Vector log_add(Vector a, Vector b) {
   const Vector u = quick_exp(hn::IfThenZeroElse(a == b, hn::Neg(hn::Abs(a - b))));
@@ -192,7 +163,7 @@ float ctc_step(const CtcStep& shared) {
 }  // namespace
 
 const TileMath* tile_table() {
-  static constexpr TileMath table{product, dots, soften, soften_backward, ctc_step};
+  static constexpr TileMath table{product, dots, ctc_step};
   return &table;
 }
 

@@ -1,0 +1,117 @@
+// The gradients of attention, whose weights are computed again from `logsumexp`.
+#include "attention_blocks.hpp"
+#include "operators.hpp"
+
+namespace tenon::cpu {
+namespace attending {
+namespace {
+
+// The gradients of a group's keys and values, so far.
+struct Sums {
+  Matrix keys, values;
+};
+
+// What a tile's rows bring to each block of keys.
+struct Queries {
+  Matrix scaled, grad_out;
+  float logsumexp[tile_rows];
+  float mean_grad[tile_rows];  // of the weights, under the weights
+  bool finite;
+
+  Queries(const Operand* operands, const Problem& p, const Tile& tile, Scratch& scratch)
+      : scaled(tile.read(p.query, scratch)), grad_out(tile.read(operands[7], scratch)) {
+    scale_rows(scaled, p.scale);
+    const Matrix out = tile.read(operands[5], scratch);
+    for (Index r = 0; r < tile.rows(); ++r) {
+      logsumexp[r] = tile.logsumexp(operands[6], r);
+      mean_grad[r] = row_math().dot(out.row(r).as(), grad_out.row(r).as(), out.columns);
+      if (logsumexp[r] != -infinity) continue;
+      // A query without weights adds nothing to any gradient.
+      logsumexp[r] = mean_grad[r] = 0;
+      std::fill_n(scaled.row(r).as(), scaled.columns, 0.F);
+      std::fill_n(grad_out.row(r).as(), grad_out.columns, 0.F);
+    }
+    finite = all_finite(scaled) && all_finite(grad_out) &&
+             row_math().all_finite(logsumexp, tile.rows()) &&
+             row_math().all_finite(mean_grad, tile.rows());
+  }
+};
+
+// sums += tile^T rows, for the keys that begin at this step.
+void add_to_keys(const Step& step, const Matrix& tile, const Matrix& rows, const Matrix& sums) {
+  const Index count = step.end_key - step.first_key;
+  multiply(tile.row_range(step.first_row, tile_rows).transposed().row_range(step.first_key, count),
+           rows.row_range(step.first_row, tile_rows), sums.row_range(step.first_key, count), true);
+}
+
+void differentiate(const Operand* operands, const Problem& p, Blocks& blocks, Tile& tile,
+                   const Tile& next, const Sums& sums) {
+  Scratch scratch;
+  const Queries queries(operands, p, tile, scratch);
+  const Matrix grad_queries = zeros(tile.rows(), p.depth, scratch);
+  const auto new_tile = [&] {
+    return plain_matrix(scratch.take(tile_rows * tile_stride), tile.rows(), tile_keys, tile_stride);
+  };
+  const Matrix weights = new_tile(), grads = new_tile();
+  for (Index k = 0; k < tile.keys_seen(); k += tile_keys) {
+    const Block& block = blocks.at(k);
+    const std::span<const Step> steps = tile.steps(k, queries.finite && block.finite);
+    for (const Step& step : steps) {
+      multiply(step.rows_of(queries.scaled), block.keys.columns, step.part_of(weights), false);
+      multiply(step.rows_of(queries.grad_out), block.values.columns, step.part_of(grads), false);
+      for (Index r = step.first_row; r < step.end_row; ++r) {
+        float* const row = weights.floats() + r * tile_stride;
+        float* const grad_row = grads.floats() + r * tile_stride;
+        blocks.fetch_next(k, r);
+        if (k == 0) {
+          tile.fetch(operands[8], r);
+          for (const int input : {0, 5, 7}) next.fetch(operands[input], r);
+        }
+        std::fill(grad_row + tile.add_bias(r, k, step, row), grad_row + step.padded_keys(), 0.F);
+        attention_math().soften_backward(row, grad_row, tile.dropout_factors(r, k, step),
+                                         step.padded_keys(), queries.logsumexp[r],
+                                         queries.mean_grad[r]);
+      }
+      multiply(step.part_of(grads), block.keys.rows, step.rows_of(grad_queries), true);
+    }
+    for (const Step& step : steps) {
+      add_to_keys(step, grads, queries.scaled, sums.keys.row_range(k, tile_keys));
+      add_to_keys(step, weights, queries.grad_out, sums.values.row_range(k, tile_keys));
+    }
+  }
+  scale_rows(grad_queries, p.scale);
+  for (Index r = 0; r < tile.rows(); ++r) {
+    if (tile.logsumexp(operands[6], r) == -infinity) {
+      std::fill_n(grad_queries.row(r).as(), p.depth, 0.F);
+    }
+  }
+  tile.write(grad_queries, operands[8]);
+}
+
+void backward(const Arguments& arguments, const Operand* bias_and_state) {
+  const Problem p(arguments, Operand{}, bias_and_state);
+  // A thread takes all that adds to one group's keys, so the sums have a fixed order.
+  for_items(p.batch * p.groups, 3 * p.group_rows * p.row_cost(), [&](Index item) {
+    const Index b = item / p.groups, group = item % p.groups;
+    Scratch scratch;
+    Blocks blocks(p, b, group, Blocks::Use::backward, p.group_tiles > 1, scratch);
+    const Sums sums{zeros(p.keys, p.depth, scratch), zeros(p.keys, p.value_depth, scratch)};
+    for (Index number = 0; number < p.group_tiles; ++number) {
+      Tile tile(p, b, group, number);
+      differentiate(arguments.operands, p, blocks, tile, Tile(p, b, group, number + 1), sums);
+    }
+    write(sums.keys, head_of(arguments.operands[9], b, group));
+    write(sums.values, head_of(arguments.operands[10], b, group));
+  });
+}
+
+}  // namespace
+}  // namespace attending
+
+void attention_backward(const Arguments& arguments) { attending::backward(arguments, nullptr); }
+
+void attention_backward_v2(const Arguments& arguments) {
+  attending::backward(arguments, arguments.operands + 11);
+}
+
+}  // namespace tenon::cpu
