@@ -3,17 +3,14 @@
 #include "fold.hpp"
 
 #include <bit>
+#include <cmath>
 
 #include "operators.hpp"
-#include "tenon/hal/operators/arithmetic.hpp"
 #include "tenon/hal/operators/fold.hpp"
 #include "typed_rows.hpp"
 
 namespace tenon::cpu {
 namespace {
-
-constexpr Index block_length = 2048;  // elements of a run that vectors go along
-constexpr Index block_rows = 16;      // rows that vectors go down
 
 constexpr bool is_placed(Fold fold) {
   return fold == Fold::placed_minimum || fold == Fold::placed_maximum;
@@ -174,16 +171,21 @@ class Worker {
   }
 
   void finish(const Offsets& at, Index n, const Totals<T>& totals) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (reduction_.variance) finish_moments(at, n, totals);
+    }
     write_as(totals.value, result(reduction_.out, 1, at), n);
     if (reduction_.index) write_as(totals.place, result(reduction_.index, 2, at), n);
-    if (reduction_.rest) write_as(totals.rest, result(reduction_.rest, 3, at), n);
-    if constexpr (std::is_floating_point_v<T>) {
-      if (!reduction_.variance) return;
-      const auto freedom =
-          static_cast<T>(std::max(static_cast<double>(plan_.count) - reduction_.correction, 0.0));
-      for (Index c = 0; c < n; ++c) totals.squares[c] /= freedom;
-      write_as(totals.squares, result(reduction_.variance, 3, at), n);
-    }
+  }
+
+  void finish_moments(const Offsets& at, Index n, const Totals<T>& totals) const {
+    const auto freedom =
+        static_cast<T>(std::max(static_cast<double>(plan_.count) - reduction_.correction, 0.0));
+    for (Index c = 0; c < n; ++c) totals.squares[c] /= freedom;
+    write_as(totals.squares, result(reduction_.variance, 3, at), n);
+    if (reduction_.rest) return write_as(totals.rest, result(reduction_.rest, 3, at), n);
+    for (Index c = 0; c < n; ++c)
+      totals.value[c] += std::isnan(totals.rest[c]) ? 0 : totals.rest[c];
   }
 
   const Reduction& reduction_;

@@ -11,7 +11,7 @@ struct Reduction {
   // As the operator `fold` has them. The axes have the strides of these four, in this order.
   Operand x, out, index{}, variance{};
   double correction = 0;
-  Operand rest{};  // Totals::rest, laid out like `variance`
+  Operand rest{};  // if present, Totals::rest goes here and not into the mean; like `variance`
   Axes kept, folded;
 };
 

@@ -1,6 +1,7 @@
 // The operators that normalise rows or channels.
 #include <cmath>
 
+#include "fold.hpp"
 #include "operators.hpp"
 
 namespace tenon::cpu {
@@ -22,19 +23,21 @@ void map_rows(const Operand& x, const Operand& out, Body body) {
   });
 }
 
-// Scales to a mean square of 1, and returns the factor.
-float scale_to_unit(const float* x, Index n, float epsilon, float* out) {
-  const RowMath& math = row_math();
-  const float factor = 1 / std::sqrt(math.dot(x, x, n) / static_cast<float>(n) + epsilon);
-  math.affine(x, factor, 0, out, n);
-  return factor;
-}
-
-// The same after subtracting the mean.
+// Centres a row, scales it to a mean square of 1, and returns the factor. The mean is subtracted
+// in two parts, since the factor magnifies whatever one float would lose of it.
 float standardise(const float* x, Index n, float epsilon, float* out) {
-  const RowMath& math = row_math();
-  math.affine(x, 1, -math.sum(x, n) / static_cast<float>(n), out, n);
-  return scale_to_unit(out, n, epsilon, out);
+  const FoldMath<float>& math = fold_math<float>(Fold::moments);
+  float mean[2]{}, rest[2]{}, squares[2]{};
+  const Totals<float> row{mean, nullptr, rest, squares};
+  const Totals<float> block{mean + 1, nullptr, rest + 1, squares + 1};
+  for (Index first = 0; first < n; first += block_length) {
+    const Index count = std::min(block_length, n - first);
+    math.along(x + first, 0, 1, count, first, first == 0 ? row : block);
+    if (first > 0) math.join(row, first, block, count, 1);
+  }
+  const float factor = 1 / std::sqrt(*squares / static_cast<float>(n) + epsilon);
+  row_math().centred(x, *mean, factor, -*rest * factor, out, n);
+  return factor;
 }
 
 // Totals for each of `n` columns, which threads add to apart. They pass through f32 in short
@@ -73,28 +76,36 @@ class ColumnSums {
   double* totals_;
 };
 
-// For each channel, the mean over its group of `x + shift`, or of its square.
-void group_means(const Matrix& x, Index groups, const float* shift, bool square, float* means) {
-  const RowMath& math = row_math();
-  const Index n = x.columns, size = n / groups;
-  const int wanted = parts_for(x.rows * n, x.rows);
-  Scratch scratch;
-  const ColumnSums sums(wanted, n, scratch);
-  run_parts(wanted, [&](int part, int parts) {
-    Scratch own;
-    float* const buffer = own.take(n);
-    const auto [begin, end] = share(x.rows, part, parts);
-    for (Index r = begin; r < end; ++r) {
-      float* const sum = sums.for_row(part, r);
-      math.add(read(x.row(r), n, buffer), shift, buffer, n);
-      square ? math.multiply_add(buffer, buffer, sum, sum, n) : math.add(buffer, sum, sum, n);
+// Makes `(x + shift) * scale + offset` standardise each group of channels. `x` has rows.
+void standardise_groups(const Matrix& x, Index groups, float epsilon, float* shift, float* scale,
+                        float* offset) {
+  // At first they hold each channel's own mean, variance and rest.
+  const auto array = [](float* values) {
+    return Operand{reinterpret_cast<std::byte*>(values), TENON_F32};
+  };
+  Reduction channels{.fold = Fold::moments,
+                     .x = {x.data, x.dtype},
+                     .out = array(shift),
+                     .variance = array(scale),
+                     .rest = array(offset)};
+  channels.kept.add({x.columns, {x.column_stride, 1, 0, 1}});
+  channels.folded.add({x.rows, {x.row_stride}});
+  run(channels);
+  const Index size = x.columns / groups;
+  for (Index first = 0; first < x.columns; first += size) {
+    const double origin = shift[first];
+    const auto mean_of = [&](Index c) { return shift[c] - origin + offset[c]; };
+    double mean = 0, variance = 0;
+    for (Index c = first; c < first + size; ++c) mean += mean_of(c);
+    mean /= static_cast<double>(size);
+    for (Index c = first; c < first + size; ++c) {
+      variance += scale[c] + (mean_of(c) - mean) * (mean_of(c) - mean);
     }
-  });
-  for (Index first = 0; first < n; first += size) {
-    double total = 0;
-    for (Index c = first; c < first + size; ++c) total += sums.total(c);
-    std::fill_n(means + first, size,
-                static_cast<float>(total / static_cast<double>(size * x.rows)));
+    const double factor = 1 / std::sqrt(variance / static_cast<double>(size) + epsilon);
+    const auto centre = static_cast<float>(origin + mean);
+    std::fill_n(shift + first, size, -centre);
+    std::fill_n(scale + first, size, static_cast<float>(factor));
+    std::fill_n(offset + first, size, static_cast<float>((centre - origin - mean) * factor));
   }
 }
 
@@ -116,12 +127,14 @@ void layer_norm(const Arguments& arguments) {
 
 void rms_norm(const Arguments& arguments) {
   const Operand* operands = arguments.operands;
+  const RowMath& math = row_math();
   const Index n = operands[0].shape[1];
   Scratch scratch;
   const float* weight = read(operands[1].row(), n, scratch);
   map_rows(operands[0], operands[2], [&](const float* x, float* buffer, float* result) {
-    scale_to_unit(x, n, arguments.real(0), buffer);
-    row_math().multiply(buffer, weight, result, n);
+    const float mean_square = math.dot(x, x, n) / static_cast<float>(n);
+    math.affine(x, 1 / std::sqrt(mean_square + arguments.real(0)), 0, buffer, n);
+    math.multiply(buffer, weight, result, n);
   });
 }
 
@@ -154,15 +167,16 @@ void group_norm(const Arguments& arguments) {
   const float* bias = read(arguments.operands[2].row(), n, scratch);
   float* const shift = scratch.take(n);
   float* const scale = scratch.take(n);
+  float* const offset = scratch.take(n);
   for (Index b = 0; b < x.shape[0]; ++b) {
     if (is_bad(b)) arguments.note(TENON_BAD_LENGTH, b);
     const Index length = is_bad(b) ? 0 : given_length(b);
     const Matrix valid{x.address(b), x.dtype, length, n, x.strides[1], x.strides[2]};
-    std::fill_n(scale, n, 0.F);
-    group_means(valid, groups, scale, false, shift);
-    math.affine(shift, -1, 0, shift, n);
-    group_means(valid, groups, shift, true, scale);
-    for (Index c = 0; c < n; ++c) scale[c] = weight[c] / std::sqrt(scale[c] + arguments.real(0));
+    if (length > 0) {
+      standardise_groups(valid, groups, arguments.real(0), shift, scale, offset);
+      math.multiply(scale, weight, scale, n);
+      math.multiply_add(offset, weight, bias, offset, n);
+    }
     for_ranges(frames, 2 * n, [&](Index begin, Index end) {
       Scratch own;
       float* const buffer = own.take(n);
@@ -170,7 +184,7 @@ void group_norm(const Arguments& arguments) {
         float* const result = staging(out.row(b, t), buffer);
         if (t < length) {
           math.add(read(valid.row(t), n, buffer), shift, buffer, n);
-          math.multiply_add(buffer, scale, bias, result, n);
+          math.multiply_add(buffer, scale, offset, result, n);
         } else {
           std::fill_n(result, n, 0.F);
         }

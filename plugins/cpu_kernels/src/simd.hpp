@@ -41,6 +41,8 @@ struct RowMath {
   Binary add;
   Binary multiply;
   void (*affine)(const float* x, float scale, float offset, float* out, Index n);
+  // Writes `scale * (x - centre) + offset`.
+  void (*centred)(const float* x, float centre, float scale, float offset, float* out, Index n);
   void (*multiply_add)(const float* a, const float* b, const float* c, float* out, Index n);
   // Writes `scale * exp(x - shift)`, and returns the sum of `exp(x - shift)`.
   float (*exp_shifted)(const float* x, float shift, float scale, float* out, Index n);

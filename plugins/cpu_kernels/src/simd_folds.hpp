@@ -26,8 +26,11 @@ struct Totals {
   T* squares;    // with moments, the sum of the squared distances from the mean
 };
 
-// Blocks are short, since their errors add up. No count is 0. `first` is the place of the first
-// element that is reduced.
+// Blocks are short, since errors add up within them.
+inline constexpr Index block_length = 2048;  // for `along`
+inline constexpr Index block_rows = 16;      // for `down`
+
+// No count is 0. `first` is the place of the first element that is reduced.
 template <typename T>
 struct FoldMath {
   // Reduces each of `rows` runs of `n` elements, which start `stride` apart.

@@ -149,6 +149,12 @@ void affine(const float* x, float scale, float offset, float* out, Index n) {
       x);
 }
 
+void centred(const float* x, float centre, float scale, float offset, float* out, Index n) {
+  map([=](Vector value)
+          HWY_ATTR { return hn::MulAdd(value - splat(centre), splat(scale), splat(offset)); },
+      out, n, x);
+}
+
 void multiply_add(const float* a, const float* b, const float* c, float* out, Index n) {
   map([](Vector x, Vector y, Vector z) HWY_ATTR { return hn::MulAdd(x, y, z); }, out, n, a, b, c);
 }
@@ -282,6 +288,7 @@ const RowMath* row_table() {
       .add = binary<add>,
       .multiply = binary<multiply>,
       .affine = affine,
+      .centred = centred,
       .multiply_add = multiply_add,
       .exp_shifted = exp_shifted,
       .weigh_logits = weigh_logits,

@@ -205,19 +205,44 @@ DEVICE float row_exp_sum(Line row, i64 width, float shift, LOCAL float* scratch)
   return group_sum(sum, scratch);
 }
 
-DEVICE float row_mean(Line row, i64 width, LOCAL float* scratch) {
-  float sum = 0.0f;
-  for (i64 n = THREAD; n < width; n += GROUP) sum += get(row, n);
-  return group_sum(sum, scratch) / (float)width;
+// What standardises some values. Their mean is `centre + rest`: the factor would magnify whatever
+// one float loses of it.
+typedef struct {
+  float centre;
+  float rest;
+  float factor;
+} Standard;
+
+DEVICE float standardised(float value, Standard standard) {
+  return (value - standard.centre - standard.rest) * standard.factor;
 }
 
-// 1 / sqrt(mean((row - centre)^2) + epsilon)
-DEVICE float row_inverse_spread(Line row, i64 width, float centre, float epsilon,
-                                LOCAL float* scratch) {
+// From the sums of the distances to a centre near the mean, and of their squares.
+DEVICE Standard standard_of(float centre, float sum, float squares, i64 count, float epsilon) {
+  Standard standard;
+  standard.centre = centre;
+  standard.rest = sum / (float)count;
+  const float variance = squares / (float)count - standard.rest * standard.rest;
+  standard.factor = 1.0f / sqrt(larger(variance, 0.0f) + epsilon);
+  return standard;
+}
+
+// The centre is measured from the first value, so that of equal values it is exactly their own. If
+// the row is not to be `centred`, it is 0.
+DEVICE Standard row_standard(Line row, i64 width, bool centred, float epsilon,
+                             LOCAL float* scratch) {
+  const i64 averaged = centred ? width : 0;
+  const float origin = averaged > 0 ? get(row, 0) : 0.0f;
   float sum = 0.0f;
+  for (i64 n = THREAD; n < averaged; n += GROUP) sum += get(row, n) - origin;
+  const float centre = origin + group_sum(sum, scratch) / (float)width;
+  float squares = 0.0f;
+  sum = 0.0f;
   for (i64 n = THREAD; n < width; n += GROUP) {
     const float distance = get(row, n) - centre;
-    sum += distance * distance;
+    sum += centred ? distance : 0.0f;
+    squares += distance * distance;
   }
-  return 1.0f / sqrt(group_sum(sum, scratch) / (float)width + epsilon);
+  sum = group_sum(sum, scratch);
+  return standard_of(centre, sum, group_sum(squares, scratch), width, epsilon);
 }

@@ -5,11 +5,9 @@ KERNEL(row_norm)
 (TENSOR(x), TENSOR(weight), TENSOR(bias), TENSOR(out), i64 width, i64 centred, float epsilon) {
   SHARED float scratch[SCRATCH];
   const Line row = ROW(x, GROUP_INDEX);
-  const float mean = row_mean(row, centred ? width : 0, scratch);
-  const float centre = centred ? mean : 0.0f;
-  const float factor = row_inverse_spread(row, width, centre, epsilon, scratch);
+  const Standard standard = row_standard(row, width, centred != 0, epsilon, scratch);
   for (i64 n = THREAD; n < width; n += GROUP) {
-    const float value = (get(row, n) - centre) * factor * get(VECTOR(weight), n);
+    const float value = standardised(get(row, n), standard) * get(VECTOR(weight), n);
     put(ROW(out, GROUP_INDEX), n, PRESENT(bias) ? value + get(VECTOR(bias), n) : value);
   }
 }
@@ -32,23 +30,29 @@ KERNEL(group_norm)
   const int first = THREAD / (int)lanes;
   const int stride = GROUP / (int)lanes;
 
+  // As in row_standard.
+  const float origin = count > 0 ? get(ROW2(x, b, 0), set * channels) : 0.0f;
   float sum = 0.0f;
   for (i64 i = first; i < count; i += stride) {
-    sum += get(ROW2(x, b, i / channels), set * channels + i % channels);
+    sum += get(ROW2(x, b, i / channels), set * channels + i % channels) - origin;
   }
-  const float mean = lane_sum(sum, (int)lanes, scratch) / (float)count;
+  const float centre = origin + lane_sum(sum, (int)lanes, scratch) / (float)count;
   float squares = 0.0f;
+  sum = 0.0f;
   for (i64 i = first; i < count; i += stride) {
-    const float distance = get(ROW2(x, b, i / channels), set * channels + i % channels) - mean;
+    const float distance = get(ROW2(x, b, i / channels), set * channels + i % channels) - centre;
+    sum += distance;
     squares += distance * distance;
   }
-  const float factor = 1.0f / sqrt(lane_sum(squares, (int)lanes, scratch) / (float)count + epsilon);
+  sum = lane_sum(sum, (int)lanes, scratch);
+  squares = lane_sum(squares, (int)lanes, scratch);
+  const Standard standard = standard_of(centre, sum, squares, count, epsilon);
   for (i64 i = first; i < (set < sets ? frames * channels : 0); i += stride) {
     const i64 t = i / channels;
     const i64 c = set * channels + i % channels;
     float value = 0.0f;
     if (t < valid) {
-      value = (get(ROW2(x, b, t), c) - mean) * factor * get(VECTOR(weight), c);
+      value = standardised(get(ROW2(x, b, t), c), standard) * get(VECTOR(weight), c);
       value += get(VECTOR(bias), c);
     }
     put(ROW2(out, b, t), c, value);

@@ -1,29 +1,32 @@
 // The gradients of layer norm.
 
-// A group takes a row, and leaves its mean and inverse spread in statistics[row, :].
+// A group takes a row, and leaves its Standard in statistics[row, :].
 KERNEL(norm_grad_x)
 (TENSOR(x), TENSOR(weight), TENSOR(grad_out), TENSOR(grad_x), TENSOR(statistics), i64 width,
  float epsilon) {
   SHARED float scratch[SCRATCH];
   const Line row = ROW(x, GROUP_INDEX);
   const Line grads = ROW(grad_out, GROUP_INDEX);
-  const float mean = row_mean(row, width, scratch);
-  const float factor = row_inverse_spread(row, width, mean, epsilon, scratch);
+  const Standard standard = row_standard(row, width, true, epsilon, scratch);
   float sum = 0.0f;
   float projection = 0.0f;
   for (i64 n = THREAD; n < width; n += GROUP) {
     const float grad = get(grads, n) * get(VECTOR(weight), n);
     sum += grad;
-    projection += grad * (get(row, n) - mean) * factor;
+    projection += grad * standardised(get(row, n), standard);
   }
   const float mean_grad = group_sum(sum, scratch) / (float)width;
   const float mean_projection = group_sum(projection, scratch) / (float)width;
   for (i64 n = THREAD; n < width; n += GROUP) {
     const float grad = get(grads, n) * get(VECTOR(weight), n);
-    const float normalised = (get(row, n) - mean) * factor;
-    put(ROW(grad_x, GROUP_INDEX), n, factor * (grad - mean_grad - normalised * mean_projection));
+    const float along = standardised(get(row, n), standard) * mean_projection;
+    put(ROW(grad_x, GROUP_INDEX), n, standard.factor * (grad - mean_grad - along));
   }
-  if (THREAD < 2) put(ROW(statistics, GROUP_INDEX), THREAD, THREAD == 0 ? mean : factor);
+  if (THREAD == 0) {
+    put(ROW(statistics, GROUP_INDEX), 0, standard.centre);
+    put(ROW(statistics, GROUP_INDEX), 1, standard.rest);
+    put(ROW(statistics, GROUP_INDEX), 2, standard.factor);
+  }
 }
 
 // A group takes MAX_LANES neighbouring columns.
@@ -37,7 +40,8 @@ KERNEL(norm_grad_parameters)
   for (i64 r = THREAD / MAX_LANES; r < (n < width ? rows : 0); r += GROUP / MAX_LANES) {
     const float grad = get(ROW(grad_out, r), n);
     const Line known = ROW(statistics, r);
-    weight_sum += grad * (get(ROW(x, r), n) - get(known, 0)) * get(known, 1);
+    const Standard standard = {get(known, 0), get(known, 1), get(known, 2)};
+    weight_sum += grad * standardised(get(ROW(x, r), n), standard);
     bias_sum += grad;
   }
   weight_sum = lane_sum(weight_sum, MAX_LANES, scratch);

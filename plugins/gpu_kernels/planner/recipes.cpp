@@ -164,7 +164,7 @@ void layer_norm_backward(Plan& plan) {
   const auto [x, weight, grad_out, grad_x, grad_weight, grad_bias] = plan.tensors<6>();
   const i64 rows = x.shape[0];
   const i64 width = x.shape[1];
-  const Tensor statistics = plan.scratch({rows, 2});
+  const Tensor statistics = plan.scratch({rows, 3});
   plan.run(Kernel::norm_grad_x, rows, x, weight, grad_out, grad_x, statistics, width, plan.real(0));
   plan.run(Kernel::norm_grad_parameters, ceil_div(width, MAX_LANES), x, grad_out, statistics,
            grad_weight, grad_bias, rows, width);
