@@ -9,6 +9,9 @@ add_dependencies(cpu_map_test tenon_plugin_cpu)
 tenon_add_test(products_test SOURCES products_test.cpp LIBRARIES Tenon::core LABELS sanitize)
 add_dependencies(products_test tenon_plugin_cpu)
 
+tenon_add_test(general_test SOURCES general_test.cpp LIBRARIES Tenon::core LABELS sanitize LONG)
+add_dependencies(general_test tenon_plugin_cpu)
+
 tenon_add_test(shortage_test SOURCES shortage_test.cpp LIBRARIES Tenon::core ${CMAKE_DL_LIBS})
 set_target_properties(shortage_test PROPERTIES ENABLE_EXPORTS ON)
 add_dependencies(shortage_test tenon_plugin_cpu tenon_plugin_npusim)

@@ -26,6 +26,7 @@ float cost_along(const Axis& axis, float overhead) {
 // How the work is cut up.
 struct Plan {
   bool along;        // whether vectors lie along `run`; else they lie along `strip`
+  bool direct;       // whether the routines read the operand itself
   Axis run{};        // the innermost folded axis, taken out of the others if `along`
   Axis strip;        // a kept axis, taken out of the others
   Index count;       // of the elements behind each result
@@ -49,10 +50,12 @@ struct Plan {
       run = folded.remove_innermost();
       pieces = divide_up(run.extent, block_length);
       blocks = folded.count() * pieces;
-      width = pieces > 1 ? 1 : 2 * block_length / std::max(run.extent, lane_unit);
+      direct = !converts && run.strides[0] == 1;
+      width = pieces > 1 ? 1 : (direct ? 4 : 1) * block_length / std::max(run.extent, lane_unit);
     } else {
       blocks = divide_up(count, block_rows);
-      width = converts || strip.strides[0] != 1 ? run_length : 4 * run_length;
+      direct = !converts && strip.strides[0] == 1;
+      width = (direct ? 4 : 1) * run_length;
     }
     width = std::min(width, strip.extent);
   }
@@ -60,6 +63,7 @@ struct Plan {
   // How many elements come before that block.
   Index start_of(Index block) const {
     if (!along) return std::min(count, block * block_rows);
+    if (pieces == 1) return block * run.extent;
     return block / pieces * run.extent + block % pieces * block_length;
   }
 };
@@ -76,13 +80,13 @@ Totals<T> take_totals(Scratch& scratch, Fold fold, Index width) {
 template <typename T>
 class Worker {
  public:
-  Worker(const Reduction& reduction, const Plan& plan)
-      : reduction_(reduction), plan_(plan), math_(fold_math<T>(reduction.fold)) {
+  Worker(const Reduction& reduction, const Plan& plan, const FoldMath<T>& math)
+      : reduction_(reduction), plan_(plan), math_(math) {
     const int levels = std::bit_width(static_cast<std::uint64_t>(plan.blocks - 1));
     for (int i = 0; i <= levels; ++i) {
       totals_[i] = take_totals<T>(scratch_, reduction.fold, plan.width);
     }
-    buffer_ = scratch_.take<T>(plan.along ? 2 * block_length : block_rows * run_length);
+    buffer_ = scratch_.take<T>(plan.along ? block_length : block_rows * run_length);
   }
 
   // Reduces a range of blocks for the strip of `n` results whose elements start at `offset`.
@@ -115,7 +119,7 @@ class Worker {
     }
     run_parts(parts, [&](int part, int) {
       const auto [begin, end] = share(plan_.blocks, part, parts);
-      Worker(reduction_, plan_).reduce(at[0], n, begin, end, totals[part]);
+      Worker(reduction_, plan_, math_).reduce(at[0], n, begin, end, totals[part]);
     });
     for (int part = 1; part < parts; ++part) {
       const auto [begin, end] = share(plan_.blocks, part, parts);
@@ -130,6 +134,11 @@ class Worker {
     return row_at(operand, at[which], plan_.strip.strides[which]);
   }
 
+  // Where the routines read elements that had to be converted or brought together.
+  Row staged(Index offset) const {
+    return Row{reinterpret_cast<std::byte*>(buffer_), math_.dtype, 1}.from(offset);
+  }
+
   void along(Index offset, Index rows, Index block, const Totals<T>& out) {
     const Index skipped = block == 0 ? 0 : block % plan_.pieces * block_length;
     const Index n = std::min(block_length, plan_.run.extent - skipped);
@@ -137,13 +146,13 @@ class Worker {
     if (block != 0) offset += Cursor(reduction_.folded, block / plan_.pieces)[0];
     const Index step = plan_.run.strides[0];
     const Row run = row_at(reduction_.x, offset, step).from(skipped);
-    if (is_array_of<T>(run)) return math_.along(run.as<T>(), stride, rows, n, first, out);
+    if (plan_.direct) return math_.along(run.data, stride, rows, n, first, out);
     if (stride == n * step) {
-      copy_row(run, array_row(buffer_), rows * n);
+      copy_row(run, staged(0), rows * n);
     } else {
       for (Index r = 0; r < rows; ++r) {
         const Row each = row_at(reduction_.x, offset + r * stride, step).from(skipped);
-        copy_row(each, array_row(buffer_ + r * n), n);
+        copy_row(each, staged(r * n), n);
       }
     }
     math_.along(buffer_, n, rows, n, first, out);
@@ -156,18 +165,17 @@ class Worker {
       for (Index r = 0; r < count; ++r, cursor.next()) offsets_[r] = cursor[0];
     }
     const Row top = row_at(reduction_.x, offset, plan_.strip.strides[0]);
-    if (is_array_of<T>(top) && n >= lane_unit) {
-      return math_.down(top.as<T>(), offsets_, count, n, first, out);
+    if (plan_.direct && n >= lane_unit) {
+      return math_.down(top.data, offsets_, count, n, first, out);
     }
     const Index padded = std::max(n, lane_unit);
-    Index staged[block_rows];
+    Index starts[block_rows];
     if (n < padded) std::fill_n(buffer_, count * padded, T{});
     for (Index r = 0; r < count; ++r) {
-      staged[r] = r * padded;
-      copy_row(row_at(reduction_.x, offset + offsets_[r], top.stride),
-               array_row(buffer_ + staged[r]), n);
+      starts[r] = r * padded;
+      copy_row(row_at(reduction_.x, offset + offsets_[r], top.stride), staged(starts[r]), n);
     }
-    math_.down(buffer_, staged, count, padded, first, out);
+    math_.down(buffer_, starts, count, padded, first, out);
   }
 
   void finish(const Offsets& at, Index n, const Totals<T>& totals) const {
@@ -193,7 +201,7 @@ class Worker {
   const FoldMath<T>& math_;
   Scratch scratch_;
   Totals<T> totals_[64];  // one for each level of the joins
-  T* buffer_;             // for a block that is not an array of T
+  T* buffer_;
   Index located_block_ = -1;
   Index offsets_[block_rows];  // of that block's rows
 };
@@ -201,7 +209,8 @@ class Worker {
 template <typename T>
 void run_as(Reduction& reduction) {
   const Index results = reduction.kept.count();
-  const Plan plan(reduction, reduction.x.dtype != dtype_of<T>);
+  const FoldMath<T>& math = fold_math<T>(reduction.fold, reduction.x.dtype);
+  const Plan plan(reduction, reduction.x.dtype != math.dtype);
   const Strips strips{reduction.kept, plan.strip, plan.width};
   const Index count = strips.count(), work = results * plan.count / 2;
   const int parts = parts_for(work, std::max(count, plan.blocks));
@@ -209,13 +218,13 @@ void run_as(Reduction& reduction) {
   const bool even = count >= 8 * Index{parts} || results % (parts * plan.width) == 0;
   if (const int sharing = parts == 1 || even ? 1 : parts_for(work / count, plan.blocks);
       sharing > 1 && (sharing == parts || sharing > count)) {
-    Worker<T> worker(reduction, plan);
+    Worker<T> worker(reduction, plan, math);
     return strips.visit(0, count, [&](const Offsets& at, Index n) {
       worker.reduce_strip_in_parts(at, n, sharing);
     });
   }
   run_parts(parts, [&](int part, int) {
-    Worker<T> worker(reduction, plan);
+    Worker<T> worker(reduction, plan, math);
     const auto [begin, end] = share(count, part, parts);
     strips.visit(begin, end, [&](const Offsets& at, Index n) { worker.reduce_strip(at, n); });
   });

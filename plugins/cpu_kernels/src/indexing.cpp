@@ -105,6 +105,34 @@ class Indexed {
   std::atomic<bool> met_bad_ = false;
 };
 
+// Holds each row back until the next is known. The hardware cannot guess where in the table that
+// one lies, so it is fetched meanwhile.
+template <typename Move>
+class RowsAhead {
+ public:
+  explicit RowsAhead(Move move) : move_(move) {}
+
+  void add(Row table, Row values, Index n) {
+    const Index bytes = std::min<Index>(n * hal::element_size(table.dtype), 512);
+    for (Index byte = 0; table.stride == 1 && byte < bytes; byte += 64) {
+      __builtin_prefetch(table.data + byte);
+    }
+    finish();
+    table_ = table;
+    values_ = values;
+    n_ = n;
+  }
+
+  void finish() {
+    if (n_ > 0) move_(table_, values_, std::exchange(n_, 0));
+  }
+
+ private:
+  Move move_;
+  Row table_{}, values_{};
+  Index n_ = 0;
+};
+
 void take_each(const std::byte* table, const Index* offsets, Row out, Index n) {
   with_bits(out.dtype, [=]<typename Bits>(Bits) {
     for (Index i = 0; i < n; ++i) {
@@ -197,12 +225,14 @@ void put_rows(Index kind, Indexed& indexed) {
   const Index count = strips.count();
   const Index most = indexed.inner.extent < lane_unit ? 1 : count;
   run_parts(parts_for(indexed.count(), most), [&](int part, int parts) {
+    RowsAhead rows([=](Row table, Row values, Index n) { put_row(kind, values, table, n); });
     strips.visit(0, count, [&](const Offsets& at, Index n) {
       const Index offset = indexed.locate_row(at);
       const std::uint64_t hash = static_cast<std::uint64_t>(offset) * 0x9e3779b97f4a7c15U >> 32;
       if (offset == nowhere || std::cmp_not_equal(hash * parts >> 32, part)) return;
-      put_row(kind, indexed.values(at), indexed.table_row(offset), n);
+      rows.add(indexed.table_row(offset), indexed.values(at), n);
     });
+    rows.finish();
   });
 }
 
@@ -239,6 +269,7 @@ void take(const Arguments& arguments) {
   const Strips strips{indexed.outer, indexed.inner, indexed.width()};
   const Index count = strips.count();
   for_ranges(count, indexed.count() / count + 16, [&](Index begin, Index end) {
+    RowsAhead rows(copy_row);
     strips.visit(begin, end, [&](const Offsets& at, Index n) {
       const Row out = indexed.values(at);
       if (!indexed.moves_rows()) {
@@ -246,12 +277,13 @@ void take(const Arguments& arguments) {
         indexed.locate_each(at, n, offsets);
         take_each(table.data, offsets, out, n);
       } else if (const Index offset = indexed.locate_row(at); offset != nowhere) {
-        copy_row(indexed.table_row(offset), out, n);
+        rows.add(indexed.table_row(offset), out, n);
       } else {
         std::uint64_t zero = 0;
         copy_row({reinterpret_cast<std::byte*>(&zero), out.dtype, 0}, out, n);
       }
     });
+    rows.finish();
   });
   indexed.report(arguments);
 }

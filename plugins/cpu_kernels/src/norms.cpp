@@ -26,7 +26,7 @@ void map_rows(const Operand& x, const Operand& out, Body body) {
 // Centres a row, scales it to a mean square of 1, and returns the factor. The mean is subtracted
 // in two parts, since the factor magnifies whatever one float would lose of it.
 float standardise(const float* x, Index n, float epsilon, float* out) {
-  const FoldMath<float>& math = fold_math<float>(Fold::moments);
+  const FoldMath<float>& math = fold_math<float>(Fold::moments, TENON_F32);
   float mean[2]{}, rest[2]{}, squares[2]{};
   const Totals<float> row{mean, nullptr, rest, squares};
   const Totals<float> block{mean + 1, nullptr, rest + 1, squares + 1};

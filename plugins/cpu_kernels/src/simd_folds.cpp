@@ -2,7 +2,6 @@
 #include "simd_folds.hpp"
 
 #include <cmath>
-#include <tuple>
 
 #include "typed_rows.hpp"
 
@@ -10,16 +9,16 @@
 #define HWY_TARGET_INCLUDE "simd_folds.cpp"
 #include <hwy/foreach_target.h>
 // This follows foreach_target.h, which includes this file again for each instruction set.
-#include <hwy/highway.h>
+#include "simd_inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <typename T, Fold fold>
+// Reads `dtype`, which is that of T, or for sums and means a 16-bit float.
+template <typename T, Fold fold, tenon_dtype dtype = dtype_of<T>>
 struct Folder {
+  using X = std::conditional_t<dtype == dtype_of<T>, T, std::uint16_t>;
   using Tag = hn::ScalableTag<T>;
   using V = hn::Vec<Tag>;
   using Mask = hn::Mask<Tag>;
@@ -33,6 +32,9 @@ struct Folder {
   static constexpr T identity = fold == Fold::product ? 1 : 0;
 
   static HWY_INLINE V load(const T* x) { return hn::LoadU(tag, x); }
+  static HWY_INLINE V load(const std::uint16_t* x) { return widen_vector<dtype>(x, 0); }
+  static HWY_INLINE T one(const T* x) { return *x; }
+  static HWY_INLINE T one(const std::uint16_t* x) { return widen_one<dtype>(x, 0); }
   static HWY_INLINE V splat(T value) { return hn::Set(tag, value); }
   static HWY_INLINE T sum_of(V value) { return hn::GetLane(hn::SumOfLanes(tag, value)); }
 
@@ -62,7 +64,7 @@ struct Folder {
 
   // Calls `step(chain, vector)` for all of a run, in four chains. `padding` fills the last vector.
   template <typename Step>
-  static HWY_INLINE void sweep(const T* x, Index n, T padding, Step step) {
+  static HWY_INLINE void sweep(const X* x, Index n, T padding, Step step) {
     Index i = 0;
     for (; i + 4 * lanes <= n; i += 4 * lanes) {
       step(0, load(x + i));
@@ -77,11 +79,11 @@ struct Folder {
       return step(1, hn::IfThenElse(seen, splat(padding), load(x + n - lanes)));
     }
     T values[lanes];
-    for (Index lane = 0; lane < lanes; ++lane) values[lane] = lane < n ? x[lane] : padding;
+    for (Index lane = 0; lane < lanes; ++lane) values[lane] = lane < n ? one(x + lane) : padding;
     step(1, load(values));
   }
 
-  static HWY_INLINE T total_of(const T* x, Index n) {
+  static HWY_INLINE T total_of(const X* x, Index n) {
     V totals[]{splat(identity), splat(identity), splat(identity), splat(identity)};
     sweep(x, n, identity,
           [&](int chain, V next) HWY_ATTR { totals[chain] = accumulate(totals[chain], next); });
@@ -119,16 +121,16 @@ struct Folder {
   }
 
   // Adding and dividing would miss the mean of equal values by a little.
-  static HWY_INLINE T mean_of(const T* x, Index n) {
-    if (x[0] == x[n - 1]) {
+  static HWY_INLINE T mean_of(const X* x, Index n) {
+    if (const T first = one(x); first == one(x + n - 1)) {
       Mask same = hn::FirstN(tag, lanes);
-      sweep(x, n, *x, [&](int, V next) HWY_ATTR { same = hn::And(same, next == splat(*x)); });
-      if (hn::AllTrue(tag, same)) return *x;
+      sweep(x, n, first, [&](int, V next) HWY_ATTR { same = hn::And(same, next == splat(first)); });
+      if (hn::AllTrue(tag, same)) return first;
     }
     return total_of(x, n) / static_cast<T>(n);
   }
 
-  static HWY_INLINE void spread_of(const T* x, Index n, T mean, T& rest, T& squares) {
+  static HWY_INLINE void spread_of(const X* x, Index n, T mean, T& rest, T& squares) {
     V sums[]{splat(0), splat(0), splat(0), splat(0)};
     V squared[]{splat(0), splat(0), splat(0), splat(0)};
     sweep(x, n, mean, [&](int chain, V next) HWY_ATTR {
@@ -143,10 +145,10 @@ struct Folder {
     squares = hn::GetLane(squared[0]);
   }
 
-  static void along(const T* start, Index stride, Index rows, Index n, Index first,
+  static void along(const void* start, Index stride, Index rows, Index n, Index first,
                     const Totals<T>& out) {
     for (Index r = 0; r < rows; ++r) {
-      const T* const x = start + r * stride;
+      const X* const x = static_cast<const X*>(start) + r * stride;
       if constexpr (placed) {
         const Index place = place_of(x, n, best_of(x, n));
         out.value[r] = x[place];
@@ -193,14 +195,14 @@ struct Folder {
     for (Index c = 0; placed && c < line; ++c) place[c] = first + rows[c];
   }
 
-  static HWY_INLINE void total_line(const T* x, const Index* offsets, Index count, T* value) {
+  static HWY_INLINE void total_line(const X* x, const Index* offsets, Index count, T* value) {
     V total[line_vectors];
     Mask same[line_vectors];
     for (Index v = 0; v < line_vectors; ++v) {
       total[v] = splat(identity);
       same[v] = hn::FirstN(tag, lanes);
     }
-    const T* const top = x + offsets[0];
+    const X* const top = x + offsets[0];
     for (Index r = 0; r < count; ++r) {
       for (Index v = 0; v < line_vectors; ++v) {
         const V next = load(x + offsets[r] + v * lanes);
@@ -217,7 +219,7 @@ struct Folder {
     }
   }
 
-  static HWY_INLINE void spread_line(const T* x, const Index* offsets, Index count, const T* mean,
+  static HWY_INLINE void spread_line(const X* x, const Index* offsets, Index count, const T* mean,
                                      T* rest, T* squares) {
     V sum[line_vectors], squared[line_vectors];
     for (Index v = 0; v < line_vectors; ++v) sum[v] = squared[v] = splat(0);
@@ -235,8 +237,9 @@ struct Folder {
     }
   }
 
-  static void down(const T* x, const Index* offsets, Index count, Index n, Index first,
+  static void down(const void* start, const Index* offsets, Index count, Index n, Index first,
                    const Totals<T>& totals) {
+    const X* const x = static_cast<const X*>(start);
     const Totals<T> out = totals;  // which the stores cannot change
     for (Index next = 0; next < n; next += line) {
       const Index c = std::min(next, n - line);  // the last line overlaps the one before
@@ -291,32 +294,36 @@ struct Folder {
   }
 };
 
-template <typename T, Fold fold>
+template <typename T, Fold fold, tenon_dtype dtype>
 constexpr FoldMath<T> routines() {
-  using Each = Folder<T, fold>;
-  if constexpr ((std::is_integral_v<T> && Each::averages) ||
+  using Plain = Folder<T, fold>;
+  if constexpr ((std::is_integral_v<T> && Plain::averages) ||
                 (!std::is_same_v<T, float> && fold == Fold::sum_of_squares)) {
     return {};
+  } else if constexpr (fold == Fold::sum || Plain::averages) {
+    return {dtype, Folder<T, fold, dtype>::along, Folder<T, fold, dtype>::down, Plain::join};
   } else {
-    return {Each::along, Each::down, Each::join};
+    return {dtype_of<T>, Plain::along, Plain::down, Plain::join};
   }
 }
 
-template <typename T>
-constexpr FoldMath<T> table[]{routines<T, Fold::sum>(),
-                              routines<T, Fold::product>(),
-                              routines<T, Fold::minimum>(),
-                              routines<T, Fold::maximum>(),
-                              routines<T, Fold::mean>(),
-                              routines<T, Fold::placed_minimum>(),
-                              routines<T, Fold::placed_maximum>(),
-                              routines<T, Fold::moments>(),
-                              routines<T, Fold::sum_of_squares>()};
+template <typename T, tenon_dtype dtype = dtype_of<T>>
+constexpr FoldMath<T> table[]{routines<T, Fold::sum, dtype>(),
+                              routines<T, Fold::product, dtype>(),
+                              routines<T, Fold::minimum, dtype>(),
+                              routines<T, Fold::maximum, dtype>(),
+                              routines<T, Fold::mean, dtype>(),
+                              routines<T, Fold::placed_minimum, dtype>(),
+                              routines<T, Fold::placed_maximum, dtype>(),
+                              routines<T, Fold::moments, dtype>(),
+                              routines<T, Fold::sum_of_squares, dtype>()};
 
 }  // namespace
 
-std::tuple<const FoldMath<float>*, const FoldMath<double>*, const FoldMath<Index>*> fold_tables() {
-  return {table<float>, table<double>, table<Index>};
+FoldTables fold_tables() {
+  return {{table<float>, table<double>, table<Index>},
+          table<float, TENON_F16>,
+          table<float, TENON_BF16>};
 }
 
 }  // namespace tenon::cpu::HWY_NAMESPACE
@@ -328,15 +335,19 @@ namespace tenon::cpu {
 HWY_EXPORT(fold_tables);
 
 template <typename T>
-const FoldMath<T>& fold_math(Fold fold) {
-  static const auto* const table =
-      std::get<const FoldMath<T>*>(HWY_DYNAMIC_DISPATCH(fold_tables)());
+const FoldMath<T>& fold_math(Fold fold, tenon_dtype dtype) {
+  static const FoldTables tables = HWY_DYNAMIC_DISPATCH(fold_tables)();
+  const auto* table = std::get<const FoldMath<T>*>(tables.plain);
+  if constexpr (std::is_same_v<T, float>) {
+    if (dtype == TENON_F16) table = tables.f16;
+    if (dtype == TENON_BF16) table = tables.bf16;
+  }
   return table[static_cast<int>(fold)];
 }
 
-template const FoldMath<float>& fold_math(Fold);
-template const FoldMath<double>& fold_math(Fold);
-template const FoldMath<Index>& fold_math(Fold);
+template const FoldMath<float>& fold_math(Fold, tenon_dtype);
+template const FoldMath<double>& fold_math(Fold, tenon_dtype);
+template const FoldMath<Index>& fold_math(Fold, tenon_dtype);
 
 }  // namespace tenon::cpu
 #endif
