@@ -9,10 +9,11 @@ using schemas::fold::sum;
 
 Extents each_row(const View& x) { return {x.extent(0), 1}; }
 
+// The mean is `centre + rest`: the factor would magnify whatever one float loses of it.
 struct Statistics {
-  View centre, factor;
+  View centre, rest, factor;
 
-  Expr standardised(const View& x) const { return (x - centre) * factor; }
+  Expr standardised(const View& x) const { return (x - centre - rest) * factor; }
 };
 
 // Scalar 0 is epsilon in every norm.
@@ -21,10 +22,10 @@ View factor_for(Recipe& recipe, const Extents& shape, const Expr& mean_square) {
 }
 
 Statistics statistics(Recipe& recipe, const View& x, const Extents& shape) {
-  const View centre = recipe.temporary(TENON_F32, shape);
+  const View centre = folded(recipe, mean, x, shape), rest = recipe.temporary(TENON_F32, shape);
   const View variance = recipe.temporary(TENON_F32, shape);
-  fold(recipe, mean, x, centre, {}, variance);
-  return {centre, factor_for(recipe, shape, variance)};
+  fold(recipe, mean, recipe.evaluate(x.shape, x - centre), rest, {}, variance);
+  return {centre, rest, factor_for(recipe, shape, variance)};
 }
 
 // Of the `count` elements where `valid` holds, which begin with the first.
@@ -37,8 +38,9 @@ Statistics statistics(Recipe& recipe, const View& x, const Extents& shape, const
   View first = x;
   first.shape = shape;
   const View centre = recipe.evaluate(shape, first + mean_of(x - first));
-  const Expr distance = x - centre;
-  return {centre, factor_for(recipe, shape, mean_of(distance * distance))};
+  const View rest = recipe.evaluate(shape, mean_of(x - centre));
+  const Expr distance = x - centre - rest;
+  return {centre, rest, factor_for(recipe, shape, mean_of(distance * distance))};
 }
 
 }  // namespace
