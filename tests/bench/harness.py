@@ -28,6 +28,10 @@ ROOT = HERE.parent.parent
 BUILD = ROOT / "build"
 CACHE = ROOT / ".cache"
 
+# The environment for a peer that cannot write into an existing tensor. With it PyTorch reuses freed
+# memory, and so pays for no page faults.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 31)}
+
 Measure = Callable[[], float | dict[str, float]]
 
 

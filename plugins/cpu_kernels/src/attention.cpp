@@ -10,36 +10,26 @@ namespace tenon::cpu {
 namespace attending {
 namespace {
 
-// For up to this many rows, as in decoding, copying the keys costs more than it gains.
-constexpr Index thin_rows = 16;
+// Whether copying the keys would cost more than it gains, as in decoding.
+bool is_thin(const Problem& p) { return p.queries <= 3 && p.group_rows <= 12; }
 
 ThinProduct thin_product(const Matrix& a, const Matrix& stored, Index keys, const Matrix& out) {
-  return {a.rows,
-          keys,
-          round_up(stored.columns, lane_unit),
-          a.floats(),
-          a.row_stride,
-          stored.data,
-          stored.dtype,
-          stored.row_stride,
-          out.floats(),
-          out.row_stride};
+  return {a.rows,      keys,         stored.columns,    a.floats(),   a.row_stride,
+          stored.data, stored.dtype, stored.row_stride, out.floats(), out.row_stride};
 }
 
 void attend(const Arguments& arguments, const Problem& p, Blocks& blocks, Tile& tile,
             const Tile& next) {
   const AttentionMath& math = attention_math();
   Scratch scratch;
-  const Matrix queries = tile.read(p.query, scratch);
-  scale_rows(queries, p.scale);
-  const bool finite = all_finite(queries);
+  const auto [queries, finite] = tile.read(p.query, p.scale, scratch);
   const Matrix out = zeros(tile.rows(), p.value_depth, scratch);
   const Matrix scores =
       plain_matrix(scratch.take(tile.rows() * tile_stride), tile.rows(), tile_keys, tile_stride);
   RunningSoftmax softmax[tile_rows];
   for (Index k = 0; k < tile.keys_seen(); k += tile_keys) {
     const Block& block = blocks.at(k);
-    for (const Step& step : tile.steps(k, finite && block.finite)) {
+    for (const Step& step : tile.steps(k, finite && block.finite())) {
       const Matrix weights = step.part_of(scores);
       if (blocks.thin()) {
         math.score_keys(
@@ -54,7 +44,7 @@ void attend(const Arguments& arguments, const Problem& p, Blocks& blocks, Tile& 
         if (k == 0) next.fetch(p.query, r);
         tile.add_bias(r, k, step, row);
         const float shrinkage = math.soften(row, step.padded_keys(), softmax[r]);
-        if (shrinkage != 1 && k > 0) scale_rows(out.row_range(r, 1), shrinkage);
+        if (shrinkage != 1 && k > 0) scale_row(out, r, shrinkage);
         if (const float* factors = tile.dropout_factors(r, k, step)) {
           row_math().multiply(row, factors, row, step.padded_keys());
         }
@@ -72,7 +62,7 @@ void attend(const Arguments& arguments, const Problem& p, Blocks& blocks, Tile& 
     if (sum == 0) {
       std::fill_n(out.row(r).as(), out.columns, 0.F);
     } else {
-      scale_rows(out.row_range(r, 1), 1 / sum);
+      scale_row(out, r, 1 / sum);
     }
     if (logsumexp) tile.logsumexp(logsumexp, r) = shift + std::log(sum);
   }
@@ -83,7 +73,7 @@ void forward(const Arguments& arguments, const Operand* bias_and_state) {
   const Problem p(arguments, arguments.operands[5], bias_and_state);
   const Index planes = p.batch * p.groups, tiles = p.group_tiles;
   if (planes * tiles == 0) return;
-  const auto use = p.group_rows <= thin_rows ? Blocks::Use::thin : Blocks::Use::forward;
+  const auto use = is_thin(p) ? Blocks::Use::thin : Blocks::Use::forward;
   // A group's tiles are dealt out to as few hands as keep the threads busy: each copies its keys.
   const Index hands = std::min(tiles, divide_up(4 * thread_count(), planes));
   for_items(planes * hands, (p.group_rows / hands + 4) * p.row_cost(), [&](Index item) {

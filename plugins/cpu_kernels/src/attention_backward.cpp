@@ -9,6 +9,15 @@ namespace {
 // The gradients of a group's keys and values, so far.
 struct Sums {
   Matrix keys, values;
+
+  Sums(const Problem& p, Scratch& scratch)
+      : keys(zeros(p.keys, p.depth, scratch)), values(zeros(p.keys, p.value_depth, scratch)) {}
+
+  void add(const Sums& other) const {
+    for (const auto& [own, more] : {std::pair(keys, other.keys), std::pair(values, other.values)}) {
+      row_math().add(own.floats(), more.floats(), own.floats(), own.rows * own.row_stride);
+    }
+  }
 };
 
 // What a tile's rows bring to each block of keys.
@@ -18,10 +27,12 @@ struct Queries {
   float mean_grad[tile_rows];  // of the weights, under the weights
   bool finite;
 
-  Queries(const Operand* operands, const Problem& p, const Tile& tile, Scratch& scratch)
-      : scaled(tile.read(p.query, scratch)), grad_out(tile.read(operands[7], scratch)) {
-    scale_rows(scaled, p.scale);
-    const Matrix out = tile.read(operands[5], scratch);
+  Queries(const Operand* operands, const Problem& p, const Tile& tile, Scratch& scratch) {
+    const Copy queries = tile.read(p.query, p.scale, scratch);
+    const Copy grads = tile.read(operands[7], 1, scratch);
+    const Matrix out = tile.read(operands[5], 1, scratch).matrix;
+    scaled = queries.matrix;
+    grad_out = grads.matrix;
     for (Index r = 0; r < tile.rows(); ++r) {
       logsumexp[r] = tile.logsumexp(operands[6], r);
       mean_grad[r] = row_math().dot(out.row(r).as(), grad_out.row(r).as(), out.columns);
@@ -31,8 +42,7 @@ struct Queries {
       std::fill_n(scaled.row(r).as(), scaled.columns, 0.F);
       std::fill_n(grad_out.row(r).as(), grad_out.columns, 0.F);
     }
-    finite = all_finite(scaled) && all_finite(grad_out) &&
-             row_math().all_finite(logsumexp, tile.rows()) &&
+    finite = queries.finite && grads.finite && row_math().all_finite(logsumexp, tile.rows()) &&
              row_math().all_finite(mean_grad, tile.rows());
   }
 };
@@ -55,7 +65,7 @@ void differentiate(const Operand* operands, const Problem& p, Blocks& blocks, Ti
   const Matrix weights = new_tile(), grads = new_tile();
   for (Index k = 0; k < tile.keys_seen(); k += tile_keys) {
     const Block& block = blocks.at(k);
-    const std::span<const Step> steps = tile.steps(k, queries.finite && block.finite);
+    const std::span<const Step> steps = tile.steps(k, queries.finite && block.finite());
     for (const Step& step : steps) {
       multiply(step.rows_of(queries.scaled), block.keys.columns, step.part_of(weights), false);
       multiply(step.rows_of(queries.grad_out), block.values.columns, step.part_of(grads), false);
@@ -79,10 +89,11 @@ void differentiate(const Operand* operands, const Problem& p, Blocks& blocks, Ti
       add_to_keys(step, weights, queries.grad_out, sums.values.row_range(k, tile_keys));
     }
   }
-  scale_rows(grad_queries, p.scale);
   for (Index r = 0; r < tile.rows(); ++r) {
     if (tile.logsumexp(operands[6], r) == -infinity) {
       std::fill_n(grad_queries.row(r).as(), p.depth, 0.F);
+    } else {
+      scale_row(grad_queries, r, p.scale);
     }
   }
   tile.write(grad_queries, operands[8]);
@@ -90,18 +101,41 @@ void differentiate(const Operand* operands, const Problem& p, Blocks& blocks, Ti
 
 void backward(const Arguments& arguments, const Operand* bias_and_state) {
   const Problem p(arguments, Operand{}, bias_and_state);
-  // A thread takes all that adds to one group's keys, so the sums have a fixed order.
-  for_items(p.batch * p.groups, 3 * p.group_rows * p.row_cost(), [&](Index item) {
-    const Index b = item / p.groups, group = item % p.groups;
+  const Index planes = p.batch * p.groups, cost = 3 * p.group_rows * p.row_cost();
+  if (planes == 0) return;
+  // Idle threads get a share of a group's tiles. Each hand has sums of its own, and they are added
+  // in a fixed order.
+  const Index hands = std::max<Index>(1, parts_for(planes * cost, planes * p.group_tiles) / planes);
+  const auto work = [&](Index plane, Index hand, const Sums& sums) {
+    const Index b = plane / p.groups, group = plane % p.groups;
     Scratch scratch;
-    Blocks blocks(p, b, group, Blocks::Use::backward, p.group_tiles > 1, scratch);
-    const Sums sums{zeros(p.keys, p.depth, scratch), zeros(p.keys, p.value_depth, scratch)};
-    for (Index number = 0; number < p.group_tiles; ++number) {
+    Blocks blocks(p, b, group, Blocks::Use::backward, hand + hands < p.group_tiles, scratch);
+    for (Index number = hand; number < p.group_tiles; number += hands) {
       Tile tile(p, b, group, number);
-      differentiate(arguments.operands, p, blocks, tile, Tile(p, b, group, number + 1), sums);
+      differentiate(arguments.operands, p, blocks, tile, Tile(p, b, group, number + hands), sums);
     }
-    write(sums.keys, head_of(arguments.operands[9], b, group));
-    write(sums.values, head_of(arguments.operands[10], b, group));
+  };
+  const auto finish = [&](Index plane, const Sums& sums) {
+    write(sums.keys, head_of(arguments.operands[9], plane / p.groups, plane % p.groups));
+    write(sums.values, head_of(arguments.operands[10], plane / p.groups, plane % p.groups));
+  };
+  if (hands == 1) {
+    return for_items(planes, cost, [&](Index plane) {
+      Scratch scratch;
+      const Sums sums(p, scratch);
+      work(plane, 0, sums);
+      finish(plane, sums);
+    });
+  }
+  Scratch scratch;
+  Sums* const sums = scratch.take<Sums>(planes * hands);
+  for (Index item = 0; item < planes * hands; ++item) std::construct_at(sums + item, p, scratch);
+  for_items(planes * hands, cost / hands,
+            [&](Index item) { work(item / hands, item % hands, sums[item]); });
+  for_items(planes, hands * p.row_cost(), [&](Index plane) {
+    const Sums* const own = sums + plane * hands;
+    for (Index hand = 1; hand < hands; ++hand) own->add(own[hand]);
+    finish(plane, *own);
   });
 }
 

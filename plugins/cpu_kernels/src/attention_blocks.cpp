@@ -12,7 +12,7 @@ Blocks::Blocks(const Problem& problem, Index b, Index group, Use use, bool keep,
   const auto side_of = [&](const Operand& x, bool keeps_rows, bool has_columns) {
     Side side{.stored = head_of(x, view.slot, group).row_range(0, seen), .keeps_rows = keeps_rows};
     const Index width = side.stored.columns;
-    if (thin() && side.stored.column_stride == 1 && width % lane_unit == 0) return side;
+    if (thin() && side.stored.column_stride == 1) return side;
     side.rows = scratch.take((keeps_rows ? places_ : 1) * tile_keys * stride_for(width));
     if (has_columns) side.columns = scratch.take(places_ * width * tile_stride);
     return side;
@@ -22,10 +22,14 @@ Blocks::Blocks(const Problem& problem, Index b, Index group, Use use, bool keep,
 }
 
 Forms Blocks::Side::make(Index first_key, Index place) const {
-  Forms forms{.rows = stored.row_range(first_key, tile_keys), .columns = {}};
+  Forms forms{.rows = stored.row_range(first_key, tile_keys), .columns = {}, .finite = false};
   if (rows == nullptr) return forms;
   const Index count = forms.rows.rows, width = stored.columns, stride = stride_for(width);
-  forms.rows = read_into(forms.rows, rows + (keeps_rows ? place : 0) * tile_keys * stride, stride);
+  float* const buffer = rows + (keeps_rows ? place : 0) * tile_keys * stride;
+  const Copy copy = copy_rows(plain_matrix(buffer, count, width, stride), 1,
+                              [&](Index r) { return forms.rows.row(r); });
+  forms.rows = copy.matrix;
+  forms.finite = copy.finite;
   if (columns == nullptr) return forms;
   float* const out = columns + place * width * tile_stride;
   attention_math().transpose(forms.rows.floats(), count, width, stride, out, tile_stride);
@@ -52,7 +56,6 @@ const Block& Blocks::at(Index first_key) {
   if (block.first_key != first_key) {
     block = {first_key, keys_.make(first_key, place), values_.make(first_key, place)};
     last_made_ = std::max(last_made_, first_key);
-    block.finite = !thin() && all_finite(block.keys.rows) && all_finite(block.values.rows);
   }
   return block;
 }

@@ -9,18 +9,20 @@ namespace tenon::cpu::attending {
 struct Forms {
   Matrix rows;     // a row for each
   Matrix columns;  // a column for each
+  bool finite;     // false if that is not known
 };
 
 struct Block {
   Index first_key = -1;
   Forms keys{}, values{};
-  bool finite = false;  // false if that is not known
+
+  bool finite() const { return keys.finite && values.finite; }
 };
 
 class Blocks {
  public:
   enum class Use : std::uint8_t {
-    thin,      // the rows of both, as they are stored if a ThinProduct can take that
+    thin,      // the rows of both, as they are stored unless a row has gaps
     forward,   // the keys' columns and the values' rows, in f32
     backward,  // the columns of both and the keys' rows, in f32
   };

@@ -104,12 +104,9 @@ Matrix zeros(Index rows, Index columns, Scratch& scratch) {
   return plain_matrix(data, rows, columns, stride);
 }
 
-bool all_finite(const Matrix& padded) {
-  return row_math().all_finite(padded.floats(), padded.rows * padded.row_stride);
-}
-
-void scale_rows(const Matrix& padded, float factor) {
-  row_math().affine(padded.floats(), factor, 0, padded.floats(), padded.rows * padded.row_stride);
+void scale_row(const Matrix& matrix, Index r, float factor) {
+  float* const row = matrix.floats() + r * matrix.row_stride;
+  row_math().affine(row, factor, 0, row, round_up(matrix.columns, lane_unit));
 }
 
 void multiply(const Matrix& a, const Matrix& b, const Matrix& out, bool accumulate) {
@@ -136,20 +133,14 @@ Tile::Tile(const Problem& problem, Index b, Index group, Index number)
   }
 }
 
-Matrix Tile::read(const Operand& x, Scratch& scratch) const {
-  const Matrix copy = zeros(rows_, x.shape[3], scratch);
-  for (Index r = 0; r < rows_; ++r) {
-    fetch(x, r + 8);
-    read_into(row_of(x, r), copy.columns, copy.row(r).as());
-  }
-  return copy;
+Copy Tile::read(const Operand& x, float scale, Scratch& scratch) const {
+  const Index stride = stride_for(x.shape[3]);
+  return copy_rows(plain_matrix(scratch.take(rows_ * stride), rows_, x.shape[3], stride), scale,
+                   [&](Index r) { return row_of(x, r); });
 }
 
 void Tile::write(const Matrix& values, const Operand& x) const {
-  for (Index r = 0; r < rows_; ++r) {
-    fetch(x, r + 8);
-    cpu::write(values.row(r).as(), row_of(x, r), values.columns);
-  }
+  for (Index r = 0; r < rows_; ++r) cpu::write(values.row(r).as(), row_of(x, r), values.columns);
 }
 
 std::span<const Step> Tile::steps(Index first_key, bool finite) {

@@ -60,10 +60,33 @@ inline void fetch(Row row, Index n) {
 // One head of one batch row, with a row per position.
 Matrix head_of(const Operand& x, Index b, Index head);
 
-// The rows of these matrices are padded with zeros up to their stride.
+// The padding is zero too.
 Matrix zeros(Index rows, Index columns, Scratch& scratch);
-bool all_finite(const Matrix& padded);
-void scale_rows(const Matrix& padded, float factor);
+void scale_row(const Matrix& matrix, Index r, float factor);
+
+// Rows in f32, padded with zeros to a multiple of lane_unit.
+struct Copy {
+  Matrix matrix;
+  bool finite;
+};
+
+// At most `tile_keys` rows of one dtype and stride, times `scale`.
+template <typename RowAt>
+Copy copy_rows(const Matrix& out, float scale, RowAt row_at) {
+  const std::byte* rows[tile_keys];
+  tenon_dtype dtype = TENON_F32;
+  for (Index r = 0; r < out.rows; ++r) {
+    Row row = row_at(r);
+    if (row.stride != 1) {
+      read_into(row, out.columns, out.row(r).as());
+      row = out.row(r);
+    }
+    rows[r] = row.data;
+    dtype = row.dtype;
+  }
+  return {out, attention_math().copy_rows(
+                   {rows, dtype, out.rows, out.columns, scale, out.floats(), out.row_stride})};
+}
 
 // out = a b, or += with `accumulate`, as far as `out` reaches. All are f32, and the rows of `b` and
 // `out` go on to a multiple of lane_unit.
@@ -96,7 +119,7 @@ class Tile {
   void fetch(const Operand& x, Index r) const {
     if (r < rows_) attending::fetch(row_of(x, r), x.shape[3]);
   }
-  Matrix read(const Operand& x, Scratch& scratch) const;
+  Copy read(const Operand& x, float scale, Scratch& scratch) const;
   void write(const Matrix& values, const Operand& x) const;
   float& logsumexp(const Operand& x, Index r) const {
     return x.at<float>(b_, places_[r].head, places_[r].query);

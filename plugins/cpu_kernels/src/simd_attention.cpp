@@ -18,6 +18,37 @@ HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
 
+template <tenon_dtype Dtype>
+bool copy_rows_of(const RowCopy& shared) {
+  const RowCopy copy = shared;  // which the stores cannot change
+  constexpr Index rows_ahead = 8;
+  const Index whole = copy.width / lanes * lanes, padded = round_up(copy.width, lane_unit);
+  Vector check = splat(0);  // stays 0 until it meets infinity or NaN
+  for (Index r = 0; r < copy.count; ++r) {
+    const std::byte* const ahead = copy.rows[std::min(r + rows_ahead, copy.count - 1)];
+    for (Index byte = 0; byte < copy.width * hal::element_size(Dtype); byte += 64) {
+      __builtin_prefetch(ahead + byte);
+    }
+    const std::byte* const row = copy.rows[r];
+    float* const out = copy.out + r * copy.out_stride;
+    for (Index i = 0; i < whole; i += lanes) {
+      const Vector value = widen_vector<Dtype>(row, i) * splat(copy.scale);
+      store(value, out + i);
+      check = hn::Or(check, value * splat(0));
+    }
+    for (Index i = whole; i < padded; ++i) {
+      out[i] = i < copy.width ? widen_one<Dtype>(row, i) * copy.scale : 0;
+      check = hn::Or(check, splat(out[i] * 0));
+    }
+  }
+  return sum_of(check) == 0;
+}
+
+bool copy_rows(const RowCopy& copy) {
+  if (copy.dtype == TENON_F32) return copy_rows_of<TENON_F32>(copy);
+  return copy.dtype == TENON_F16 ? copy_rows_of<TENON_F16>(copy) : copy_rows_of<TENON_BF16>(copy);
+}
+
 // Four floats, which every instruction set can shuffle.
 using Quad = float __attribute__((vector_size(16)));
 
@@ -99,7 +130,8 @@ HWY_INLINE void score_four(const ThinProduct& p, Index row, Index key) {
     keys[k] = stored_row<Dtype>(p, key + k);
     TENON_UNROLLED for (int r = 0; r < Rows; ++r) totals[r][k] = splat(0);
   }
-  for (Index i = 0; i < p.width; i += lanes) {
+  Index i = 0;
+  for (; i + lanes <= p.width; i += lanes) {
     TENON_UNROLLED for (int k = 0; k < 4; ++k) {
       const Vector right = widen_vector<Dtype>(keys[k], i);
       TENON_UNROLLED for (int r = 0; r < Rows; ++r) {
@@ -110,11 +142,17 @@ HWY_INLINE void score_four(const ThinProduct& p, Index row, Index key) {
   TENON_UNROLLED for (int r = 0; r < Rows; ++r) {
     store_sums(totals[r], p.out + (row + r) * p.out_stride + key);
   }
+  for (; i < p.width; ++i) {
+    for (int j = 0; j < 4 * Rows; ++j) {
+      p.out[(row + j / 4) * p.out_stride + key + j % 4] +=
+          a[j / 4 * p.a_stride + i] * widen_one<Dtype>(keys[j % 4], i);
+    }
+  }
 }
 
 template <tenon_dtype Dtype>
 void score_keys_of(const ThinProduct& shared) {
-  const ThinProduct p = shared;  // which the stores cannot change
+  const ThinProduct p = shared;
   fetch<Dtype>(p, 0, thin_keys);
   for (Index key = 0; key < p.keys; key += 4) {
     fetch<Dtype>(p, key + thin_keys, 4);
@@ -161,7 +199,14 @@ void add_values_of(const ThinProduct& shared) {
     fetch<Dtype>(p, key + thin_keys, thin_keys);
     Index column = 0;
     for (; column + 4 * lanes <= p.width; column += 4 * lanes) add_strip<Dtype, 4>(p, key, column);
-    for (; column < p.width; column += lanes) add_strip<Dtype, 1>(p, key, column);
+    for (; column + lanes <= p.width; column += lanes) add_strip<Dtype, 1>(p, key, column);
+    for (Index k = key; column < p.width && k < std::min(key + thin_keys, p.keys); ++k) {
+      for (Index i = column; i < p.width; ++i) {
+        const float value = widen_one<Dtype>(p.stored, k * p.stored_stride + i);
+        for (Index r = 0; r < p.rows; ++r)
+          p.out[r * p.out_stride + i] += p.a[r * p.a_stride + k] * value;
+      }
+    }
   }
 }
 
@@ -334,8 +379,8 @@ void draw_factors(const Dropout& shared, std::uint64_t first, float* factors, In
 }  // namespace
 
 const AttentionMath* attention_table() {
-  static constexpr AttentionMath table{score_keys, add_values,      transpose,   add_mask,
-                                       soften,     soften_backward, draw_factors};
+  static constexpr AttentionMath table{score_keys, add_values, copy_rows,       transpose,
+                                       add_mask,   soften,     soften_backward, draw_factors};
   return &table;
 }
 

@@ -19,12 +19,23 @@ struct Dropout {
 
 // A few rows of f32 and a block of keys or values, which is read once and as it is stored.
 struct ThinProduct {
-  Index rows, keys, width;  // `width` is that of a key or value, and a multiple of lane_unit
+  Index rows, keys, width;  // `width` is that of a key or value
   const float* a;
   Index a_stride;
   const std::byte* stored;
   tenon_dtype dtype;
   Index stored_stride;
+  float* out;
+  Index out_stride;
+};
+
+// Rows that lie anywhere, to be copied as f32, scaled, and padded with zeros to a multiple of
+// lane_unit. A row may be its own copy.
+struct RowCopy {
+  const std::byte* const* rows;
+  tenon_dtype dtype;
+  Index count, width;
+  float scale;
   float* out;
   Index out_stride;
 };
@@ -36,6 +47,8 @@ struct AttentionMath {
   void (*score_keys)(const ThinProduct& product);
   // out[r] += the sum over k of a[r, k] times value k.
   void (*add_values)(const ThinProduct& product);
+  // Returns whether the copy is all finite.
+  bool (*copy_rows)(const RowCopy& copy);
   // For any `rows` and `columns`.
   void (*transpose)(const float* x, Index rows, Index columns, Index stride, float* out,
                     Index out_stride);

@@ -55,6 +55,7 @@ enum class Bias : std::uint8_t {
   padding,  // 0 or a large negative number, broadcast over the heads and the queries
   masking,  // reals and -inf, with a row of only -inf
   mask,     // bool, with a row that is all false
+  window,   // bool, true for a few keys that move on with the query
 };
 
 // What version 2 adds.
@@ -93,6 +94,13 @@ struct Extended {
           in.picks(TENON_F32, {size.batch, keys}, {0, 0, std::numeric_limits<float>::lowest()});
       for (Index b = 0; b < size.batch; ++b) rows.set(b * keys, 0);
       return viewed(rows, shape, {keys, 0, 0, 1});
+    }
+    if (bias == Bias::window) {
+      Array seen = in.bits(TENON_BOOL, {size.queries, keys});
+      for (Index i = 0; i < size.queries * keys; ++i) {
+        seen.set(i, std::abs(i % keys - i / keys * keys / size.queries) < 20 ? 1 : 0);
+      }
+      return viewed(seen, shape, {0, 0, keys, 1});
     }
     const bool is_bool = bias == Bias::mask;
     Array array = is_bool ? in.bits(TENON_BOOL, shape)
@@ -147,6 +155,7 @@ const Attention large_sizes[]{
     {2, 67, 67, 4, 2, 64, 1},
     {2, 37, 301, 2, 2, 24, 0, {301, 130}},
     {1, 270, 290, 1, 1, 16, 1, {283}, {11}},
+    {1, 101, 610, 2, 1, 4, 1, {}, {500}},
     {3, 1, 1031, 9, 3, 64, 1, {1031, 5, 600}, {1030, 4, 599}},
 };
 
@@ -176,6 +185,7 @@ const Extended extended_sizes[]{
 const Extended large_extended_sizes[]{
     {{2, 67, 67, 4, 2, 32, 1}, Bias::shared, 24, 0.1},
     {{1, 131, 301, 2, 2, 16}, Bias::mask},
+    {{1, 107, 641, 2, 1, 4}, Bias::window, 0, 0.2},  // hides whole tiles
     {{2, 1, 1031, 6, 2, 32, 0, {1031, 600}}, Bias::masking, 40},
 };
 
