@@ -105,6 +105,8 @@ template <typename Body>
 auto with_context(const std::string& prefix, Body&& body) {
   try {
     return body();
+  } catch (const detail::HostMemoryError&) {
+    throw;  // for `needing_memory`, since the file is not at fault
   } catch (const Error& error) {
     throw Error(error.code(), prefix + error.what());
   }

@@ -77,9 +77,10 @@ struct CheckpointAccess {
   static const CheckpointState& state(const Checkpoint& checkpoint) { return *checkpoint.state_; }
 
   template <typename Options>
-  static auto settings(const Options& options) {
-    using Settings = std::remove_const_t<typename decltype(options.settings_)::element_type>;
-    return options.settings_ ? *options.settings_ : Settings{};
+  static const auto& settings(const Options& options) {
+    using Settings = typename decltype(options.settings_)::element_type;
+    static Settings& defaults = *new Settings{};  // a save may come during exit
+    return options.settings_ ? *options.settings_ : defaults;
   }
 
   static PendingSave pending(std::shared_ptr<SaveState> state) {
