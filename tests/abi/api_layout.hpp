@@ -129,7 +129,7 @@ SIZE(tenon::Event, 16);
 SIZE(tenon::Stream, 16);
 SIZE(tenon::FinishedCommand, 112);
 SIZE(tenon::Subscription, 16);
-SIZE(tenon::Tensor, 16);
+SIZE(tenon::Tensor, 8);
 SIZE(tenon::detail::OpenSpans, 1160);
 SIZE(tenon::trace::Span, 1);
 VALUE(tenon::ops::LossReduction::none, 0);

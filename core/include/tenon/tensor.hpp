@@ -14,8 +14,6 @@ namespace tenon {
 
 namespace detail {
 struct TensorState;
-// Goes up whenever a GraphCache starts to watch the tensors that its function uses.
-TENON_API extern std::atomic<std::uint32_t> watch_epoch;
 }  // namespace detail
 
 // A shared handle to a strided view of device memory or pinned host memory. The view never
@@ -26,14 +24,9 @@ class TENON_API Tensor {
  public:
   Tensor() = default;
   Tensor(const Tensor& other) noexcept;
-  Tensor(Tensor&& other) noexcept
-      : state_(std::exchange(other.state_, nullptr)), born_(other.born_) {
-    if (state_ != nullptr && born_ < detail::watch_epoch.load(std::memory_order_relaxed))
-      note_change();
-  }
+  Tensor(Tensor&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
   Tensor& operator=(Tensor other) noexcept {
     std::swap(state_, other.state_);
-    other.born_ = other.state_ == nullptr ? std::exchange(born_, other.born_) : born_;
     return *this;
   }
   ~Tensor() {
@@ -100,12 +93,8 @@ class TENON_API Tensor {
   }
   std::span<std::byte> host_bytes(DType expected, bool writing) const;
   void release() noexcept;
-  void note_change() const noexcept;
 
   detail::TensorState* state_ = nullptr;
-  // The epoch in which this variable got a tensor. One that is older than a cached graph may be
-  // what the graph's function reads, so the cache hears when it changes.
-  std::uint32_t born_ = 0;
 };
 
 // Device memory with undefined contents. Any stream may use it; `stream` can without a wait.

@@ -176,9 +176,6 @@ void bind(Storage& storage, const Tensor& backing, std::uint64_t offset) {
 
 using namespace detail;
 
-std::atomic<std::uint32_t> detail::watch_epoch{0};
-void Tensor::note_change() const noexcept {}
-
 Tensor::Tensor(const Tensor& other) noexcept : state_(other.state_) {
   if (state_ != nullptr) state_->references.fetch_add(1, std::memory_order_relaxed);
 }
