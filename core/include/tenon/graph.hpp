@@ -38,6 +38,11 @@ class TENON_API Graph {
   std::shared_ptr<detail::GraphState> state_;
 };
 
+enum class Fusion : int {
+  none,  // a replay gives the bits of the eager run
+  maps,  // neighbouring elementwise commands become one kernel, without their temporaries
+};
+
 // Calls `body` and records what it queues on `stream`. Kernels are compiled; nothing runs.
 // Scalars are frozen, so keep what changes (lengths, a learning rate, random state) in tensors.
 // Of the tensors made on `stream` meanwhile, those still held when `body` returns are outputs, with
@@ -45,7 +50,8 @@ class TENON_API Graph {
 // Waiting for the stream, copying from or to ordinary memory, and queuing on any other stream all
 // throw. If anything is thrown, the stream works as before.
 // Only this thread is recorded, and others may capture the same stream meanwhile.
-TENON_API Graph capture(const Stream& stream, const std::function<void()>& body);
+TENON_API Graph capture(const Stream& stream, const std::function<void()>& body,
+                        Fusion fusion = Fusion::none);
 
 // A shared handle to a capture that is going on. Dropping the last one abandons it.
 class TENON_API Capture {
@@ -54,7 +60,7 @@ class TENON_API Capture {
   explicit operator bool() const noexcept { return state_ != nullptr; }
 
   // Ends it, on any thread. Tensors that are still held then are the graph's outputs.
-  Graph end() const;
+  Graph end(Fusion fusion = Fusion::none) const;
 
  private:
   friend struct detail::Access;

@@ -79,7 +79,7 @@ void Comparison::finish(std::vector<Tensor> ports) {
 
 std::shared_ptr<Recording> Comparison::take_recording(const Stream& stream) {
   if (repeats()) part({});
-  return std::make_shared<Recording>(stream, *this, std::move(ports_));
+  return std::make_shared<Recording>(stream, id, end(), std::move(ports_));
 }
 
 // Empty if there is none.

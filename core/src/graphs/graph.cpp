@@ -1,4 +1,5 @@
 // Capturing, and the Graph handle.
+#include "graphs/fusion.hpp"
 #include "graphs/graph_state.hpp"
 #include "runtime/device/device_state.hpp"
 #include "runtime/submit/capture.hpp"
@@ -7,9 +8,12 @@ namespace tenon {
 namespace detail {
 namespace {
 
-Graph graph_of(const Stream& stream, Recorder& recorder) {
-  return Access::make<Graph>(
-      std::make_shared<GraphState>(std::make_shared<Recording>(stream, recorder)));
+Graph graph_of(const Stream& stream, Recorder& recorder, Fusion fusion) {
+  std::vector<Recorded> commands = recorder.end();
+  if (fusion == Fusion::maps)
+    commands = fuse(*owner_of(stream).device, recorder.id, std::move(commands));
+  return Access::make<Graph>(std::make_shared<GraphState>(
+      std::make_shared<Recording>(stream, recorder.id, std::move(commands))));
 }
 
 }  // namespace
@@ -58,13 +62,13 @@ class CaptureState {
     scope_.emplace(stream, CaptureScope::Reach::all_threads, std::make_shared<Recorder>());
   }
 
-  Graph end() {
+  Graph end(Fusion fusion) {
     const std::scoped_lock lock(mutex_);
     if (!scope_) fail(ErrorCode::invalid_state, "this capture has ended already");
     const Stream stream = scope_->stream;
     const std::shared_ptr<Recorder> recorder = scope_->recorder;
     scope_.reset();
-    return graph_of(stream, *recorder);
+    return graph_of(stream, *recorder, fusion);
   }
 
  private:
@@ -87,17 +91,17 @@ std::uint64_t Graph::live_scratch_bytes() const {
   return Access::state(*this, "Graph").plan().live_bytes;
 }
 
-Graph capture(const Stream& stream, const std::function<void()>& body) {
+Graph capture(const Stream& stream, const std::function<void()>& body, Fusion fusion) {
   if (!body) detail::refuse("capture needs a function");
   const auto recorder = std::make_shared<detail::Recorder>();
   detail::record(stream, recorder, body);
-  return detail::graph_of(stream, *recorder);
+  return detail::graph_of(stream, *recorder, fusion);
 }
 
 Capture begin_capture(const Stream& stream) {
   return Access::make<Capture>(std::make_shared<detail::CaptureState>(stream));
 }
 
-Graph Capture::end() const { return Access::state(*this, "Capture").end(); }
+Graph Capture::end(Fusion fusion) const { return Access::state(*this, "Capture").end(fusion); }
 
 }  // namespace tenon

@@ -17,10 +17,11 @@ Tensor new_bytes(const Stream& stream, std::uint64_t count) {
 
 }  // namespace
 
-Recording::Recording(Stream stream, Recorder& recorder, std::vector<Tensor> ports)
+Recording::Recording(Stream stream, std::uint32_t capture, std::vector<Recorded> commands,
+                     std::vector<Tensor> ports)
     : stream_(std::move(stream)),
-      capture_(recorder.id),
-      commands_(recorder.end()),
+      capture_(capture),
+      commands_(std::move(commands)),
       ports_(std::move(ports)) {
   for (std::size_t index = 0; index < commands_.size(); ++index) {
     if (commands_[index].try_room) needing_room_.push_back(&commands_[index]);

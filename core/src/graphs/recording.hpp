@@ -53,7 +53,8 @@ class Recording {
 
   // Takes the commands of a capture that has ended. `ports` are tensors, from `own_view`, through
   // which a cache passes values in and out; some may be empty handles. Takes no device memory.
-  Recording(Stream stream, Recorder& recorder, std::vector<Tensor> ports = {});
+  Recording(Stream stream, std::uint32_t capture, std::vector<Recorded> commands,
+            std::vector<Tensor> ports = {});
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
 

@@ -12,12 +12,15 @@ namespace tenon::detail {
 // The plugin's answer to one signature. Plans and graphs share it.
 struct Kernel {
   const hal::Schema* schema;
+  std::vector<std::int64_t> attributes;
   std::string_view name;           // as the program knows it: "add", not "binary"
   tenon_kernel* handle = nullptr;  // null if the plugin declined
   std::uint32_t flags = 0;         // TENON_KERNEL_*
   std::uint32_t read = 0;          // bit i: operand i
   std::uint32_t written = 0;
   bool copies = false;
+  // A map, say, is traced under the name of the call that it serves, which says more.
+  bool traced_as_call = false;
   hooks::Name trace_name{};
   std::string refusal;
   std::optional<PluginObject> object;  // releases `handle`
@@ -76,7 +79,8 @@ class Launch final : public Command {
     }
     if (workspace != nullptr) list_[count++] = use_of(*workspace, false, true);
     name = call;
-    trace_name = kernel->trace_name;
+    trace_name =
+        kernel->traced_as_call && hooks::recording() ? hooks::intern(call) : kernel->trace_name;
     copies = kernel->copies;
     uses = {list_, count};
     object = &kernel->object->stamps;

@@ -5,6 +5,7 @@
 #include "operators/ops/planning.hpp"
 #include "support/log.hpp"
 #include "tenon/hal/dtype.hpp"
+#include "tenon/hal/operators.hpp"
 
 namespace tenon::detail {
 namespace {
@@ -136,9 +137,12 @@ std::shared_ptr<Kernel> prepare(DeviceState& device, const Call& call, const Sig
   kernel->object.emplace(device,
                          [&driver, handle = kernel->handle] { driver.kernels->release(handle); });
   kernel->schema = &schema;
+  kernel->attributes.assign(call.attributes.begin(), call.attributes.end());
   kernel->name = shown_name(schema, call.attributes);
   kernel->trace_name = hooks::intern(kernel->name);
   kernel->copies = schema.name == "copy";
+  kernel->traced_as_call =
+      hal::is_general(schema.name) && !kernel->copies && schema.name != "matmul";
   for (std::size_t i = 0; i < schema.operands.size(); ++i) {
     if (schema.operands[i].access != hal::Access::write) kernel->read |= 1U << i;
     if (schema.operands[i].access != hal::Access::read) kernel->written |= 1U << i;
