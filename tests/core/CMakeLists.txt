@@ -25,14 +25,14 @@ endforeach()
 tenon_add_test(core_test
   SOURCES plugin_test.cpp tensor_test.cpp stream_test.cpp dispatch_test.cpp checker_test.cpp
           strided_test.cpp bad_data_test.cpp locking_test.cpp framework_test.cpp
-          named_tensors_test.cpp
+          named_tensors_test.cpp routes_test.cpp
           ${PROJECT_SOURCE_DIR}/core/src/driver/checker.cpp
           ${PROJECT_SOURCE_DIR}/core/src/support/text.cpp
   LIBRARIES Tenon::core Tenon::hal npusim_control
   LABELS sanitize)
 target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/core/src)
 add_dependencies(core_test ${odd_plugins} core_endings core_losses tenon_cli tenon_plugin_cpu
-                 tenon_plugin_minimal)
+                 tenon_plugin_minimal tenon_plugin_broken)
 
 tenon_add_test(prepared_test SOURCES prepared_test.cpp host_memory_test.cpp counted_new.cpp
   LIBRARIES Tenon::core)

@@ -242,7 +242,8 @@ TEST(Tool, UsageErrorsExitWithTwo) {
 TEST(Tool, OpsSaysWhatIsNativeAndWhyTheRestIsNot) {
   EXPECT_THAT(tool("", {"ops", "cpu:0"}).out,
               AllOf(HasSubstr("matmul"), Not(HasSubstr("fallback"))));
-  EXPECT_THAT(tool("", {"ops", "npusim:0,sdk=1.9"}).out, HasSubstr("fallback: needs SDK 1.15"));
+  EXPECT_THAT(tool("", {"ops", "npusim:0,sdk=1.9"}).out,
+              ::testing::ContainsRegex("ctc_loss +lowered +- .* needs SDK 1.15"));
 }
 
 TEST(Endings, AreClean) {

@@ -31,7 +31,8 @@ TEST(Npusim, RefusesABadOptionByName) {
   for (const std::string option :
        {"generation=3", "generation=", "sdk=new", "sdk=1..2", "memory=0", "memory=2TB", "memory=-1",
         "memory=99999999999999999999", "memory=17179869185GiB", "seed=x", "events=15",
-        "divisible=2", "clock_drift=nan", "colour=red"}) {
+        "divisible=2", "clock_drift=nan", "colour=red", "operators=", "operators=map+warp",
+        "f64=2"}) {
     EXPECT_THAT(thrown_by([&] { open_device("npusim:0," + option); }),
                 HasSubstr("'" + option.substr(0, option.find('=')) + "'"));
   }
@@ -55,7 +56,7 @@ TEST(Npusim, CompilesForEachShapeAndCountsOffsetViews) {
   EXPECT_EQ(sim.count(NPUSIM_OFFSET_VIEWS), 1U);
 }
 
-TEST(GatedKernels, CtcNeedsGeneration2AndSdk115AndFallsBackWithoutThem) {
+TEST(GatedKernels, CtcNeedsGeneration2AndSdk115AndRunsWithoutThem) {
   for (const auto& [options, reason] : std::map<std::string, std::string>{
            {"sdk=1.15", ""},
            {"sdk=1.100", ""},
@@ -65,7 +66,7 @@ TEST(GatedKernels, CtcNeedsGeneration2AndSdk115AndFallsBackWithoutThem) {
            {"generation=1", "needs generation 2"}}) {
     SCOPED_TRACE(options);
     Simulator sim(options);
-    const std::string given = sim.device().fallback_reason("ctc_loss");
+    const std::string given = sim.device().support("ctc_loss").reason;
     EXPECT_THAT(given, HasSubstr(reason));
     EXPECT_EQ(given.empty(), reason.empty());
     const Stream stream = sim.create_stream();
@@ -74,7 +75,8 @@ TEST(GatedKernels, CtcNeedsGeneration2AndSdk115AndFallsBackWithoutThem) {
                       full(stream, {1, 2}, 1, DType::i32), full(stream, {1}, 3, DType::i32),
                       full(stream, {1}, 2, DType::i32), {}, ops::LossReduction::none);
     EXPECT_NEAR(to_vector<float>(stream, loss).at(0), 3 * std::log(4), 1e-5);
-    EXPECT_EQ(sim.device().statistic(Statistic::host_fallbacks), reason.empty() ? 0U : 1U);
+    EXPECT_EQ(sim.device().statistic(Statistic::host_fallbacks),
+              options == "generation=1" ? 1U : 0U);
   }
 }
 

@@ -115,7 +115,9 @@ NativeRun::NativeRun(std::span<const Recorded> commands, const Roles& roles, con
   std::vector<std::size_t> first_uses;
   std::vector<hooks::Name> nodes;
   for (const Recorded& command : commands) {
-    nodes.push_back(command.kernel ? command.kernel->trace_name : hooks::intern(command.name));
+    nodes.push_back(command.kernel && !command.kernel->traced_as_call
+                        ? command.kernel->trace_name
+                        : hooks::intern(command.name));
     if (command.check) checks_.push_back(*command.check);
     first_uses.push_back(step_uses_.size());
     for (const Recorded::Operand& operand : command.operands) {

@@ -238,6 +238,8 @@ const tenon_plugin* tenon_plugin_init(const tenon_host* host) {
 
   static tenon_plugin plugin;
   plugin = *base;
+  // So that it can be loaded beside its base.
+  if (const char* name = std::getenv("BROKEN_NAME")) plugin.name = name;
   plugin.describe_device = describe_device;
   plugin.open_device = open_device;
   plugin.allocate = allocate;
