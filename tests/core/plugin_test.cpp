@@ -241,7 +241,7 @@ TEST(Tool, UsageErrorsExitWithTwo) {
 
 TEST(Tool, OpsSaysWhatIsNativeAndWhyTheRestIsNot) {
   EXPECT_THAT(tool("", {"ops", "cpu:0"}).out,
-              AllOf(HasSubstr("matmul"), Not(HasSubstr("fallback"))));
+              AllOf(::testing::ContainsRegex("matmul +native"), Not(HasSubstr("host"))));
   EXPECT_THAT(tool("", {"ops", "npusim:0,sdk=1.9"}).out,
               ::testing::ContainsRegex("ctc_loss +lowered +- .* needs SDK 1.15"));
 }
