@@ -23,7 +23,8 @@ def cases():
         noise = torch.empty(4, batch, tokens, HEADS, DEPTH).uniform_(-1, 1).transpose(2, 3)
         grad_out, *inputs = noise.unbind()
         inputs = [x.requires_grad_() for x in inputs]
-        for kind, mask in (("masked", torch.rand(batch, 1, tokens, tokens) < 0.9), ("causal", None)):
+        scattered = torch.rand(batch, 1, tokens, tokens) < 0.9
+        for kind, mask in (("masked", scattered), ("causal", None)):
             forward = partial(scaled_dot_product_attention, *inputs, mask, is_causal=mask is None)
             backward = partial(torch.autograd.grad, forward(), inputs, grad_out, retain_graph=True)
             yield f"{kind}/{tokens}/forward", milliseconds(forward)
