@@ -1,8 +1,8 @@
 // Tenon's side of the rows map and map_fused. peers/map.py has the same cases.
 #include "../support/map_program.hpp"
+#include "tenon/ops.hpp"
 #include "tenon/transfer.hpp"
 #include "timing.hpp"
-#include "workloads.hpp"
 
 namespace tenon::bench {
 namespace {
@@ -17,7 +17,9 @@ constexpr auto in0 = MapProgram::input(0), in1 = MapProgram::input(1), in2 = Map
 enum class Case : std::uint8_t { add, row, gelu, cast, transposed, gated, adamw };
 
 Tensor noise(const Stream& stream, const Shape& shape, DType dtype, std::uint32_t seed) {
-  return cast(stream, upload(stream, random_floats(shape[0] * shape[1], seed), shape), dtype);
+  Tensor values = empty(stream, shape, dtype);
+  ops::fill_uniform(stream, ops::random_state(stream, seed), values, -1, 1);
+  return values;
 }
 
 auto adamw(const Stream& stream, const Tensor& parameter, const Tensor& grad, const Tensor& mean,
