@@ -15,33 +15,33 @@ namespace tenon::cpu {
 
 // A small elementwise launch, reduced to what its loop needs.
 struct FlatCall {
-  Kernel::Flat function;
-  const float* a;
-  const float* b;
-  float* out;
+  Kernel::Flat::Function function;
+  const void* a;
+  const void* b;
+  void* out;
   std::int64_t count;
 
-  void operator()() const { function(a, b, out, count); }
+  void operator()() const { function(a, b, out, count, nullptr, 0); }
 };
 
 // The elements of a launch that can be a FlatCall. 0 if the kernel has no flat form, or if the
 // launch deserves several threads.
 inline std::int64_t flat_count(const Kernel& kernel, const tenon_launch& launch) {
-  constexpr std::int64_t most_elements = 32768;
-  if (kernel.flat() == nullptr) return 0;
-  const tenon_tensor& out = *launch.operands[2];
+  const Kernel::Flat& flat = kernel.flat();
+  if (flat.function == nullptr) return 0;
+  const tenon_tensor& out = *launch.operands[flat.out];
   std::int64_t count = 1;
   for (std::uint32_t axis = 0; axis < out.rank; ++axis) count *= out.shape[axis];
-  return count <= most_elements ? count : 0;
+  return count <= flat.most_elements ? count : 0;
 }
 
 inline FlatCall flat_call(const Kernel& kernel, const tenon_launch& launch, std::int64_t count) {
-  const auto floats = [&](int operand) {
+  const auto address = [&](int operand) {
     const tenon_tensor& tensor = *launch.operands[operand];
-    return reinterpret_cast<float*>(tensor.buffer->data + tensor.allocation_offset +
-                                    tensor.view_offset);
+    return tensor.buffer->data + tensor.allocation_offset + tensor.view_offset;
   };
-  return FlatCall{kernel.flat(), floats(0), floats(1), floats(2), count};
+  const Kernel::Flat& flat = kernel.flat();
+  return FlatCall{flat.function, address(flat.a), address(flat.b), address(flat.out), count};
 }
 
 struct CopyCall {

@@ -26,62 +26,7 @@ void add_row(Row source, Row target, Index n) {
   }
 }
 
-void copy_runs(const Operand& x, const Operand& out) {
-  for_runs({x, out}, 1, [](const Row* rows, Index n, Index) { copy_row(rows[0], rows[1], n); });
-}
-
-// The axis along which the elements lie closest; -1 if they are all in one place.
-int densest_axis(const Operand& x) {
-  int best = -1;
-  for (int axis = 0; axis < x.rank; ++axis) {
-    if (x.shape[axis] < 2 || x.strides[axis] == 0) continue;
-    if (best < 0 || x.strides[axis] <= x.strides[best]) best = axis;
-  }
-  return best;
-}
-
-constexpr Index strip_width = 64;
-
-// A range of one axis of an operand, with that axis moved to the end.
-struct Strip {
-  Index shape[max_rank], strides[max_rank];
-  Operand operand;
-
-  Strip(const Operand& x, int axis, Index first, Index width)
-      : operand{Row{x.data, x.dtype, x.strides[axis]}.from(first).data, x.dtype, x.rank, shape,
-                strides} {
-    std::copy_n(x.shape, x.rank, shape);
-    std::copy_n(x.strides, x.rank, strides);
-    shape[axis] = width;
-    std::rotate(shape + axis, shape + axis + 1, shape + x.rank);
-    std::rotate(strides + axis, strides + axis + 1, strides + x.rank);
-  }
-};
-
 }  // namespace
-
-void fill(const Arguments& arguments) {
-  for_runs({arguments.operands[0]}, 1,
-           [&](const Row* rows, Index n, Index) { fill_row(rows[0], n, arguments.integer(0)); });
-}
-
-void copy(const Arguments& arguments) {
-  const Operand &x = arguments.operands[0], &out = arguments.operands[1];
-  const int read_axis = densest_axis(x), write_axis = densest_axis(out);
-  if (read_axis < 0 || read_axis == write_axis || out.shape[write_axis] < 2 * strip_width) {
-    return copy_runs(x, out);
-  }
-  // A transposition. In narrow strips, each line that is read serves many runs before it is
-  // evicted.
-  const Index extent = out.shape[write_axis];
-  Index count = 1;
-  for (int axis = 0; axis < out.rank; ++axis) count *= out.shape[axis];
-  for_items(divide_up(extent, strip_width), count / extent * strip_width * 2, [&](Index strip) {
-    const Index first = strip * strip_width, width = std::min(strip_width, extent - first);
-    copy_runs(Strip(x, write_axis, first, width).operand,
-              Strip(out, write_axis, first, width).operand);
-  });
-}
 
 void select(const Arguments& arguments) {
   const Operand* operands = arguments.operands;

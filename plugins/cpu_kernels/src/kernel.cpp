@@ -1,4 +1,5 @@
 #include "cpu_kernels/kernels.hpp"
+#include "map_routine.hpp"
 #include "operators.hpp"
 #include "tenon/hal/operators.hpp"
 #include "tenon/hal/prepare.hpp"
@@ -9,15 +10,15 @@ namespace {
 // An operator that is not listed runs as its lowering.
 constexpr Implementation implementations[]{
     {"map", map, prepare_map},
-    {"fill", fill},
-    {"copy", copy},
+    {"fill", map, prepare_fill},
+    {"copy", map, prepare_copy},
     {"gather", gather},
     {"scatter", scatter},
     {"random", random},
     {"sample", sample},
-    {"binary", binary},
+    {"binary", map, prepare_binary},
     {"select", select},
-    {"unary", unary},
+    {"unary", map, prepare_unary},
     {"reduce", reduce},
     {"argmax", argmax},
     {"fold", fold},
@@ -50,7 +51,7 @@ constexpr Implementation implementations[]{
     {"update_loss_scale", update_loss_scale},
 };
 
-// Declines operands that the schema does not allow. Returns whether all are contiguous f32.
+// Declines operands that the schema does not allow. Returns whether all are contiguous.
 bool check_operands(const hal::Schema& schema, const tenon_signature& signature) {
   if (signature.operand_count != schema.operands.size()) {
     hal::decline("the operator has " + std::to_string(schema.operands.size()) + " operands");
@@ -67,9 +68,22 @@ bool check_operands(const hal::Schema& schema, const tenon_signature& signature)
     if (operand->rank > max_rank) {
       hal::decline(name + " has more than " + std::to_string(max_rank) + " dimensions");
     }
-    plain = plain && operand->dtype == TENON_F32 && operand->layout == TENON_LAYOUT_CONTIGUOUS;
+    plain = plain && operand->layout == TENON_LAYOUT_CONTIGUOUS;
   }
   return plain;
+}
+
+Kernel::Flat flat_form(const Routine& routine) {
+  const std::span inputs = std::span(routine.ports).first(routine.read_ports);
+  if (routine.steps.size() != 1 || routine.steps[0].sources[2] != 0) return {};
+  const auto operand_of = [&](Routine::Id source) {
+    const auto port = std::ranges::find(inputs, source, &Routine::Port::value);
+    return port != inputs.end() ? port->operand : -1;
+  };
+  const auto& [function, sources, result] = routine.steps[0];
+  const int a = operand_of(sources[0]), b = sources[1] != 0 ? operand_of(sources[1]) : a;
+  if (a < 0 || b < 0) return {};
+  return {function, a, b, routine.ports.back().operand, 32768 / routine.cost};
 }
 
 }  // namespace
@@ -94,7 +108,9 @@ Kernel::Kernel(const tenon_signature& signature)
   if (implementation_->prepare != nullptr) {
     prepared_ = implementation_->prepare(signature, attributes_);
   }
-  if (plain && implementation_->run == binary) flat_ = row_math().binary.at(attributes_[0]);
+  if (plain && implementation_->run == map) {
+    flat_ = flat_form(*static_cast<const Routine*>(prepared_.get()));
+  }
 }
 
 std::uint32_t Kernel::flags() const {

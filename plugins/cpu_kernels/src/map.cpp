@@ -1,6 +1,4 @@
 // Running a routine, a tile at a time.
-#include <cstring>
-
 #include "map_tiling.hpp"
 #include "operators.hpp"
 
@@ -232,13 +230,6 @@ void map(const Arguments& arguments) {
     Cursor cursor(tiling, begin);
     for (Index tile = begin; tile < end; ++tile, cursor.advance()) machine.run(cursor);
   });
-}
-
-std::shared_ptr<const void> prepare_map(const tenon_signature& signature,
-                                        std::span<const Index> attributes) {
-  return std::make_shared<Routine>(hal::operators::map::Program(attributes),
-                                   std::span(signature.operands, signature.operand_count),
-                                   hal::operators::map::max_inputs);
 }
 
 }  // namespace tenon::cpu

@@ -60,7 +60,7 @@ class Decoder {
   Id converted(Id id, tenon_dtype to) {
     const tenon_dtype from = routine_.values[id].dtype;
     if (from == to) return id;
-    if (const tenon_dtype next = stopover(from, to); next != from && next != to) {
+    if (const tenon_dtype next = first_conversion(from, to); next != to) {
       return converted(converted(id, next), to);
     }
     Id& known = conversions_[{id, to}];

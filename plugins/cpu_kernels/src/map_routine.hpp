@@ -27,8 +27,8 @@ struct alignas(64) Chunk {
 };
 
 struct Routine {
-  // A node makes at most 4 values, an input 2 and an output 3.
-  static constexpr std::size_t max_values = 4 * hal::operators::map::max_nodes + 40;
+  // A node makes at most 4 values, an input 2 and an output 4.
+  static constexpr std::size_t max_values = 4 * hal::operators::map::max_nodes + 48;
   // The inputs, an index of each type along each axis, and the outputs.
   static constexpr std::size_t max_ports =
       hal::operators::map::max_inputs + 2 * hal::max_rank + hal::operators::map::max_outputs;

@@ -23,16 +23,15 @@ StepFunction arithmetic_step(Op op, tenon_dtype type);  // vector instructions
 StepFunction function_step(Op op, tenon_dtype type);    // vector routines
 StepFunction scalar_step(Op op, tenon_dtype type);      // an element at a time
 
-// The dtype by way of which `from` becomes `to`, or `from` if it takes one step.
-constexpr tenon_dtype stopover(tenon_dtype from, tenon_dtype to) {
-  if (from == TENON_F16 || from == TENON_BF16) return to == TENON_F32 ? from : TENON_F32;
-  if (to == TENON_F16 || to == TENON_BF16) return TENON_F32;
-  if (from == TENON_U32) return to == TENON_I64 ? from : TENON_I64;
-  const bool is_short = from != TENON_BOOL && hal::element_size(from) < 4;
-  return is_short && to != TENON_I32 ? TENON_I32 : from;
+// The dtype that `from` becomes first, on its way to another.
+constexpr tenon_dtype first_conversion(tenon_dtype from, tenon_dtype to) {
+  if (from == TENON_F16 || from == TENON_BF16) return TENON_F32;
+  if (from == TENON_U32) return TENON_I64;
+  if (from != TENON_BOOL && hal::element_size(from) < 4) return TENON_I32;
+  return (to == TENON_F16 || to == TENON_BF16) && from != TENON_F32 ? TENON_F32 : to;
 }
 
-// Converts as `copy` does, between dtypes that are equal or need no stopover.
+// Converts as `copy` does. `to` is `from` or its first conversion.
 StepFunction conversion_step(tenon_dtype from, tenon_dtype to);
 
 // Rows of elements, with strides in elements.

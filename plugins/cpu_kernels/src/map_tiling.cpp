@@ -5,10 +5,22 @@
 namespace tenon::cpu {
 namespace {
 
-// Enough elements to hide what starting a step costs, and few enough for the first-level cache.
-constexpr Index tile_elements = 512;
 // Of the tiles in which an input is transposed.
-constexpr Index crossed_width = 64, crossed_rows = 32;
+constexpr Index crossed_width = 32, crossed_rows = 64;
+
+// Rows that are longer make tiles of their own.
+constexpr Index short_row = 256;
+
+// A large tile hides what starting a step costs. But a tile should stay in the first-level cache
+// from step to step, and memory stands idle unless each operand's turn comes soon again.
+Index tile_elements(const Routine& routine, Index elements) {
+  if (routine.steps.size() == 1) return 2048;
+  Index bytes = 0;
+  for (const Routine::Port& port : routine.ports) bytes += routine.values[port.value].size;
+  constexpr Index cached_bytes = 16 << 20;
+  if (elements * bytes > cached_bytes) return bytes > 8 ? 256 : 512;
+  return routine.element_bytes > 24 ? 512 : 1024;
+}
 
 }  // namespace
 
@@ -67,7 +79,7 @@ void Tiling::choose_tile(const Routine& routine) {
                ? wanted
                : most_bytes / routine.element_bytes / chunk * chunk;
   };
-  const Index capacity = fitting(tile_elements);
+  const Index capacity = fitting(tile_elements(routine, elements));
   width = std::min(shape[0], capacity);
   rows = 1;
   if (const int axis = crossing_axis(routine); axis != 0) {
@@ -77,7 +89,7 @@ void Tiling::choose_tile(const Routine& routine) {
     width = std::min(
         {shape[0], crossed, std::max(crossed_width, crossed / shape[axis] / chunk * chunk)});
     rows = std::min(shape[axis], crossed / width);
-  } else if (shape[1] > 1 && width <= capacity / 4) {
+  } else if (shape[1] > 1 && width <= std::min(short_row, capacity / 4)) {
     for (int other = 2; other < rank && width * shape[row_axis] < 2 * chunk; ++other) {
       if (shape[other] > shape[row_axis]) row_axis = other;
     }

@@ -5,14 +5,15 @@
 
 namespace tenon::cpu {
 
-// map.cpp
+// map.cpp runs the routines that elementwise.cpp prepares.
 void map(const Arguments& arguments);
-std::shared_ptr<const void> prepare_map(const tenon_signature& signature,
-                                        std::span<const Index> attributes);
+std::shared_ptr<const void> prepare_map(const tenon_signature&, std::span<const Index>);
+std::shared_ptr<const void> prepare_fill(const tenon_signature&, std::span<const Index>);
+std::shared_ptr<const void> prepare_copy(const tenon_signature&, std::span<const Index>);
+std::shared_ptr<const void> prepare_binary(const tenon_signature&, std::span<const Index>);
+std::shared_ptr<const void> prepare_unary(const tenon_signature&, std::span<const Index>);
 
 // data.cpp
-void fill(const Arguments& arguments);
-void copy(const Arguments& arguments);
 void select(const Arguments& arguments);
 void gather(const Arguments& arguments);
 void scatter(const Arguments& arguments);
@@ -23,8 +24,6 @@ void argmax(const Arguments& arguments);
 void sample(const Arguments& arguments);
 
 // arithmetic.cpp
-void binary(const Arguments& arguments);
-void unary(const Arguments& arguments);
 void gelu_backward(const Arguments& arguments);
 void rope(const Arguments& arguments);
 

@@ -28,15 +28,12 @@ struct AdamStep {
 
 // Over `n` neighbouring floats. `out` may be exactly one of the inputs.
 struct RowMath {
-  using Unary = void (*)(const float* x, float* out, Index n);
   using Binary = void (*)(const float* a, const float* b, float* out, Index n);
 
   // `dtype` is f16 or bf16.
   void (*widen)(tenon_dtype dtype, const std::uint16_t* x, float* out, Index n);
   void (*narrow)(tenon_dtype dtype, const float* x, std::uint16_t* out, Index n);
 
-  std::array<Unary, 6> unary;           // by the operator's kind, from exp to SiLU
-  std::array<Binary, 6> binary;         // by the operator's kind, from add to maximum
   std::array<Binary, 2> gelu_backward;  // of x and grad_out; by erf, then by tanh
   Binary add;
   Binary multiply;

@@ -17,14 +17,24 @@ namespace {
 enum Bool : std::uint8_t {};
 
 template <auto Function, typename Out, typename... In>
-HWY_INLINE void each_element(Out* out, const In*... sources) {
+HWY_INLINE void some_elements(Out* out, Index n, const In*... sources) {
 #pragma omp simd
-  for (Index i = 0; i < chunk; ++i) out[i] = Function(sources[i]...);
+  for (Index i = 0; i < n; ++i) out[i] = Function(sources[i]...);
 }
 
 template <auto Function, typename Out, typename... In>
+HWY_INLINE void each_element(Out* out, const In*... sources) {
+  some_elements<Function>(out, chunk, sources...);
+}
+
+// A second loop takes long to compile, so only what tiny launches use most has one.
+template <auto Function, typename Out, typename... In>
 constexpr StepFunction elementwise_with(Out (*)(In...)) {
-  return step_of<each_element<Function, Out, In...>>;
+  if constexpr (std::is_same_v<Out (*)(In...), float (*)(float, float)>) {
+    return step_of<each_element<Function, Out, In...>, some_elements<Function, Out, In...>>;
+  } else {
+    return step_of<each_element<Function, Out, In...>>;
+  }
 }
 template <auto Function>
 constexpr StepFunction elementwise = elementwise_with<Function>(Function);

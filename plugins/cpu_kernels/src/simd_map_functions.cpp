@@ -387,8 +387,8 @@ StepFunction find_function(Op op, tenon_dtype type) {
       {Op::sin, step_of<wave_chunk<false>>},
       {Op::cos, step_of<wave_chunk<true>>},
       {Op::power, step_of<power_chunk>}};
-  for (const auto& [code, step] : steps) {
-    if (code == op && type == TENON_F32) return step;
+  for (const auto& [code, function] : steps) {
+    if (code == op && type == TENON_F32) return function;
   }
   return nullptr;
 }

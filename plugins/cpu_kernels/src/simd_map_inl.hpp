@@ -8,6 +8,7 @@
 #endif
 
 #include <cstring>
+#include <utility>
 
 #include "map_steps.hpp"
 #include "simd_inl.hpp"
@@ -16,9 +17,9 @@ HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 
 // The last few elements are padded to a chunk, so that they go through the same code as the others.
-// The sizes are of elements, and 0 for a source that is absent.
+// The sizes are those of an element of the result and of each source.
 template <std::size_t OutSize, std::size_t... Sizes>
-HWY_NOINLINE void finish_step(StepFunction step, const void* a, const void* b, void* out, Index n,
+HWY_NOINLINE void finish_step(StepFunction whole, const void* a, const void* b, void* out, Index n,
                               const void* c) {
   constexpr std::size_t sizes[3]{Sizes...};
   const void* const sources[]{a, b, c};
@@ -27,49 +28,42 @@ HWY_NOINLINE void finish_step(StepFunction step, const void* a, const void* b, v
     std::memset(padded[i], 0, chunk * sizes[i]);
     std::memcpy(padded[i], sources[i], n * sizes[i]);
   }
-  step(padded[0], padded[1], results, chunk, padded[2], 0);
+  whole(padded[0], padded[1], results, chunk, padded[2], 0);
   std::memcpy(out, results, n * OutSize);
 }
 
-template <auto Body, typename Out, typename A, typename B = A, typename C = A, int Sources = 1>
-void step_of_chunks(const void* first, const void* second, void* results, Index n,
-                    const void* third, unsigned uniform) {
-  auto* a = static_cast<const A*>(first);
-  auto* b = static_cast<const B*>(second);
-  auto* c = static_cast<const C*>(third);
-  auto* out = static_cast<Out*>(results);
-  const auto advance = [=](unsigned source) { return (uniform >> source & 1U) != 0 ? 0 : chunk; };
+template <auto Body, auto Rest, typename Out, typename... In, std::size_t... Places>
+HWY_INLINE void run_chunks(StepFunction self, const void* const* sources, Out* out, Index n,
+                           unsigned uniform, std::index_sequence<Places...>) {
+  const std::byte* at[3]{static_cast<const std::byte*>(sources[Places])...};
+  const std::size_t advances[]{((uniform >> Places & 1U) != 0 ? 0 : chunk * sizeof(In))...};
   for (; n >= chunk; n -= chunk, out += chunk) {
-    if constexpr (Sources == 1) Body(out, a);
-    if constexpr (Sources == 2) Body(out, a, b);
-    if constexpr (Sources == 3) Body(out, a, b, c);
-    a += advance(0);
-    if constexpr (Sources >= 2) b += advance(1);
-    if constexpr (Sources == 3) c += advance(2);
+    Body(out, reinterpret_cast<const In*>(at[Places])...);
+    ((at[Places] += advances[Places]), ...);
   }
-  if (n == 0) return;
-  constexpr StepFunction self = step_of_chunks<Body, Out, A, B, C, Sources>;
-  if constexpr (Sources == 1) finish_step<sizeof(Out), sizeof(A)>(self, a, b, out, n, c);
-  if constexpr (Sources == 2) finish_step<sizeof(Out), sizeof(A), sizeof(B)>(self, a, b, out, n, c);
-  if constexpr (Sources == 3) {
-    finish_step<sizeof(Out), sizeof(A), sizeof(B), sizeof(C)>(self, a, b, out, n, c);
+  if constexpr (!std::is_null_pointer_v<decltype(Rest)>) {
+    Rest(out, n, reinterpret_cast<const In*>(at[Places])...);
+  } else if (n != 0) {
+    finish_step<sizeof(Out), sizeof(In)...>(self, at[0], at[1], out, n, at[2]);
   }
 }
 
-template <auto Body, typename Out, typename... In>
+template <auto Body, auto Rest, typename Out, typename... In>
+void step(const void* a, const void* b, void* out, Index n, const void* c, unsigned uniform) {
+  const void* const sources[]{a, b, c};
+  run_chunks<Body, Rest, Out, In...>(step<Body, Rest, Out, In...>, sources, static_cast<Out*>(out),
+                                     n, uniform, std::index_sequence_for<In...>{});
+}
+
+template <auto Body, auto Rest, typename Out, typename... In>
 constexpr StepFunction step_with(void (*)(Out*, const In*...)) {
-  if constexpr (sizeof...(In) == 3) {
-    return step_of_chunks<Body, Out, In..., 3>;
-  } else if constexpr (sizeof...(In) == 2) {
-    return step_of_chunks<Body, Out, In..., Out, 2>;
-  } else {
-    return step_of_chunks<Body, Out, In...>;
-  }
+  return step<Body, Rest, Out, In...>;
 }
 
-// `Body(out, sources...)` computes one chunk.
-template <auto Body>
-inline constexpr StepFunction step_of = step_with<Body>(Body);
+// `Body(out, sources...)` computes one chunk. `Rest(out, n, sources...)`, if there is one, computes
+// fewer elements with the same results, and spares the padding.
+template <auto Body, auto Rest = nullptr>
+inline constexpr StepFunction step_of = step_with<Body, Rest>(Body);
 
 }  // namespace tenon::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

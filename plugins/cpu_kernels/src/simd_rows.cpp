@@ -4,9 +4,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd_rows.cpp"
 #include <hwy/foreach_target.h>
-// These follow foreach_target.h, which includes this file again for each instruction set.
-#include <hwy/contrib/math/math-inl.h>
-
+// This follows foreach_target.h, which includes this file again for each instruction set.
 #include "simd_inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -61,38 +59,11 @@ HWY_INLINE Vector fold(float identity, Index n, const Input*... inputs) {
 }
 
 HWY_INLINE Vector add(Vector a, Vector b) { return a + b; }
-HWY_INLINE Vector subtract(Vector a, Vector b) { return a - b; }
 HWY_INLINE Vector multiply(Vector a, Vector b) { return a * b; }
-HWY_INLINE Vector divide(Vector a, Vector b) { return a / b; }
-HWY_INLINE Vector minimum(Vector a, Vector b) {
-  return hn::IfThenElse(hn::Or(a < b, hn::IsNaN(a)), a, b);
-}
-HWY_INLINE Vector maximum(Vector a, Vector b) {
-  return hn::IfThenElse(hn::Or(a > b, hn::IsNaN(a)), a, b);
-}
 HWY_INLINE Vector keep_larger(Vector best, Vector x) { return hn::IfThenElse(x > best, x, best); }
 HWY_INLINE Vector add_product(Vector total, Vector a, Vector b) { return hn::MulAdd(a, b, total); }
 // Stays 0 until it meets infinity or NaN.
 HWY_INLINE Vector add_times_zero(Vector total, Vector x) { return hn::MulAdd(x, splat(0), total); }
-
-// Squaring reaches the subnormals, and overflows where it should.
-HWY_INLINE Vector exp(Vector x) {
-  const Vector root = quick_exp(at_most(x, 100) * splat(0.5F));
-  return root * root;
-}
-
-HWY_INLINE Vector log(Vector x) {
-  const auto ordinary = hn::And(x > splat(0), x < splat(infinity));
-  const auto tiny = x < splat(0x1p-100F);
-  const Vector normal = hn::IfThenElse(tiny, x * splat(0x1p32F), x);
-  const Vector result = hn::Log(floats, hn::IfThenElse(ordinary, normal, splat(1))) -
-                        hn::IfThenElseZero(tiny, splat(32 * 0.693147181F));
-  // The square root is the answer for +inf, NaN and negative numbers.
-  return hn::IfThenElse(ordinary, result,
-                        hn::IfThenElse(x == splat(0), splat(-infinity), hn::Sqrt(x)));
-}
-
-HWY_INLINE Vector sqrt(Vector x) { return hn::Sqrt(x); }
 
 HWY_INLINE Vector sigmoid(Vector x) {
   const Vector small = quick_exp(hn::Neg(hn::Abs(x)));
@@ -119,10 +90,6 @@ HWY_INLINE Vector tanh_gate(Vector x) {
   return sigmoid(x * polynomial(x * x, tanh_linear, tanh_cubic));
 }
 
-HWY_INLINE Vector gelu(Vector x) { return x * normal_below(x, bell(x)); }
-HWY_INLINE Vector gelu_tanh(Vector x) { return x * tanh_gate(x); }
-HWY_INLINE Vector silu(Vector x) { return x * sigmoid(x); }
-
 HWY_INLINE Vector gelu_backward(Vector x, Vector grad) {
   const Vector height = bell(x);
   return grad * hn::MulAdd(x * splat(bell_height), height, normal_below(x, height));
@@ -132,11 +99,6 @@ HWY_INLINE Vector gelu_tanh_backward(Vector x, Vector grad) {
   const Vector gate = tanh_gate(x);
   const Vector steepness = polynomial(at_most(x * x, 1e6F), tanh_linear, 3 * tanh_cubic);
   return grad * hn::MulAdd(x * gate * (splat(1) - gate), steepness, gate);
-}
-
-template <auto Function>
-void unary(const float* x, float* out, Index n) {
-  map([](Vector value) HWY_ATTR { return Function(value); }, out, n, x);
 }
 
 template <auto Function>
@@ -281,9 +243,6 @@ const RowMath* row_table() {
   static constexpr RowMath table{
       .widen = widen,
       .narrow = narrow,
-      .unary = {unary<exp>, unary<log>, unary<sqrt>, unary<gelu>, unary<gelu_tanh>, unary<silu>},
-      .binary = {binary<add>, binary<subtract>, binary<multiply>, binary<divide>, binary<minimum>,
-                 binary<maximum>},
       .gelu_backward = {binary<gelu_backward>, binary<gelu_tanh_backward>},
       .add = binary<add>,
       .multiply = binary<multiply>,

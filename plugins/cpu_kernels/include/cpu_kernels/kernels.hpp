@@ -27,15 +27,19 @@ class Kernel {
   // From the launch's shapes alone; 0 without TENON_KERNEL_NEEDS_WORKSPACE.
   std::uint64_t workspace_bytes(const tenon_launch& launch) const;
 
-  // A kernel of three contiguous f32 operands of one shape, and nothing else, needs only their
-  // addresses and the element count. It runs on the calling thread alone.
-  using Flat = void (*)(const float* a, const float* b, float* out, std::int64_t count);
-  // Gives the same bits as a Call; nullptr if this kernel has no such form.
-  Flat flat() const { return flat_; }
+  // A kernel that applies one function to contiguous operands needs only their addresses and the
+  // element count: `function(a, b, out, count, nullptr, 0)` gives the same bits as a Call.
+  struct Flat {
+    using Function = void (*)(const void*, const void*, void*, std::int64_t, const void*, unsigned);
+    Function function = nullptr;     // null if the kernel has no such form
+    int a = 0, b = 0, out = 0;       // the numbers of the operands
+    std::int64_t most_elements = 0;  // more deserve several threads
+  };
+  const Flat& flat() const { return flat_; }
 
  private:
   friend class Call;
-  Flat flat_ = nullptr;
+  Flat flat_;
   const Implementation* implementation_;
   std::vector<std::int64_t> attributes_;
   std::shared_ptr<const void> prepared_;
