@@ -28,21 +28,6 @@ void add_row(Row source, Row target, Index n) {
 
 }  // namespace
 
-void select(const Arguments& arguments) {
-  const Operand* operands = arguments.operands;
-  for_runs({operands[0], operands[1], operands[2], operands[3]}, 2,
-           [](const Row* rows, Index n, Index) {
-             const Row condition = rows[0], a = rows[1], b = rows[2], out = rows[3];
-             with_bits(out.dtype, [=]<typename Bits>(Bits) {
-               for (Index i = 0; i < n; ++i) {
-                 const Bits yes = a.as<Bits>()[i * a.stride], no = b.as<Bits>()[i * b.stride];
-                 const bool chosen = condition.as<std::uint8_t>()[i * condition.stride] != 0;
-                 out.as<Bits>()[i * out.stride] = chosen ? yes : no;
-               }
-             });
-           });
-}
-
 void gather(const Arguments& arguments) {
   const Operand &table = arguments.operands[0], &ids = arguments.operands[1],
                 &out = arguments.operands[2];

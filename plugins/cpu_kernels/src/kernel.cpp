@@ -14,10 +14,8 @@ constexpr Implementation implementations[]{
     {"copy", map, prepare_copy},
     {"gather", gather},
     {"scatter", scatter},
-    {"random", random},
     {"sample", sample},
     {"binary", map, prepare_binary},
-    {"select", select},
     {"unary", map, prepare_unary},
     {"reduce", reduce},
     {"argmax", argmax},
@@ -38,7 +36,6 @@ constexpr Implementation implementations[]{
     {"softmax", softmax},
     {"attention", attention},
     {"attention", attention_v2, prepare_attention, nullptr, 2},
-    {"rope", rope},
     {"gelu_backward", gelu_backward},
     {"layer_norm_backward", layer_norm_backward},
     {"attention_backward", attention_backward},
@@ -48,7 +45,6 @@ constexpr Implementation implementations[]{
     {"ctc_loss", ctc_loss, nullptr, ctc_workspace_bytes},
     {"adamw", adamw},
     {"unscale", unscale},
-    {"update_loss_scale", update_loss_scale},
 };
 
 // Declines operands that the schema does not allow. Returns whether all are contiguous.

@@ -14,18 +14,12 @@ std::shared_ptr<const void> prepare_binary(const tenon_signature&, std::span<con
 std::shared_ptr<const void> prepare_unary(const tenon_signature&, std::span<const Index>);
 
 // data.cpp
-void select(const Arguments& arguments);
 void gather(const Arguments& arguments);
 void scatter(const Arguments& arguments);
 
 // sampling.cpp
-void random(const Arguments& arguments);
 void argmax(const Arguments& arguments);
 void sample(const Arguments& arguments);
-
-// arithmetic.cpp
-void gelu_backward(const Arguments& arguments);
-void rope(const Arguments& arguments);
 
 // fold.cpp
 void fold(const Arguments& arguments);
@@ -67,9 +61,9 @@ std::shared_ptr<const void> prepare_attention(const tenon_signature&, std::span<
 // training.cpp
 void cross_entropy_rows(const Arguments& arguments);
 void cross_entropy_backward(const Arguments& arguments);
+void gelu_backward(const Arguments& arguments);
 void adamw(const Arguments& arguments);
 void unscale(const Arguments& arguments);
-void update_loss_scale(const Arguments& arguments);
 
 // ctc.cpp
 void ctc_loss(const Arguments& arguments);

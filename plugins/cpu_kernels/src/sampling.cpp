@@ -1,30 +1,19 @@
-// Random numbers, and choosing a token.
+// Choosing a token.
 #include <Random123/philox.h>
 
 #include <cmath>
-#include <numbers>
 
 #include "operators.hpp"
 
 namespace tenon::cpu {
 namespace {
 
-// Four numbers in [0, 1).
-std::array<float, 4> uniform_block(std::uint64_t seed, std::uint64_t counter, std::uint64_t block) {
+// The first number of `random`, in [0, 1).
+float first_uniform(std::uint64_t seed, std::uint64_t counter) {
   const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
-  const auto words =
-      r123::Philox4x32{}({{low(block), low(block >> 32), low(counter), low(counter >> 32)}},
-                         {{low(seed), low(seed >> 32)}});
-  std::array<float, 4> numbers{};
-  for (int i = 0; i < 4; ++i) numbers[i] = static_cast<float>(words.v[i] >> 8) * 0x1p-24F;
-  return numbers;
-}
-
-void make_normal(float& first, float& second) {
-  const float radius = std::sqrt(-2 * std::log(1 - first));
-  const float angle = 2 * std::numbers::pi_v<float> * second;
-  first = radius * std::cos(angle);
-  second = radius * std::sin(angle);
+  const auto words = r123::Philox4x32{}({{0, 0, low(counter), low(counter >> 32)}},
+                                        {{low(seed), low(seed >> 32)}});
+  return static_cast<float>(words.v[0] >> 8) * 0x1p-24F;
 }
 
 // One row's tokens. A token that is not kept has weight 0.
@@ -136,29 +125,10 @@ std::int32_t sample_row(const Operand* operands, Index row) {
   if (top_k > 0 && top_k < count) candidates.keep_count(top_k);
   if (top_p < 1) candidates.keep_share(top_p);
   const auto seed = operands[4].at<std::uint64_t>(row);
-  return candidates.draw(uniform_block(seed, operands[5].at<std::uint64_t>(row), 0)[0]);
+  return candidates.draw(first_uniform(seed, operands[5].at<std::uint64_t>(row)));
 }
 
 }  // namespace
-
-void random(const Arguments& arguments) {
-  const Operand& state = arguments.operands[0];
-  const auto seed = state.at<std::uint64_t>(0), counter = state.at<std::uint64_t>(1);
-  for_runs({arguments.operands[1]}, 16, [&](const Row* rows, Index n, Index first) {
-    float buffer[run_length + 8];
-    const Index skipped = first % 4;
-    for (Index i = 0; i < skipped + n; i += 4) {
-      std::array<float, 4> numbers = uniform_block(seed, counter, (first + i) / 4);
-      if (arguments.attributes[0] != 0) {
-        make_normal(numbers[0], numbers[1]);
-        make_normal(numbers[2], numbers[3]);
-      }
-      std::copy(numbers.begin(), numbers.end(), buffer + i);
-    }
-    row_math().affine(buffer, arguments.real(0), arguments.real(1), buffer, skipped + n);
-    write(buffer + skipped, rows[0], n);
-  });
-}
 
 void argmax(const Arguments& arguments) {
   const Operand& x = arguments.operands[0];

@@ -1,4 +1,4 @@
-// Cross entropy, the optimiser and loss scaling.
+// Cross entropy, GELU's gradient, the optimiser and unscaling.
 #include <atomic>
 #include <cmath>
 
@@ -84,6 +84,17 @@ void cross_entropy_backward(const Arguments& arguments) {
   });
 }
 
+void gelu_backward(const Arguments& arguments) {
+  const Operand* operands = arguments.operands;
+  const RowMath::Binary function = row_math().gelu_backward[arguments.attributes[0]];
+  for_runs({operands[0], operands[1], operands[2]}, 4, [&](const Row* rows, Index n, Index) {
+    RunBuffer x, grad;
+    float* const out = staging(rows[2], x);
+    function(read(rows[0], n, x), read(rows[1], n, grad), out, n);
+    write(out, rows[2], n);
+  });
+}
+
 void adamw(const Arguments& arguments) {
   const Operand* operands = arguments.operands;
   if (operands[4] && operands[4].at<std::int32_t>() != 0) return;
@@ -123,23 +134,6 @@ void unscale(const Arguments& arguments) {
     write(result, rows[0], n);
   });
   if (overflowed) arguments.operands[2].at<std::int32_t>() = 1;
-}
-
-void update_loss_scale(const Arguments& arguments) {
-  const int overflowed = arguments.operands[0].at<std::int32_t>() != 0 ? 1 : 0;
-  auto& scale = arguments.operands[1].at<float>();
-  auto& streak = arguments.operands[2].at<std::int32_t>(overflowed);
-  arguments.operands[2].at<std::int32_t>(1 - overflowed) = 0;
-  if (streak < std::numeric_limits<std::int32_t>::max()) ++streak;
-  // The scalars are a period and a factor for clean steps, then the same for overflowing ones.
-  if (streak < arguments.integer(2 * overflowed)) return;
-  streak = 0;
-  const float changed = scale * arguments.real(2 * overflowed + 1);
-  if (overflowed != 0) {
-    scale = std::max(changed, 1.F);
-  } else if (std::isfinite(changed)) {
-    scale = changed;
-  }
 }
 
 }  // namespace tenon::cpu

@@ -55,7 +55,7 @@ hal::Needs needs_of(const hal::Schema& schema, std::uint32_t generation) {
   };
   hal::Needs needs{.version = schema.version};
   if (among({"ctc_loss", "npusim.axpy", "attention_backward", "conv1d", "group_norm", "rms_norm",
-             "rope", "sample", "scatter", "fold", "put", "sort", "scan"})) {
+             "sample", "scatter", "fold", "put", "sort", "scan"})) {
     needs.generation = 2;
   }
   if (name == "ctc_loss") needs.sdk = "1.15";
