@@ -2,3 +2,9 @@ tenon_add_test(ops_test
   SOURCES head_test.cpp loader_test.cpp wrappers_test.cpp
   LIBRARIES Tenon::core npusim_control
   LABELS sanitize)
+
+set(core ${PROJECT_SOURCE_DIR}/core)
+tenon_add_fuzzer(bookmark
+  SOURCES fuzz/bookmark.cpp ${core}/src/services/loader/bookmark.cpp ${core}/src/support/text.cpp
+  LIBRARIES Tenon::hal CORPUS fuzz/corpus/bookmark OPTIONS -max_len=256)
+target_include_directories(fuzz_bookmark PRIVATE ${core}/include ${core}/src)

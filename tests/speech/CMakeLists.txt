@@ -27,3 +27,7 @@ tenon_add_fuzzer(manifest
   SOURCES fuzz/manifest.cpp ${speech}/manifest.cpp ${speech}/word_errors.cpp
   LIBRARIES tenon_hub tenon_examples_common ICU::uc
   CORPUS fuzz/corpus/manifest OPTIONS -max_len=1024)
+tenon_add_fuzzer(alphabet
+  SOURCES fuzz/alphabet.cpp ${speech}/alphabet.cpp
+  LIBRARIES tenon_hub tenon_examples_common ICU::uc
+  CORPUS fuzz/corpus/alphabet OPTIONS -max_len=1024)
