@@ -46,8 +46,8 @@ class Finetuner {
                                              FinetuneSettings::usual_learning_rate);
     settle_language();
     label_clips(*model_, settings_, clips_);
-    prepare_evaluation();
     const OutputFolder output(*model_, clips_, original_, settings_.out, first_step_ > 0);
+    prepare_evaluation(output);
     run_.claim();
     run_.resume(
         [this](int version) {
@@ -56,7 +56,6 @@ class Finetuner {
           return identity;
         },
         optimizer_);
-    if (!output.language().empty()) model_->set_language(output.language());  // for --eval
     if (first_step_ >= settings_.steps) {
       std::fprintf(stderr,
                    "It is at step %ld already; --steps %ld writes that step's model, and more "
@@ -100,24 +99,33 @@ class Finetuner {
     detect_language(device_, *model_, settings_, clips_);
   }
 
-  void prepare_evaluation() {
+  void prepare_evaluation(const OutputFolder& output) {
     if (settings_.eval.empty()) return;
-    std::vector<std::string> paths;
+    std::map<OutputFolder::Prompt, std::vector<Utterance>> groups;
     for (const Clip& clip :
          measure_clips(*model_, read_manifest(settings_.eval, settings_.encoding))) {
-      paths.push_back(clip.row.audio);
-      references_.push_back(clip.row.text);
+      groups[output.prompt_for(clip)].push_back(clip.row);
     }
-    evaluator_.emplace(device_, *model_, settings_.batch, paths);
+    for (const auto& [prompt, rows] : groups) {
+      std::vector<std::string> paths;
+      for (const Utterance& row : rows) {
+        paths.push_back(row.audio);
+        references_.push_back(row.text);
+      }
+      evaluators_.try_emplace(prompt, device_, *model_, settings_.batch, paths);
+    }
   }
 
   void evaluate() {
-    if (!evaluator_) return;
+    if (evaluators_.empty()) return;
     const trace::Span span("evaluate");
     std::vector<std::string> texts;
-    for (const Transcript& transcript : evaluator_->run()) {
-      if (!transcript.error.empty()) throw Error(ErrorCode::bad_data, transcript.error);
-      texts.push_back(transcript.text);
+    for (const auto& [prompt, evaluator] : evaluators_) {
+      if (is_multilingual(*model_)) model_->set_prompt(prompt.first, prompt.second);
+      for (const Transcript& transcript : evaluator.run()) {
+        if (!transcript.error.empty()) throw Error(ErrorCode::bad_data, transcript.error);
+        texts.push_back(transcript.text);
+      }
     }
     error_rates_.push_back(word_error_rate(references_, texts));
     if (settings_.json) return;
@@ -194,8 +202,8 @@ class Finetuner {
   const examples::AdamW optimizer_;
   const GraphCache step_;
   Collator collator_;
-  std::optional<Transcriber> evaluator_;
-  std::vector<std::string> references_;
+  std::map<OutputFolder::Prompt, Transcriber> evaluators_;
+  std::vector<std::string> references_;  // in the order of the evaluators
   const std::int64_t first_step_ = run_.first_step();
   std::vector<double> losses_;
   std::vector<double> error_rates_;

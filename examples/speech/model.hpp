@@ -97,6 +97,8 @@ class Model {
   virtual bool detects_language() const { return false; }
   // For `spell` and `transcribe` from now on. Throws for a language that the model does not have.
   virtual void set_language(const std::string& code_or_name);
+  // Likewise, with a language and a task that it has. Without them, it detects and transcribes.
+  virtual void set_prompt(const std::string& /*language*/, const std::string& /*task*/) {}
   // The likeliest code for each of the first `count` rows of a pinned batch, which has at most
   // --batch rows. It uses the graphs of `transcribe`.
   virtual std::vector<std::string> detect_languages(const Tensors& batch, std::size_t count);

@@ -49,6 +49,11 @@ std::string shared_name(const hub::Json& table, const std::vector<Clip>& clips) 
   return used.size() == 1 ? *used.begin() : "";
 }
 
+OutputFolder::Prompt shared_prompt(const hub::Json& generation, const std::vector<Clip>& clips) {
+  return {language_code(shared_name(generation["lang_to_id"], clips)),
+          shared_name(generation["task_to_id"], clips)};
+}
+
 // The generation settings that give that prompt. An empty part is left open.
 std::string prompt_fields(const hub::Json& generation, const std::string& language,
                           const std::string& task) {
@@ -85,10 +90,9 @@ OutputFolder::OutputFolder(const Model& model, const std::vector<Clip>& clips,
   std::map<std::string, std::string> changes{
       {config_name, R"("dtype": "float32", "torch_dtype": "float32")"}};
   if (is_multilingual(model)) {
-    const hub::Json generation = hub::read_generation_config(original);
-    language_ = language_code(shared_name(generation["lang_to_id"], clips));
-    const std::string prompt =
-        prompt_fields(generation, language_, shared_name(generation["task_to_id"], clips));
+    generation_ = hub::read_generation_config(original);
+    prompt_ = shared_prompt(*generation_, clips);
+    const std::string prompt = prompt_fields(*generation_, prompt_.first, prompt_.second);
     const bool apart = hub::is_there(original / generation_name);
     changes[config_name] += ", " + (apart ? R"("forced_decoder_ids": null)" : prompt);
     if (apart) changes[generation_name] = prompt;
@@ -107,6 +111,12 @@ OutputFolder::OutputFolder(const Model& model, const std::vector<Clip>& clips,
     throw Error(ErrorCode::invalid_argument,
                 file.string() + " would be overwritten; choose another --out");
   }
+}
+
+OutputFolder::Prompt OutputFolder::prompt_for(Clip clip) const {
+  if (!generation_ || !clip.row.text.starts_with("<|")) return prompt_;
+  clip.labels = model_.spell(clip.row.text);
+  return shared_prompt(*generation_, {clip});
 }
 
 void OutputFolder::write(const Stream& stream) const {

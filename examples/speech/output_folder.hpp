@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,8 +22,10 @@ class OutputFolder {
   OutputFolder(const Model& model, const std::vector<Clip>& clips,
                const std::filesystem::path& original, std::filesystem::path out, bool resumes);
 
-  // The one that the prompts of all the labels name, and that the folder records; or else "".
-  const std::string& language() const { return language_; }
+  // A language and a task, each of which may be "".
+  using Prompt = std::pair<std::string, std::string>;
+  // What the transcript's own prompt names or, if it has none, what this folder records.
+  Prompt prompt_for(Clip clip) const;
 
   // Returns when the model is on the disk. A companion file that is there already, and is not just
   // a copy of the original's, stays: the user may have edited it.
@@ -31,7 +34,8 @@ class OutputFolder {
  private:
   const Model& model_;
   std::filesystem::path out_;
-  std::string language_;
+  std::optional<hub::Json> generation_;  // a multilingual model's
+  Prompt prompt_;                        // the parts on which the prompts of all the labels agree
   std::vector<std::filesystem::path> companions_;
   std::map<std::string, std::string> rewritten_;  // the text of those that must change, by name
 };

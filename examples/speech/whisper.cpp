@@ -102,6 +102,9 @@ class Whisper : public Model {
     return std::ranges::count(generation_.prompt(), Generation::detected) > 0;
   }
   void set_language(const std::string& name) override { generation_.set_language(name); }
+  void set_prompt(const std::string& language, const std::string& task) override {
+    generation_.set_prompt(language, task);
+  }
 
   std::vector<std::string> detect_languages(const Tensors& batch, std::size_t count) override {
     hear(batch);

@@ -46,13 +46,16 @@ WhisperGeneration::WhisperGeneration(const std::filesystem::path& folder, const 
                                      std::int64_t classes)
     : file_(hub::read_generation_config(folder)),
       forced_((file_["forced_decoder_ids"] ? file_ : config)["forced_decoder_ids"]),
-      classes_(classes) {
+      classes_(classes),
+      task_(file_["task"].text_or("")) {
   const Json end = file_["eos_token_id"];
   for (const Json& id : end.is_list() ? end.list() : std::vector{end}) ends_.push_back(token(id));
   if (ends_.empty()) end.refuse("it must name a token");
   const Json saved = file_["language"];
   const Json language = saved ? find_language(saved.text()) : saved;
   if (saved && !language) saved.refuse("lang_to_id has no such language");
+  if (file_["task"] && !file_["task_to_id"][task_])
+    file_["task"].refuse("task_to_id has no such task");
   make_prompt(language);
 }
 
@@ -66,9 +69,9 @@ Json WhisperGeneration::find_language(const std::string& name) const {
 
 void WhisperGeneration::make_prompt(const Json& language) {
   prompt_ = {token(file_["decoder_start_token_id"])};
-  const Json task = file_["task"];
+  const bool has_task = !task_.empty();
   // forced_decoder_ids is the older way to say both, and either of the newer settings replaces it.
-  for (const Json& entry : language || task ? std::vector<Json>{} : forced_.list()) {
+  for (const Json& entry : language || has_task ? std::vector<Json>{} : forced_.list()) {
     const std::vector<Json> pair = entry.list();
     if (pair.size() != 2 || pair[0].integer() != std::ssize(prompt_)) {
       forced_.refuse("it must list [position, token] for the positions 1, 2 and so on");
@@ -80,8 +83,8 @@ void WhisperGeneration::make_prompt(const Json& language) {
   prompt_.erase(std::remove(prompt_.begin() + (detects ? 2 : 1), prompt_.end(), detected),
                 prompt_.end());
   const Json tasks = file_["task_to_id"];
-  if (task && !tasks[task.text()]) task.refuse("task_to_id has no such task");
-  if (task || (language && tasks)) prompt_.push_back(token(tasks[task.text_or("transcribe")]));
+  if (has_task || (language && tasks))
+    prompt_.push_back(token(tasks[has_task ? task_ : "transcribe"]));
   const Json no_timestamps = file_["no_timestamps_token_id"];
   if (no_timestamps && prompt_.back() != token(no_timestamps)) {
     prompt_.push_back(token(no_timestamps));
@@ -99,6 +102,11 @@ void WhisperGeneration::set_language(const std::string& name) {
                 "the model has no language '" + name + "'; give a code such as en");
   }
   make_prompt(find_language(name));
+}
+
+void WhisperGeneration::set_prompt(const std::string& language, const std::string& task) {
+  task_ = task.empty() && file_["task_to_id"]["transcribe"] ? "transcribe" : task;
+  make_prompt(find_language(language));
 }
 
 std::string WhisperGeneration::language_of(Token token) const {

@@ -33,6 +33,8 @@ class WhisperGeneration {
 
   // Takes a code or an English name, in place of the folder's language.
   void set_language(const std::string& name);
+  // As Model::set_prompt.
+  void set_prompt(const std::string& language, const std::string& task);
   // The code of a language's token, or "" for any other.
   std::string language_of(hub::Token token) const;
   // As Model::prompt_settings.
@@ -52,6 +54,7 @@ class WhisperGeneration {
   hub::Json file_;
   hub::Json forced_;
   std::int64_t classes_;
+  std::string task_;  // empty if nothing names one
   std::vector<hub::Token> prompt_;
   std::vector<hub::Token> ends_;
 };

@@ -1,5 +1,6 @@
 // tenon-speech finetune, as a user runs it.
 #include <csignal>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <set>
 
@@ -298,6 +299,25 @@ TEST_P(WhisperFinetune, TheOutputHasTheLanguageAndTaskOnWhichTheLabelsAgree) {
   const hub::Json forced =
       hub::Json::read(dir / "out/generation_config.json")["forced_decoder_ids"];
   EXPECT_EQ(forced.list().at(1).list().at(1).integer(), 260);  // <|transcribe|>
+}
+
+TEST_P(WhisperFinetune, EvaluationFollowsEachTranscriptsOwnPrompt) {
+  copy_model();
+  std::string rows;
+  std::set<std::string> texts;
+  for (const auto& [task, start] :
+       {std::pair<std::string, std::string>{"translate", "<|de|><|notimestamps|>"},
+        {"transcribe", "<|de|><|transcribe|><|notimestamps|>"}}) {
+    patch("model/generation_config.json",
+          R"({"language": "de", "task_to_id": {"translate": 261}, "task": ")" + task + "\"}");
+    const std::string text = transcribed({clips[1].audio})["texts"].list().at(0).text();
+    texts.insert(text);
+    rows += nlohmann::json{{"audio", clips[1].audio}, {"text", start + text}}.dump() + "\n";
+  }
+  ASSERT_EQ(texts.size(), 2U);
+  write_file(dir / "eval.jsonl", rows);
+  const hub::Json report = finetune("out", 1, {"--eval", dir / "eval.jsonl"});
+  EXPECT_EQ(report["word_error_rates"].list().at(0).number(), 0);
 }
 
 // Training state 1 says "en" for a run without --language, whatever its prompts are.
