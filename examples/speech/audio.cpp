@@ -33,12 +33,14 @@ bool is_quiet_and_steady(std::span<const float> samples, std::int64_t moment) {
 
 }  // namespace
 
-std::vector<float> mix(const std::vector<std::vector<float>>& channels) {
-  if (channels.size() == 1) return channels[0];
-  std::vector<float> sum(channels[0].size());
+std::vector<float> mix(std::span<const float> samples, std::size_t count) {
+  if (count == 1) return {samples.begin(), samples.end()};
+  std::vector<float> sum(samples.size() / count);
+  std::vector channels(count, sum);
   std::vector<double> powers;
-  for (const std::vector<float>& channel : channels) {
-    std::ranges::transform(sum, channel, sum.begin(), std::plus{});
+  for (std::vector<float>& channel : channels) {
+    for (std::size_t i = 0; i < sum.size(); ++i)
+      sum[i] += channel[i] = samples[i * count + powers.size()];
     powers.push_back(variance_of(channel));
   }
   // The sum of unrelated channels has the sum of their powers.
@@ -46,7 +48,7 @@ std::vector<float> mix(const std::vector<std::vector<float>>& channels) {
     const auto is_loud = [&](double power) { return 2 * power >= std::ranges::max(powers); };
     return channels[std::ranges::find_if(powers, is_loud) - powers.begin()];
   }
-  for (float& sample : sum) sample /= channels.size();
+  for (float& sample : sum) sample /= count;
   return sum;
 }
 

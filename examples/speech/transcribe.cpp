@@ -5,7 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "audio.hpp"
 #include "common/report.hpp"
 #include "common/text.hpp"
 #include "tenon/progress_line.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "audio_file.hpp"
+#include "audio.hpp"
 #include "model.hpp"
 
 namespace tenon::speech {

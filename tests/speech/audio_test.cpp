@@ -63,6 +63,11 @@ class Audio : public ::testing::Test {
     return thrown_under_cap(64 << 20, [&] { heard(bytes); });
   }
 
+  // From FFmpeg's sine=d=4, at 24 kbit/s or less.
+  static std::string sample(const char* name) {
+    return read_file(source_dir() / "tests/speech/data" / name);
+  }
+
   static std::string with_number(std::string bytes, std::size_t at, std::uint32_t number) {
     return bytes.replace(at, 4, reinterpret_cast<const char*>(&number), 4);
   }
@@ -108,18 +113,47 @@ TEST_F(Audio, FilesOfDifferentFormatsAreReadWholeWhenJoined) {
     }
   }
   for (const char* name : {"tone.avi", "tone.wma", "tone.aac", "tone.m4a"}) {
-    const std::string first = read_file(source_dir() / "tests/speech/data" / name);
+    const std::string first = sample(name);
     EXPECT_NEAR(seconds_in(first + encoded_tone(wav, 1)), seconds_in(first) + 1, 0.01) << name;
   }
-  const std::string m4a = read_file(source_dir() / "tests/speech/data/tone.m4a");
+  const std::string m4a = sample("tone.m4a");
   EXPECT_NEAR(seconds_in(m4a + encoded(mp3, 16000, 1, noise(64000, 0.4F))), 8, 0.3);
+}
+
+TEST_F(Audio, NoJoinLosesAPartWithoutAnError) {
+  const Samples hiss = noise(32000, 0.4F);
+  const std::string plain = encoded(wav, 16000, 1, hiss);
+  std::vector files{plain, with_number(plain, 40, 0xffffffff), with_number(plain, 40, 16000),
+                    plain.substr(0, plain.size() - 4000)};
+  for (const int format :
+       {flac, vorbis, mp3, SF_FORMAT_AU | SF_FORMAT_PCM_16, SF_FORMAT_NIST | SF_FORMAT_PCM_16}) {
+    files.push_back(encoded(format, 16000, 1, hiss));
+  }
+  for (const char* name : {"tone.aac", "tone.avi", "tone.m4a", "tone.ts", "video.mpg", "video.ts"})
+    files.push_back(sample(name));
+  std::vector<double> lengths;
+  for (const std::string& file : files) lengths.push_back(seconds_in(file));
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    for (std::size_t j = 0; j < files.size(); ++j) {
+      try {
+        EXPECT_NEAR(seconds_in(files[i] + files[j]), lengths[i] + lengths[j], 0.2) << i << " " << j;
+      } catch (const std::runtime_error& error) {
+        EXPECT_THAT(error.what(), HasSubstr("badly joined")) << i << " " << j;
+      }
+    }
+  }
+}
+
+// The second file's sound has the number that the first one's pictures had.
+TEST_F(Audio, JoinedBroadcastsAreReadWholeThoughTheirTracksDiffer) {
+  const std::string video = sample("video.ts");
+  EXPECT_NEAR(seconds_in(video + sample("tone.ts") + video), 12, 0.4);
 }
 
 TEST_F(Audio, SmallDamageIsReported) {
   std::vector files{encoded(mp3, 16000, 1, noise(64000, 0.4F))};
-  // From ffmpeg -f lavfi -i sine=d=4:r=8000 -b:a 24k NAME
   for (const char* name : {"tone.avi", "tone.wma", "tone.aac"}) {
-    files.push_back(read_file(source_dir() / "tests/speech/data" / name));
+    files.push_back(sample(name));
   }
   for (const std::string& whole : files) {
     EXPECT_NEAR(seconds_in(whole), 4, 0.25);
@@ -154,6 +188,8 @@ TEST_F(Audio, ARecordingThatWasCutOffGivesAllThatItHolds) {
     const std::string stale = with_number(with_number(whole, 4, size + 36), 40, size);
     EXPECT_TRUE(heard(stale) == samples) << size;
   }
+  const std::string stereo = encoded_tone(wav, 1, 16000, 2);
+  EXPECT_EQ(heard(stereo.substr(0, stereo.size() - 2)).size(), 15999U);
   for (const int format : {wav, flac, mp3}) {
     const std::string bytes = encoded(format, 16000, 1, noise(64000, 0.4F));
     EXPECT_NEAR(seconds_in(bytes.substr(0, bytes.size() * 3 / 4 + 1)), 3, 0.3) << format;
