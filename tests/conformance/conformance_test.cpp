@@ -15,9 +15,17 @@ const std::string minimal = build_dir() / "tests/plugins/libtenon_minimal.so";
 Outcome check_broken(const std::string& fault, const std::string& filter,
                      const std::string& flag = "--timeout=100",
                      const std::string& plugin = "libtenon_broken.so") {
-  return run({"BROKEN_BASE=" + (build_dir() / "lib/tenon/plugins/libtenon_npusim.so").string(),
-              "BROKEN_FAULT=" + fault, tool, build_dir() / "tests/plugins" / plugin,
-              "--filter=" + filter, "--options", "lag=3600000,memory=5GiB", "--small", flag});
+  std::vector<std::string> words{
+      "BROKEN_BASE=" + (build_dir() / "lib/tenon/plugins/libtenon_npusim.so").string(),
+      "BROKEN_FAULT=" + fault,
+      tool,
+      build_dir() / "tests/plugins" / plugin,
+      "--filter=" + filter,
+      "--options",
+      "lag=3600000,memory=5GiB",
+      flag};
+  if (filter.starts_with("Operator.")) words.emplace_back("--small");
+  return run(words);
 }
 
 struct Fault {
@@ -75,14 +83,26 @@ INSTANTIATE_TEST_SUITE_P(Faults, BrokenPlugin, ::testing::ValuesIn(faults),
                          ::testing::PrintToStringParamName());
 
 TEST(Conformance, TheBrokenPluginPassesThoseChecksWithoutItsFaults) {
-  std::string filter = "Loading.*";
+  std::string filters[]{"Loading.*", "Operator.none"};
   for (const Fault& fault : faults) {
     // With so long a lag, only a wait makes the simulator run.
-    if (fault.name != std::string("query_says_done_early")) filter.append(":").append(fault.check);
+    if (fault.name == std::string("query_says_done_early")) continue;
+    filters[std::string(fault.check).starts_with("Operator.") ? 1 : 0].append(":").append(
+        fault.check);
   }
-  const Outcome outcome = check_broken("none", filter);
-  EXPECT_EQ(outcome.status, 0) << outcome.out;
-  EXPECT_THAT(outcome.out, ContainsRegex("Total +[0-9]+ +0 +0\n"));
+  for (const std::string& filter : filters) {
+    const Outcome outcome = check_broken("none", filter);
+    EXPECT_EQ(outcome.status, 0) << outcome.out;
+    EXPECT_THAT(outcome.out, ContainsRegex("Total +[0-9]+ +0 +0\n"));
+  }
+}
+
+TEST(Conformance, TheSeedChoosesTheData) {
+  const auto report = [](const char* seed) {
+    return check_broken("sort_only_ascends", "Operator.sort", seed).out;
+  };
+  EXPECT_EQ(report("--seed=1"), report("--seed=1"));
+  EXPECT_NE(report("--seed=1"), report("--seed=2"));
 }
 
 TEST(Conformance, TellsASpecialisingPluginTheTruthAndReachesEachVariant) {
@@ -108,8 +128,9 @@ TEST(Conformance, RunsADeclinedCallAsItsLowering) {
 
 TEST(Conformance, NamesTheStepOfALoweringThatIsWrong) {
   const std::string general = "has_only_general_kernels,";
-  EXPECT_THAT(check_broken(general + "kernel_drops_its_view_offset", "Operator.rms_norm").out,
-              ContainsRegex("elements are wrong\nin step 1 of .*\nin the lowering of rms_norm"));
+  EXPECT_THAT(
+      check_broken(general + "kernel_drops_its_view_offset", "Operator.rms_norm").out,
+      ContainsRegex("elements are wrong\nin step [0-9]+ of .*\nin the lowering of rms_norm"));
   EXPECT_THAT(check_broken(general + "kernel_hides_bad_data", "Operator.gather_bad_ids").out,
               ContainsRegex("bad-data record.*\nin step 1 of 1, take"));
 }

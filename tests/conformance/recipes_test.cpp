@@ -20,13 +20,13 @@ const View out = View::contiguous(1, TENON_I32, {4});
 
 // Follows a recipe of one step for a copy of `x` to `out`.
 Outcome follow(const hal::Schema& schema, const std::vector<View>& operands) {
-  settings.plugin = testing::build_dir() / "tests/plugins/libtenon_minimal.so";
+  settings.plugin = testing::build_dir() / "lib/tenon/plugins/libtenon_npusim.so";
   static const std::string loaded_once = load_plugin();
   lowering::Recipe recipe({x, out}, {});
   recipe.call(schema, operands);
   Device device;
   const Call call("copy", {ints({3, 1, 4, 1}), Array(TENON_I32, {4})});
-  return Lowered(device, {.by_reference = true}).follow(recipe, call).value();
+  return Lowered(device, {}).follow(recipe, call).value();
 }
 
 TEST(Recipe, ARightOneIsFollowed) {
@@ -48,8 +48,10 @@ TEST(Recipe, AFaultyStepIsNamed) {
     EXPECT_THAT([&] { follow(copy, fault.first); },
                 ThrowsMessage<std::runtime_error>(HasSubstr(fault.second)));
   }
-  const auto take_past_the_end = [] { follow(hal::operators::take::schema, {x, x, out}); };
-  EXPECT_THAT(take_past_the_end, ThrowsMessage<std::runtime_error>(HasSubstr("no bad data")));
+  const auto gather_past_the_end = [] {
+    follow(hal::operators::gather::schema, {x.unsqueeze(1), x, out.unsqueeze(1)});
+  };
+  EXPECT_THAT(gather_past_the_end, ThrowsMessage<std::runtime_error>(HasSubstr("no bad data")));
 }
 
 }  // namespace

@@ -131,7 +131,8 @@ tenon_status prepare(tenon_device* device, const tenon_signature* given, tenon_k
   if (is("has_only_general_kernels") && !tenon::hal::is_general(name)) {
     return the_host->fail(TENON_UNSUPPORTED, 0, "it is not general");
   }
-  if (is("has_no_f64") && signature.operands[0]->dtype == TENON_F64) {
+  const tenon_operand_type* first = signature.operands[0];
+  if (is("has_no_f64") && first != nullptr && first->dtype == TENON_F64) {
     return the_host->fail(TENON_UNSUPPORTED, 0, "it is f64");
   }
   if (is("takes_any_version")) signature.version = 1;
@@ -141,7 +142,7 @@ tenon_status prepare(tenon_device* device, const tenon_signature* given, tenon_k
   if (is("map_has_one_gelu") && static_cast<Op>(attributes[1] & 0xff) == Op::gelu) ++attributes[1];
   if (is("sort_only_ascends")) attributes[1] = 0;
   const tenon_status status = kernels().prepare(device, &signature, kernel, flags);
-  if (status == TENON_OK && is("specialises")) first_operands[*kernel] = *signature.operands[0];
+  if (status == TENON_OK && is("specialises")) first_operands[*kernel] = *first;
   return status;
 }
 

@@ -50,7 +50,7 @@ class Operator : public testing::Test {
   void fail(const std::string& what, const char* part, const Call& call,
             const Arrangement& arrangement);
 
-  std::uint64_t trials_ = 0;
+  std::uint64_t trials_ = std::uint64_t{settings.seed} << 32;  // each trial's seed
   int accepted_ = 0;
   int failures_ = 0;
   std::string declined_;

@@ -30,9 +30,12 @@ class Memory {
       : bases_(recipe.operands.size() + recipe.temporaries.size()), block_of_(bases_.size()) {
     std::iota(block_of_.begin(), block_of_.end(), 0);
     for (const auto& [written, read] : arrangement.in_place) block_of_[written] = read;
+    const std::vector<Layout> layouts = lay_out(call, arrangement);
     for (const View& view : recipe.temporaries) add(view, true);
     for (const View& view : recipe.operands) {
-      if (view) add(view, call.writes(view.base));
+      if (!view) continue;
+      add(view, call.writes(view.base));
+      bases_[view.base].offset = layouts[view.base].offset;
     }
     for (const View& view : recipe.operands) {
       if (view && call.schema->operands[view.base].access != hal::Access::write) {
@@ -49,7 +52,8 @@ class Memory {
     const std::vector<std::uint64_t>& bits = bases_[block_of_[view.base]].bits;
     for_each_offset(view.shape, view.strides,
                     [&](Index i, Index at) { array.set_bits(i, bits[view.offset + at]); });
-    array.layout = {view.strides, array.size() > 0 ? view.offset % 64 : 0};
+    array.layout = {view.strides,
+                    array.size() > 0 ? (bases_[view.base].offset + view.offset) % 64 : 0};
     return array;
   }
 
@@ -88,6 +92,7 @@ class Memory {
  private:
   struct Base {
     int element_size = 0;
+    Index offset = 0;  // on the device, where only its effect on alignment is kept
     std::vector<std::uint64_t> bits;
     std::vector<bool> writable;  // not the gaps between an operand's elements
   };

@@ -25,6 +25,7 @@ Usage: tenon-conform PLUGIN.so [OPTION...]
                             may be "general" or "all", "matmul@1" is one version, and
                             "fold-f64" exempts the calls with that dtype
   --lowerings               run each call as its lowering, and not by its own kernel
+  --seed N                  other data, layouts and programs for the cases (default 0)
   --runtime-only            leave out all that depends on a kernel's results
   --losing-options K=V,...  options that make the device fail within 1,000 copies;
                             with them, the loss of a device is checked too
@@ -98,6 +99,8 @@ void parse(int count, char** words) {
       settings.lowerings = true;
     } else if (flag == "--index") {
       settings.device = parse_number(flag, value(), 0);
+    } else if (flag == "--seed") {
+      settings.seed = parse_number(flag, value(), 0);
     } else if (flag == "--timeout") {
       settings.timeout_seconds = parse_number(flag, value(), 1);
     } else if (flag == "--filter") {

@@ -18,6 +18,7 @@ struct Settings {
   std::vector<Expectation> expected;
   std::uint32_t device = 0;
   std::uint32_t timeout_seconds = 300;
+  std::uint32_t seed = 0;
   bool small = false;
   bool one_form = false;
   bool lowerings = false;
