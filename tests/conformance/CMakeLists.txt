@@ -32,14 +32,31 @@ function(tenon_add_conformance name plugin)
   endif()
 endfunction()
 
-tenon_add_conformance(cpu cpu)
+# A fallback must not pass for a kernel, so each run names the kernels that the plugin should have.
+set(cpu_kernels general attention-f64 attention_backward-f64 convolution-f64
+  convolution_backward_input-f64 convolution_backward_weight-f64)
+set(gpu_kernels copy matmul@1 fill gather scatter random sample binary select unary reduce argmax
+  conv1d layer_norm rms_norm group_norm softmax attention@1 rope gelu_backward layer_norm_backward
+  attention_backward@1 cross_entropy_rows cross_entropy_backward ctc_loss adamw unscale
+  update_loss_scale)
+list(JOIN cpu_kernels , cpu_kernels)
+list(JOIN gpu_kernels , gpu_kernels)
+
+tenon_add_conformance(cpu cpu --expect ${cpu_kernels})
 tenon_add_conformance(minimal minimal)
-tenon_add_conformance(opencl opencl)
+tenon_add_conformance(opencl opencl --expect ${gpu_kernels})
+tenon_add_conformance(lowerings cpu --lowerings --expect all --small --filter=Operator.*)
+tenon_add_conformance(lowerings_long cpu --lowerings --expect all --filter=Operator.*)
+if(TARGET tenon_plugin_cpu)
+  set_tests_properties(conform_lowerings_long PROPERTIES LABELS long)
+endif()
 # The simulator has the kernels of `cpu`, which is checked at large sizes.
 tenon_add_conformance(npusim_1 npusim --small --options generation=1,divisible=0
-  --losing-options lose_call=50)
-tenon_add_conformance(npusim_2 npusim --small --options clock_offset=3600,clock_drift=200
-  --losing-options lose_call=55)
+  --expect copy,map,fold,take,put,sort,scan,matmul@1 --losing-options lose_call=50)
+tenon_add_conformance(npusim_2 npusim --small --expect ${cpu_kernels}
+  --options clock_offset=3600,clock_drift=200,specialise=1 --losing-options lose_call=55)
+tenon_add_conformance(npusim_general npusim --small --one-form --expect general-f64
+  --options operators=general,f64=0 --filter=Operator.*:KernelsTable.*)
 tenon_add_conformance(npusim_runtime npusim --runtime-only --index 1
   --options memory=5GiB,late_records=1,seed=7)
 

@@ -11,19 +11,23 @@ using ::testing::HasSubstr;
 const std::string tool = build_dir() / "bin/tenon-conform";
 const std::string minimal = build_dir() / "tests/plugins/libtenon_minimal.so";
 
+struct Setting {
+  std::string option = "specialise=0";  // the simulator's
+  std::string flag = "--timeout=100";
+  std::string plugin = "libtenon_broken.so";
+};
+
 // The simulator runs nothing until the host waits, so a fault shows however busy the machine is.
 Outcome check_broken(const std::string& fault, const std::string& filter,
-                     const std::string& flag = "--timeout=100",
-                     const std::string& plugin = "libtenon_broken.so") {
+                     const Setting& setting = {}) {
   std::vector<std::string> words{
       "BROKEN_BASE=" + (build_dir() / "lib/tenon/plugins/libtenon_npusim.so").string(),
       "BROKEN_FAULT=" + fault,
       tool,
-      build_dir() / "tests/plugins" / plugin,
+      build_dir() / "tests/plugins" / setting.plugin,
       "--filter=" + filter,
-      "--options",
-      "lag=3600000,memory=5GiB",
-      flag};
+      "--options=lag=3600000,memory=5GiB," + setting.option,
+      setting.flag};
   if (filter.starts_with("Operator.")) words.emplace_back("--small");
   return run(words);
 }
@@ -99,39 +103,40 @@ TEST(Conformance, TheBrokenPluginPassesThoseChecksWithoutItsFaults) {
 
 TEST(Conformance, TheSeedChoosesTheData) {
   const auto report = [](const char* seed) {
-    return check_broken("sort_only_ascends", "Operator.sort", seed).out;
+    return check_broken("sort_only_ascends", "Operator.sort", {.flag = seed}).out;
   };
   EXPECT_EQ(report("--seed=1"), report("--seed=1"));
   EXPECT_NE(report("--seed=1"), report("--seed=2"));
 }
 
-TEST(Conformance, TellsASpecialisingPluginTheTruthAndReachesEachVariant) {
-  const Outcome right = check_broken("specialises", "Operator.binary_floats:KernelsTable.*");
-  EXPECT_EQ(right.status, 0) << right.out;
+TEST(Conformance, ReachesEachVariantOfASpecialisingPlugin) {
+  const auto check = [](const std::string& fault) {
+    return check_broken(fault, "Operator.map_layouts", {"specialise=1"});
+  };
+  // The simulator refuses a launch that is not as `prepare` was told.
+  EXPECT_EQ(check("none").status, 0);
   for (const std::string variant : {"aligned", "broadcast", "large"}) {
-    const std::string faults_given = "specialises," + variant + "_variant_is_wrong";
-    EXPECT_THAT(check_broken(faults_given, "Operator.binary_floats").out,
-                HasSubstr("elements are wrong"))
+    EXPECT_THAT(check(variant + "_variant_is_wrong").out, HasSubstr("elements are wrong"))
         << variant;
   }
 }
 
 TEST(Conformance, RunsADeclinedCallAsItsLowering) {
   const std::string filter = "Operator.rms_norm:Operator.gather_bad_ids:Operator.take_bad_indices";
-  const Outcome outcome = check_broken("has_only_general_kernels", filter, "--expect=general");
+  const Outcome outcome = check_broken("none", filter, {"operators=general", "--expect=general"});
   EXPECT_EQ(outcome.status, 0) << outcome.out;
   EXPECT_THAT(outcome.out, ContainsRegex("\ntake +[1-9][0-9]* +0 +0  native\n"));
   EXPECT_THAT(outcome.out, ContainsRegex("\nrms_norm +0 +[1-9][0-9]* +0  lowered\n"));
-  EXPECT_THAT(check_broken("none", "Operator.rms_norm", "--lowerings").out,
+  EXPECT_THAT(check_broken("none", "Operator.rms_norm", {.flag = "--lowerings"}).out,
               ContainsRegex("\nrms_norm +0 +[1-9][0-9]* +0  lowered\n"));
 }
 
 TEST(Conformance, NamesTheStepOfALoweringThatIsWrong) {
-  const std::string general = "has_only_general_kernels,";
+  const Setting general{"operators=general"};
   EXPECT_THAT(
-      check_broken(general + "kernel_drops_its_view_offset", "Operator.rms_norm").out,
+      check_broken("kernel_drops_its_view_offset", "Operator.rms_norm", general).out,
       ContainsRegex("elements are wrong\nin step [0-9]+ of .*\nin the lowering of rms_norm"));
-  EXPECT_THAT(check_broken(general + "kernel_hides_bad_data", "Operator.gather_bad_ids").out,
+  EXPECT_THAT(check_broken("kernel_hides_bad_data", "Operator.gather_bad_ids", general).out,
               ContainsRegex("bad-data record.*\nin step 1 of 1, take"));
 }
 
@@ -143,26 +148,26 @@ TEST(Conformance, ChecksLoweringsWithoutADevice) {
 }
 
 TEST(Conformance, FailsAPluginThatDeclinesWhatIsExpected) {
-  const auto status = [](const char* habit, const char* check, const std::string& expected) {
-    const Outcome outcome = check_broken(habit, check, "--expect=" + expected);
+  const auto status = [](const char* option, const char* check, const std::string& expected) {
+    const Outcome outcome = check_broken("none", check, {option, "--expect=" + expected});
     EXPECT_EQ(outcome.out.find("--expect names was declined") != std::string::npos,
               outcome.status == 1);
     return outcome.status;
   };
   for (const char* expected : {"rms_norm", "all", "general,rms_norm@1", "rms_norm-f64"}) {
-    EXPECT_EQ(status("has_only_general_kernels", "Operator.rms_norm", expected), 1) << expected;
+    EXPECT_EQ(status("operators=general", "Operator.rms_norm", expected), 1) << expected;
   }
-  EXPECT_EQ(status("none", "Operator.rms_norm", "all"), 0);
+  EXPECT_EQ(status("f64=0", "Operator.rms_norm", "all"), 0);
   // One declined call among many is enough.
-  EXPECT_EQ(status("has_no_f64", "Operator.take", "general"), 1);
-  EXPECT_EQ(status("has_no_f64", "Operator.take", "general-f64"), 0);
-  EXPECT_EQ(status("has_no_f64", "Operator.matmul_in_f64", "matmul@2"), 1);
-  EXPECT_EQ(status("has_no_f64", "Operator.matmul_in_f64", "matmul@1"), 0);
+  EXPECT_EQ(status("f64=0", "Operator.take", "general"), 1);
+  EXPECT_EQ(status("f64=0", "Operator.take", "general-f64"), 0);
+  EXPECT_EQ(status("f64=0", "Operator.matmul_in_f64", "matmul@2"), 1);
+  EXPECT_EQ(status("f64=0", "Operator.matmul_in_f64", "matmul@1"), 0);
   EXPECT_EQ(run({tool, minimal, "--filter=Operator.fill", "--expect=fill"}).status, 1);
 }
 
 TEST(Conformance, CatchesAnExportedSymbol) {
-  const Outcome outcome = check_broken("none", "Loading.*", "--verbose", "libtenon_leaky.so");
+  const Outcome outcome = check_broken("none", "Loading.*", {.plugin = "libtenon_leaky.so"});
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.out, HasSubstr("broken_internal_name"));
 }
@@ -176,7 +181,7 @@ TEST(Conformance, ACrashOrHangFailsOneCheckAndTheRestGoOn) {
         fault,
         "Loading.the_name*:Events.a_stream_may_wait_for_its_own:Events.one_that_is_done*:"
         "Events.a_timed_one*",
-        fault == std::string("hangs") ? "--timeout=3" : "--timeout=100");
+        {.flag = fault == std::string("hangs") ? "--timeout=3" : "--timeout=100"});
     EXPECT_EQ(outcome.status, 1);
     EXPECT_THAT(outcome.out, HasSubstr("Events.a_stream_may_wait_for_its_own: " + reason));
     EXPECT_THAT(outcome.out, ContainsRegex("Total +3 +1 +0\n"));

@@ -1,5 +1,5 @@
 // A deliberately broken plugin. It passes every call on to the plugin at BROKEN_BASE, but for the
-// faults and habits that BROKEN_FAULT lists.
+// one fault that BROKEN_FAULT names.
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -7,15 +7,14 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
-#include <map>
-#include <string>
+#include <set>
+#include <string_view>
 #include <thread>
 #include <vector>
 
-#include "tenon/hal/dtype.hpp"
 #include "tenon/hal/gc.h"
 #include "tenon/hal/graph.h"
-#include "tenon/hal/operators.hpp"
+#include "tenon/hal/operators/map.hpp"
 #include "tenon/hal/profiler.h"
 #include "tenon/hal/storage.h"
 
@@ -25,13 +24,9 @@ extern "C" __attribute__((visibility("default"))) const int broken_internal_name
 namespace {
 
 const tenon_plugin* base = nullptr;
-const tenon_host* the_host = nullptr;
 tenon_device* last_device = nullptr;
 
-bool is(const std::string& fault) {
-  static const std::string list = std::string(",") + std::getenv("BROKEN_FAULT") + ",";
-  return list.find("," + fault + ",") != std::string::npos;
-}
+bool is(std::string_view fault) { return fault == std::getenv("BROKEN_FAULT"); }
 
 template <typename Table>
 const Table& base_table(const char* name) {
@@ -43,7 +38,6 @@ tenon_status describe_device(uint32_t index, const char* const* options, tenon_d
   const tenon_status status =
       base->describe_device(is("takes_any_index") ? 0 : index, options, info);
   if (is("overstates_its_events") && info->size >= sizeof *info) ++info->max_events;
-  if (is("specialises") && info->size >= sizeof *info) info->traits |= TENON_TRAIT_SPECIALISES;
   return status;
 }
 
@@ -100,21 +94,9 @@ tenon_status elapsed_time(tenon_event* start, tenon_event* end, int64_t* nanosec
 
 const tenon_kernels_table& kernels() { return base_table<tenon_kernels_table>("kernels"); }
 
-// What `prepare` was told of each kernel's first operand.
-std::map<tenon_kernel*, tenon_operand_type> first_operands;
+// The kernels of a broken variant, which do nothing.
+std::set<tenon_kernel*> idle;
 
-bool is_true_of(const tenon_operand_type& type, const tenon_tensor& tensor) {
-  const std::uint32_t size = tenon::hal::element_size(tensor.dtype);
-  if (type.alignment != 16 && type.alignment != size) return false;
-  bool holds = tensor.view_offset % type.alignment == 0;
-  for (std::uint32_t d = 0; d + 1 < tensor.rank; ++d) {
-    holds &= tensor.shape[d] == 1 || tensor.strides[d] * size % type.alignment == 0;
-  }
-  return holds && ((type.classes & TENON_OPERAND_INNER_BROADCAST) == 0 ||
-                   tensor.strides[tensor.rank - 1] == 0);
-}
-
-// Each such kernel does nothing.
 bool is_broken_variant(const tenon_operand_type& type) {
   const bool aligned_rows = type.alignment == 16 && type.layout == TENON_LAYOUT_UNIT_INNER;
   return (is("aligned_variant_is_wrong") && aligned_rows) ||
@@ -127,14 +109,6 @@ tenon_status prepare(tenon_device* device, const tenon_signature* given, tenon_k
                      uint32_t* flags) {
   using tenon::hal::operators::map::Op;
   tenon_signature signature = *given;
-  const std::string_view name = signature.name;
-  if (is("has_only_general_kernels") && !tenon::hal::is_general(name)) {
-    return the_host->fail(TENON_UNSUPPORTED, 0, "it is not general");
-  }
-  const tenon_operand_type* first = signature.operands[0];
-  if (is("has_no_f64") && first != nullptr && first->dtype == TENON_F64) {
-    return the_host->fail(TENON_UNSUPPORTED, 0, "it is f64");
-  }
   if (is("takes_any_version")) signature.version = 1;
   std::vector<std::int64_t> attributes(given->attribute_values,
                                        given->attribute_values + given->attribute_count);
@@ -142,17 +116,13 @@ tenon_status prepare(tenon_device* device, const tenon_signature* given, tenon_k
   if (is("map_has_one_gelu") && static_cast<Op>(attributes[1] & 0xff) == Op::gelu) ++attributes[1];
   if (is("sort_only_ascends")) attributes[1] = 0;
   const tenon_status status = kernels().prepare(device, &signature, kernel, flags);
-  if (status == TENON_OK && is("specialises")) first_operands[*kernel] = *first;
+  const tenon_operand_type* first = signature.operands[0];
+  if (status == TENON_OK && first != nullptr && is_broken_variant(*first)) idle.insert(*kernel);
   return status;
 }
 
 tenon_status launch(tenon_stream* stream, tenon_kernel* kernel, const tenon_launch* given) {
-  if (is("specialises")) {
-    if (!is_true_of(first_operands.at(kernel), *given->operands[0])) {
-      return the_host->fail(TENON_INVALID_ARGUMENT, 0, "prepare was told what is not true");
-    }
-    if (is_broken_variant(first_operands.at(kernel))) return TENON_OK;
-  }
+  if (idle.contains(kernel)) return TENON_OK;
   tenon_launch launch = *given;
   std::vector<const tenon_tensor*> operands(launch.operands,
                                             launch.operands + launch.operand_count);
@@ -234,7 +204,6 @@ const tenon_plugin* tenon_plugin_init(const tenon_host* host) {
     return nullptr;
   }
   base = reinterpret_cast<decltype(&tenon_plugin_init)>(dlsym(library, "tenon_plugin_init"))(host);
-  the_host = host;
   if (is("starts_a_thread")) std::thread(pause).detach();
 
   static tenon_plugin plugin;

@@ -7,48 +7,72 @@
 #include "runtime/support.hpp"
 #include "tenon/hal/dtype.hpp"
 #include "tenon/hal/graph.h"
+#include "tenon/hal/operators/map.hpp"
 #include "tool/inputs.hpp"
 #include "tool/launch.hpp"
 
 namespace tenon::conform {
 namespace {
 
+namespace map = hal::operators::map;
+
 constexpr std::uint32_t fill_bits = 0x5a5a5a5a;
 
-// A launch of `fill` over `count` 32-bit elements, `stride` apart, in structs of a later ABI.
+// A launch that fills `count` 32-bit elements, `stride` apart, in structs of a later ABI: by
+// `fill`, or by a `map` of one scalar.
 struct Fill {
   Fill(const Buffer& buffer, std::int64_t count, std::int64_t step = 1, std::uint64_t offset = 0)
       : extent(count),
         stride(step),
         tensor({0, TENON_F32, 1, 0, buffer.handle, 0, offset, &extent, &stride}),
-        launch({0, 1, 1, &operand, &bits}) {}
+        by_fill({0, 1, 1, &operands[map::max_inputs], scalars}),
+        by_map({0, std::size(map::operands), hal::max_scalars, operands, scalars}) {
+    operands[map::max_inputs] = &tensor.known;
+  }
 
-  Kernel prepare(Device& device, const char* name = "fill", std::uint32_t version = 1,
+  Kernel prepare(Device& device, std::string_view name, std::uint32_t version = 1,
                  tenon_dtype dtype = TENON_F32, std::int32_t layout = 0) const {
     if (layout == 0) layout = stride == 1 ? TENON_LAYOUT_CONTIGUOUS : TENON_LAYOUT_STRIDED;
     const Longer<tenon_operand_type> type(
         {0, dtype, 1, layout, device.has(TENON_TRAIT_COMPILES_PER_SHAPE) ? &extent : nullptr,
          device.has(TENON_TRAIT_SPECIALISES) ? 4U : 0U});
-    const tenon_operand_type* types = &type.known;
-    Kernel kernel = device.prepare(Longer<tenon_signature>({0, version, name, 1, 0, &types}).known);
-    if ((kernel.flags & TENON_KERNEL_NEEDS_WORKSPACE) != 0) kernel.declined = "fill needs scratch";
+    const tenon_operand_type* types[std::size(map::operands)]{};
+    types[map::max_inputs] = &type.known;
+    tenon_signature signature{0, version, name.data(), 1, 0, &types[map::max_inputs]};
+    std::vector<const char*> names;
+    for (const auto& attribute : map::attributes) names.push_back(attribute.name.data());
+    const std::int64_t program[std::size(map::attributes)]{
+        map::first_node, map::Node{map::Op::scalar, TENON_F32}.encoded()};
+    if (name == "map") {
+      signature = {0,     version,      "map",  std::size(types), std::size(program),
+                   types, names.data(), program};
+    }
+    Kernel kernel = device.prepare(Longer<tenon_signature>(signature).known);
+    if ((kernel.flags & TENON_KERNEL_NEEDS_WORKSPACE) != 0) kernel.declined = "it needs scratch";
     return kernel;
   }
 
   std::int64_t extent;
   std::int64_t stride;
-  tenon_scalar bits{.integer = fill_bits};
+  tenon_scalar scalars[hal::max_scalars]{{.integer = fill_bits}};
   Longer<tenon_tensor> tensor;
-  const tenon_tensor* operand = &tensor.known;
-  Longer<tenon_launch> launch;
+  const tenon_tensor* operands[std::size(map::operands)]{};
+  Longer<tenon_launch> by_fill, by_map;
 };
 
 class KernelsTable : public TableCheck<tenon_kernels_table> {
  protected:
   KernelsTable() : TableCheck(TENON_KERNELS_TABLE, TENON_KERNELS_VERSION) {}
 
+  Kernel prepare(const Fill& fill) {
+    const Kernel kernel = fill.prepare(device, "fill");
+    by_map = !kernel.declined.empty();
+    return by_map ? fill.prepare(device, "map") : kernel;
+  }
+
   void launch(tenon_stream* on, const Kernel& kernel, const Fill& fill) {
-    require_ok(table.launch(on, kernel.handle, &fill.launch.known), "launch");
+    require_ok(table.launch(on, kernel.handle, &(by_map ? fill.by_map : fill.by_fill).known),
+               "launch");
   }
 
   static void expect_filled(const Bytes& bytes) {
@@ -56,14 +80,18 @@ class KernelsTable : public TableCheck<tenon_kernels_table> {
       EXPECT_TRUE(holds(bytes, Bytes(bytes.size(), fill_bits & 0xff)));
     }
   }
+
+  bool by_map = false;  // of the last kernel that was prepared
 };
 
 TEST_F(KernelsTable, what_is_unknown_is_declined_with_a_reason) {
   const Fill fill({}, 8);
   EXPECT_EQ(fill.prepare(device, "no_such_operator").handle, nullptr) << "an unknown name";
-  EXPECT_EQ(fill.prepare(device, "fill", 9999).handle, nullptr) << "an unknown version";
-  EXPECT_EQ(fill.prepare(device, "fill", 1, 61).handle, nullptr) << "an unknown dtype";
-  EXPECT_EQ(fill.prepare(device, "fill", 1, TENON_F32, 99).handle, nullptr) << "an unknown layout";
+  for (const char* name : {"fill", "map"}) {
+    EXPECT_EQ(fill.prepare(device, name, 9999).handle, nullptr) << "an unknown version";
+    EXPECT_EQ(fill.prepare(device, name, 1, 61).handle, nullptr) << "an unknown dtype";
+    EXPECT_EQ(fill.prepare(device, name, 1, TENON_F32, 99).handle, nullptr) << "an unknown layout";
+  }
 }
 
 TEST_F(KernelsTable, longer_arguments_are_taken_and_not_kept) {
@@ -71,7 +99,7 @@ TEST_F(KernelsTable, longer_arguments_are_taken_and_not_kept) {
   const Buffer buffer = device.allocate(400 + device.info().tail_padding);
   const Buffer zeros = device.pinned(Bytes(400));
   Fill fill(buffer, 100);
-  const Kernel kernel = fill.prepare(device);
+  const Kernel kernel = prepare(fill);
   if (!kernel.declined.empty()) GTEST_SKIP() << kernel.declined;
   delay.queue_on(stream);
   queue_copy(stream, buffer, zeros);
@@ -81,7 +109,7 @@ TEST_F(KernelsTable, longer_arguments_are_taken_and_not_kept) {
 }
 
 TEST_F(KernelsTable, one_kernel_runs_on_several_streams) {
-  const Kernel kernel = Fill({}, 1000).prepare(device);
+  const Kernel kernel = prepare(Fill({}, 1000));
   if (!kernel.declined.empty()) GTEST_SKIP() << kernel.declined;
   std::vector<Buffer> buffers(3 * 16);
   for (Buffer& buffer : buffers) buffer = filled(device, Bytes(4000 + device.info().tail_padding));
@@ -100,7 +128,7 @@ TEST_F(KernelsTable, offsets_and_strides_have_64_bits) {
   const Fill far(buffer, 1, 1, four_gibibytes + 4);
   const Fill wide(buffer, 2, four_gibibytes / 4 + 2);
   for (const Fill* fill : {&far, &wide}) {
-    const Kernel kernel = fill->prepare(device);
+    const Kernel kernel = prepare(*fill);
     if (!kernel.declined.empty()) GTEST_SKIP() << kernel.declined;
     device.write(buffer, Bytes(16), four_gibibytes);
     launch(stream, kernel, *fill);
