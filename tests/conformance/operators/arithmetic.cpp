@@ -78,6 +78,8 @@ TEST_F(Operator, select) {
   for (const tenon_dtype dtype : {TENON_BOOL, TENON_F16, TENON_I64}) sweep(select(dtype, {3, 37}));
   for (tenon_dtype dtype = TENON_BOOL; dtype < TENON_F4; ++dtype) probe(select(dtype, {3, 23}));
   probe_large(select(TENON_F32, large_shape));
+  Inputs in(1);
+  verify(select(TENON_BOOL, {37})(in), {.in_place = {{3, 0}}});
 }
 
 TEST_F(Operator, unary) {

@@ -17,6 +17,9 @@ struct Attended {
   std::vector<double> kept;     // what dropout multiplies each weight by
   double logsumexp;
   double spread;  // by how much errors in the scores are magnified
+
+  // The magnitude of a weight. One near the least normal f32 may be flushed to zero.
+  double size(std::size_t k) const { return spread * weights[k] + 1e-25; }
 };
 
 // Turns the row's scores into weights. Version 2 ends with the operands `bias` and `state`.
@@ -92,8 +95,9 @@ void references::attention(const Call& call, Expected& expected) {
   attend(call, call.operands[5], expected, [&](const Attended& row) {
     for (std::size_t k = 0; k < row.keys.size(); ++k) {
       for (Index e = 0; e < width; ++e) {
-        const double term = row.weights[k] * row.kept[k] * value[row.keys[k] * width + e];
-        expected.outputs[6].add(row.query * width + e, term, row.spread * std::abs(term));
+        const double term = row.kept[k] * value[row.keys[k] * width + e];
+        expected.outputs[6].add(row.query * width + e, row.weights[k] * term,
+                                row.size(k) * std::abs(term));
       }
     }
     if (call.operands[7].present())
@@ -127,11 +131,10 @@ void references::attention_backward(const Call& call, Expected& expected) {
         const double grad = row.kept[k] * grad_out[i];
         slope += grad * value[v];
         magnitude += std::abs(grad * value[v]);
-        expected.outputs[10].add(v, row.weights[k] * grad,
-                                 row.spread * std::abs(row.weights[k] * grad));
+        expected.outputs[10].add(v, row.weights[k] * grad, row.size(k) * std::abs(grad));
       }
       slope *= row.weights[k] * scale;
-      magnitude *= row.weights[k] * std::abs(scale) * row.spread;
+      magnitude *= row.size(k) * std::abs(scale);
       for (Index d = 0, q = row.query * depth, i = row.keys[k] * depth; d < depth; ++d, ++q, ++i) {
         expected.outputs[8].add(q, slope * key[i], magnitude * std::abs(key[i]));
         expected.outputs[9].add(i, slope * query[q], magnitude * std::abs(query[q]));

@@ -72,9 +72,11 @@ double inverse_erf(double y) {
   const double size = std::abs(y);
   if (!(size < 1)) return size == 1 ? y * infinity : not_a_number;
   double x = 0;
-  for (double step = 1; step > 1e-15 * x; x += step) {
+  double step = 1;
+  while (step > 1e-15 * x) {
     const double missing = size < 0.5 ? size - std::erf(x) : std::erfc(x) - (1 - size);
     step = missing * std::exp(x * x) / (2 * std::numbers::inv_sqrtpi);
+    x += step;
   }
   return std::copysign(x, y);
 }

@@ -31,6 +31,8 @@ void lower_fill(Recipe& recipe) {
 
 void lower_select(Recipe& recipe) {
   const auto [condition, a, b, out] = operands_of<4>(recipe);
+  // A bool `out` may be `condition`, and must then be the very same view.
+  if (out.dtype == TENON_BOOL) return recipe.assign(out, select(condition, a, b));
   recipe.assign(bits_of(out), select(condition, bits_of(a), bits_of(b)));
 }
 
