@@ -41,6 +41,22 @@ TEST(Program, GivesTheReferenceTextOnEachDeviceWithAndWithoutGraphs) {
   }
 }
 
+TEST(Program, GivesTheSameTextsOnTheGeneralOperatorsAlone) {
+  const TempDir dir;
+  write_file(dir / "p.txt", R"({"prompt": "One, two, three, four"}
+{"prompt": "a", "temperature": 2, "seed": 5}
+{"prompt": "b c", "temperature": 3, "seed": 6, "top_k": 20, "top_p": 0.8}
+)");
+  const auto texts_on = [&](const std::string& device) {
+    const Outcome outcome =
+        run_program({"--prompts", dir / "p.txt", "--max-tokens=12", "--json", "--device", device},
+                    tiny_model(), "TENON_FALLBACK=error");
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return strings(outcome, "texts");
+  };
+  EXPECT_EQ(texts_on(general_npusim), texts_on("cpu:0"));
+}
+
 TEST(Program, StreamsTheTextsOfAFileInOrder) {
   const TempDir dir;
   write_file(dir / "p.txt", "\xEF\xBB\xBFOne, two\r\n\r\n{ braces\r\n");

@@ -87,6 +87,15 @@ TEST_P(Finetune, EpochsOfMixedLengthsCompileNothingAndAgreeOnEveryGeneration) {
   }
 }
 
+TEST_P(Finetune, AgreesOnTheGeneralOperatorsAlone) {
+  const auto train_on = [&](const std::string& out, const std::string& device) {
+    return finetune(out, 3, {"--batch", "2", "--learning-rate", "1e-3", "--device", device});
+  };
+  const hub::Json report = train_on("lowered", general_npusim);
+  EXPECT_THAT(losses(report), Pointwise(DoubleNear(1e-4), losses(train_on("native", "cpu:0"))));
+  EXPECT_EQ(report["host_fallbacks"].integer(), 0);
+}
+
 TEST_P(Finetune, AResumedRunRepeatsAnUnbrokenOneAndItsModelLoads) {
   const Words arguments{"--batch", "2", "--learning-rate", "1e-2"};
   const std::vector<double> whole = losses(finetune("whole", 9, arguments));

@@ -37,6 +37,15 @@ TEST_P(SpeechProgram, TranscribesOnOpenClWithNoFallback) {
 
 class TinySpeechProgram : public SpeechProgram {};
 
+TEST_P(TinySpeechProgram, TranscribesOnTheGeneralOperatorsAlone) {
+  const hub::Json report =
+      transcribed({"--device", general_npusim, clips[0].audio, clips[1].audio});
+  for (const std::size_t i : {0, 1}) {
+    EXPECT_EQ(report["texts"].list().at(i).text(), reference_text(i));
+  }
+  EXPECT_EQ(report["host_fallbacks"].integer(), 0);
+}
+
 TEST_P(TinySpeechProgram, LongAudioAndABadFileLoseNothing) {
   const std::vector<float> once = speech::AudioReader(clips[0].audio, 16000).next_window(1 << 20);
   std::vector<float> samples;

@@ -23,6 +23,9 @@ inline std::filesystem::path build_dir() {
 // The checkout, by way of a link in the build tree.
 inline std::filesystem::path source_dir() { return build_dir() / "tests/source"; }
 
+// The least that a vendor can offer and have every operator run on the device.
+inline constexpr const char* general_npusim = "npusim:0,operators=general,one_node_maps=1,f64=0";
+
 // A new folder that is removed with this object.
 class TempDir {
  public:

@@ -247,6 +247,20 @@ TEST_F(Train, RunsOnOpenClWithNoFallback) {
               Pointwise(DoubleNear(1e-3), losses_of(small("cpu"))));
 }
 
+TEST_F(Train, RunsOnTheGeneralOperatorsAlone) {
+  // In f16 the first steps overflow, and are skipped.
+  for (const auto& [dtype, tolerance] : {std::pair{"f32", 1e-4}, {"f16", 5e-3}}) {
+    const Words flags{"--dtype", dtype, "--loss-scale", "3e7"};
+    const nlohmann::json expected = report_of(small("cpu") + flags);
+    const nlohmann::json report =
+        report_of(Words{"TENON_FALLBACK=error", "TENON_CHECK=1"} + small(general_npusim) + flags);
+    EXPECT_THAT(report["loss"].get<std::vector<double>>(),
+                Pointwise(DoubleNear(tolerance), expected["loss"].get<std::vector<double>>()));
+    EXPECT_EQ(report["skipped_steps"], expected["skipped_steps"]);
+    EXPECT_EQ(report["compiles_after_warmup"], 0);
+  }
+}
+
 TEST_F(Train, GivesTheSameBitsWithGraphsAndWithout) {
   Words devices{"cpu", "npusim", "minimal"};
   if (has_device("opencl:0")) devices.emplace_back("opencl");

@@ -18,8 +18,8 @@ View View::contiguous(int base, tenon_dtype dtype, const Extents& shape) {
 
 View View::slice(int axis, std::int64_t first, std::int64_t count, std::int64_t step) const {
   View result = *this;
-  if (count != 0) result.offset += first * strides[place(axis)];
   result.shape[place(axis)] = count;
+  if (result.count() != 0) result.offset += first * strides[place(axis)];
   result.strides[place(axis)] *= step;
   return result;
 }
