@@ -76,6 +76,17 @@ Totals<T> take_totals(Scratch& scratch, Fold fold, Index width) {
           spreads ? scratch.take<T>(width) : nullptr, spreads ? scratch.take<T>(width) : nullptr};
 }
 
+// Brings evenly spaced values together. Those two apart, as pooling has them, move as vectors.
+template <typename T>
+void pack(const T* x, Index stride, Index n, T* out) {
+  if (stride == 2) {
+#pragma omp simd
+    for (Index i = 0; i < n; ++i) out[i] = x[2 * i];
+  } else {
+    for (Index i = 0; i < n; ++i) out[i] = x[i * stride];
+  }
+}
+
 // One thread's work.
 template <typename T>
 class Worker {
@@ -173,7 +184,11 @@ class Worker {
     if (n < padded) std::fill_n(buffer_, count * padded, T{});
     for (Index r = 0; r < count; ++r) {
       starts[r] = r * padded;
-      copy_row(row_at(reduction_.x, offset + offsets_[r], top.stride), staged(starts[r]), n);
+      if (top.dtype == dtype_of<T>) {
+        pack(top.as<T>() + offsets_[r], top.stride, n, buffer_ + starts[r]);
+      } else {
+        copy_row(row_at(reduction_.x, offset + offsets_[r], top.stride), staged(starts[r]), n);
+      }
     }
     math_.down(buffer_, starts, count, padded, first, out);
   }

@@ -1,7 +1,9 @@
-// `take` and `put`. Where the index is the same along the inner axis, they move whole rows.
+// `take` and `put`. Where the index is the same along the inner axis, they move whole rows, as
+// `gather` and `scatter` do.
 #include "tenon/hal/operators/indexing.hpp"
 
 #include <atomic>
+#include <cstring>
 #include <optional>
 
 #include "axes.hpp"
@@ -17,7 +19,7 @@ namespace put_kind = hal::operators::put;
 enum : std::uint8_t { in_values, in_index, in_table };
 
 constexpr Index nowhere = -1;
-constexpr Index row_piece = 4 * run_length;
+constexpr Index line_bytes = 64;
 
 // The values, and the elements of the table that they belong to.
 class Indexed {
@@ -30,42 +32,74 @@ class Indexed {
         limit_(table.shape[axis]),
         step_(table.strides[axis]),
         skipped_(skipped) {
-    for (int i = 0; i < index.rank; ++i) {
-      outer.add({index.shape[i],
-                 {values.strides[i], index.strides[i], i == axis ? 0 : table.strides[i]}});
+    const auto axis_at = [&](int i) {
+      return Axis{index.shape[i],
+                  {values.strides[i], index.strides[i], i == axis ? 0 : table.strides[i]}};
+    };
+    // Only `gather` and `scatter` convert, and only as they move rows.
+    if (values.dtype != table.dtype) {
+      inner = axis_at(0);
+      row = axis_at(1);
+      return;
     }
+    for (int i = 0; i < index.rank; ++i) outer.add(axis_at(i));
     outer.follow(in_values);
-    // Short runs cost more than the strides of a long one.
-    int chosen = outer.rank() - 1;
-    for (int i = chosen - 1; i >= 0 && outer[chosen].extent < 8; --i) {
-      if (outer[i].extent > outer[chosen].extent) chosen = i;
-    }
-    inner = outer.remove(chosen);
+    inner = remove_run();
+    moves_rows = inner.strides[in_index] == 0 && inner.strides[in_table] != 0;
+    if (moves_rows) row = std::exchange(inner, remove_run());
   }
 
+  // A loop nest. Indices are read in strips along `inner`, and each stands for a whole `row`.
   Axes outer;
-  Axis inner;
+  Axis inner, row{1, {}};
+  bool moves_rows = true;
 
-  Index count() const { return outer.count() * inner.extent; }
-  bool moves_rows() const { return inner.strides[in_index] == 0 && inner.strides[in_table] != 0; }
-  Index width() const { return moves_rows() ? row_piece : run_length; }
+  Index count() const { return outer.count() * inner.extent * row.extent; }
 
   Row values(const Offsets& at) const {
     return row_at(values_, at[in_values], inner.strides[in_values]);
   }
-  Row table_row(Index offset) const { return row_at(table_, offset, inner.strides[in_table]); }
 
-  // The offset in the table of a strip's first element, or `nowhere`.
-  Index locate_row(const Offsets& at) { return locate(id_at(at[in_index]), at[in_table]); }
-
-  // The same for each element.
-  void locate_each(const Offsets& at, Index n, Index* offsets) {
-    const auto locate_all = [&, first = at[in_table], step = inner.strides[in_table],
-                             stride = inner.strides[in_index]](const auto* ids) {
-      for (Index i = 0; i < n; ++i) offsets[i] = locate(ids[i * stride], first + i * step);
+  // Finds the offset in the table, or `nowhere`, for each index of a strip.
+  void locate(const Offsets& at, Index n, Index* offsets) {
+    bool bad = false;
+    const auto locate_all = [&, first = at[in_table], strides = inner.strides, limit = limit_,
+                             step = step_, skipped = skipped_](const auto* ids) {
+      for (Index i = 0; i < n; ++i) {
+        const Index id = ids[i * strides[in_index]];
+        const bool good = id >= 0 && id < limit, wanted = id != skipped;
+        offsets[i] = good && wanted ? first + i * strides[in_table] + id * step : nowhere;
+        bad = bad || (wanted && !good);
+      }
     };
     const Row ids = row_at(index_, at[in_index], 1);
     ids.dtype == TENON_I32 ? locate_all(ids.as<std::int32_t>()) : locate_all(ids.as<Index>());
+    if (bad) met_bad_.store(true, std::memory_order_relaxed);
+  }
+
+  // Calls `move(values, table, next)` with the addresses of each located row. The hardware cannot
+  // guess where in the table the next one lies, so `move` may fetch it meanwhile.
+  template <typename Move>
+  void for_rows(const Offsets& at, const Index* offsets, Index n, Move move) const {
+    std::byte *const first = values(at).data, *const table = table_.data;
+    const Index step = inner.strides[in_values] * hal::element_size(values_.dtype);
+    const Index size = hal::element_size(table_.dtype);
+    for (Index i = 0; i < n; ++i) {
+      if (offsets[i] == nowhere) continue;
+      Index next = i + 1;
+      while (next < n && offsets[next] == nowhere) ++next;
+      move(first + i * step, table + offsets[i] * size,
+           table + offsets[next < n ? next : i] * size);
+    }
+  }
+
+  Row values_row(std::byte* data) const { return {data, values_.dtype, row.strides[in_values]}; }
+  Row table_row(std::byte* data) const { return {data, table_.dtype, row.strides[in_table]}; }
+  // The bytes of a row, if it has one dtype and no gaps on both sides; else 0.
+  Index plain_bytes() const {
+    const bool plain =
+        values_.dtype == table_.dtype && row.strides[in_values] == 1 && row.strides[in_table] == 1;
+    return plain ? row.extent * hal::element_size(table_.dtype) : 0;
   }
 
   // Notes the first bad index, if one was met.
@@ -75,28 +109,25 @@ class Indexed {
     for (int i = 1; i < index_.rank; ++i) {
       if (index_.strides[i] != 0) rest.add({index_.shape[i], {index_.strides[i]}});
     }
-    for (Index row = 0; row < index_.shape[0]; ++row) {
+    for (Index first = 0; first < index_.shape[0]; ++first) {
       Cursor at(rest, 0);
       for (Index left = rest.count(); left > 0; --left, at.next()) {
-        const Index id = id_at(row * index_.strides[0] + at[0]);
-        if (id != skipped_ && !in_range(id)) return arguments.note(TENON_BAD_INDEX, row);
+        Index id = 0;
+        copy_row(row_at(index_, first * index_.strides[0] + at[0], 1), array_row(&id), 1);
+        if (id != skipped_ && (id < 0 || id >= limit_))
+          return arguments.note(TENON_BAD_INDEX, first);
       }
     }
   }
 
  private:
-  bool in_range(Index id) const { return id >= 0 && id < limit_; }
-
-  Index id_at(Index offset) const {
-    const Row id = row_at(index_, offset, 1);
-    return id.dtype == TENON_I32 ? *id.as<std::int32_t>() : *id.as<Index>();
-  }
-
-  Index locate(Index id, Index offset) {
-    if (id == skipped_) return nowhere;
-    if (in_range(id)) return offset + id * step_;
-    met_bad_.store(true, std::memory_order_relaxed);
-    return nowhere;
+  // The innermost axis, unless it is so short that the strides of a longer one cost less.
+  Axis remove_run() {
+    int chosen = outer.rank() - 1;
+    for (int i = chosen - 1; i >= 0 && outer[chosen].extent < 8; --i) {
+      if (outer[i].extent > outer[chosen].extent) chosen = i;
+    }
+    return outer.remove(chosen);
   }
 
   const Operand &values_, &index_, &table_;
@@ -105,33 +136,39 @@ class Indexed {
   std::atomic<bool> met_bad_ = false;
 };
 
-// Holds each row back until the next is known. The hardware cannot guess where in the table that
-// one lies, so it is fetched meanwhile.
-template <typename Move>
-class RowsAhead {
- public:
-  explicit RowsAhead(Move move) : move_(move) {}
-
-  void add(Row table, Row values, Index n) {
-    const Index bytes = std::min<Index>(n * hal::element_size(table.dtype), 512);
-    for (Index byte = 0; table.stride == 1 && byte < bytes; byte += 64) {
-      __builtin_prefetch(table.data + byte);
-    }
-    finish();
-    table_ = table;
-    values_ = values;
-    n_ = n;
+// There are at least line_bytes.
+void copy_lines(const std::byte* source, std::byte* target, Index bytes, const std::byte* next) {
+  for (Index i = 0; i < bytes; i += line_bytes) {
+    const Index first = std::min(i, bytes - line_bytes);
+    __builtin_prefetch(next + first);
+    std::memcpy(target + first, source + first, line_bytes);
   }
+}
 
-  void finish() {
-    if (n_ > 0) move_(table_, values_, std::exchange(n_, 0));
+void add_lines(const float* values, float* target, Index n, const std::byte* next) {
+  constexpr Index line = line_bytes / sizeof(float);
+  Index first = 0;
+  for (; first + line <= n; first += line, next += line_bytes) {
+    __builtin_prefetch(next);
+#pragma omp simd
+    for (Index i = 0; i < line; ++i) target[first + i] += values[first + i];
   }
+  for (; first < n; ++first) target[first] += values[first];
+}
 
- private:
-  Move move_;
-  Row table_{}, values_{};
-  Index n_ = 0;
-};
+void take_rows(const Indexed& indexed, const Offsets& at, const Index* offsets, Index n) {
+  const Index bytes = indexed.plain_bytes(), width = indexed.row.extent;
+  indexed.for_rows(at, offsets, n, [&](std::byte* out, std::byte* table, const std::byte* next) {
+    if (bytes >= line_bytes) return copy_lines(table, out, bytes, next);
+    copy_row(indexed.table_row(table), indexed.values_row(out), width);
+  });
+  std::uint64_t zero = 0;
+  for (Index i = 0; i < n; ++i) {
+    if (offsets[i] != nowhere) continue;
+    const Row out = indexed.values_row(indexed.values(at).from(i).data);
+    copy_row({reinterpret_cast<std::byte*>(&zero), out.dtype, 0}, out, width);
+  }
+}
 
 void take_each(const std::byte* table, const Index* offsets, Row out, Index n) {
   with_bits(out.dtype, [=]<typename Bits>(Bits) {
@@ -220,19 +257,28 @@ void put_row(Index kind, Row values, Row target, Index n) {
 }
 
 // Each row of the table belongs to one thread, which keeps its updates in order.
-void put_rows(Index kind, Indexed& indexed) {
-  const Strips strips{indexed.outer, indexed.inner, indexed.width()};
-  const Index count = strips.count();
-  const Index most = indexed.inner.extent < lane_unit ? 1 : count;
+void put_rows(Index kind, Indexed& indexed, tenon_dtype dtype) {
+  const Strips strips{indexed.outer, indexed.inner, run_length};
+  const Index bytes = indexed.plain_bytes(), width = indexed.row.extent;
+  const bool copies = kind == put_kind::set && bytes >= line_bytes;
+  const bool adds = kind == put_kind::add && dtype == TENON_F32 && bytes > 0;
+  const auto move = [&](std::byte* values, std::byte* table, const std::byte* next) {
+    if (copies) return copy_lines(values, table, bytes, next);
+    if (!adds) return put_row(kind, indexed.values_row(values), indexed.table_row(table), width);
+    add_lines(reinterpret_cast<float*>(values), reinterpret_cast<float*>(table), width, next);
+  };
+  // Threads would fight over the cache lines of short rows.
+  const Index most = width < 4 * lane_unit ? 1 : indexed.count() / width;
   run_parts(parts_for(indexed.count(), most), [&](int part, int parts) {
-    RowsAhead rows([=](Row table, Row values, Index n) { put_row(kind, values, table, n); });
-    strips.visit(0, count, [&](const Offsets& at, Index n) {
-      const Index offset = indexed.locate_row(at);
-      const std::uint64_t hash = static_cast<std::uint64_t>(offset) * 0x9e3779b97f4a7c15U >> 32;
-      if (offset == nowhere || std::cmp_not_equal(hash * parts >> 32, part)) return;
-      rows.add(indexed.table_row(offset), indexed.values(at), n);
+    strips.visit(0, strips.count(), [&](const Offsets& at, Index n) {
+      Index offsets[run_length];
+      indexed.locate(at, n, offsets);
+      for (Index i = 0; parts > 1 && i < n; ++i) {
+        const auto hash = static_cast<std::uint64_t>(offsets[i]) * 0x9e3779b97f4a7c15U >> 32;
+        if (std::cmp_not_equal(hash * parts >> 32, part)) offsets[i] = nowhere;
+      }
+      indexed.for_rows(at, offsets, n, move);
     });
-    rows.finish();
   });
 }
 
@@ -254,48 +300,60 @@ void put_elements(Index kind, Indexed& indexed, std::byte* table) {
     strips.visit(0, strips.count(), [&, first = begin](Offsets at, Index n) {
       for (std::size_t i = 0; i < at.size(); ++i) at[i] += first * own.strides[i];
       Index offsets[run_length];
-      indexed.locate_each(at, n, offsets);
+      indexed.locate(at, n, offsets);
       put_each(kind, indexed.values(at), offsets, table, n);
     });
   });
 }
 
-}  // namespace
-
-void take(const Arguments& arguments) {
+void take_by(const Arguments& arguments, const Operand& index, Index axis) {
   const Operand& table = arguments.operands[0];
-  Indexed indexed(arguments.operands[2], arguments.operands[1], table, arguments.attributes[0], {});
+  Indexed indexed(arguments.operands[2], index, table, axis, {});
   if (indexed.count() == 0) return;
-  const Strips strips{indexed.outer, indexed.inner, indexed.width()};
+  const Index width = std::clamp<Index>(16 * run_length / indexed.row.extent, 1, run_length);
+  const Strips strips{indexed.outer, indexed.inner, width};
   const Index count = strips.count();
   for_ranges(count, indexed.count() / count + 16, [&](Index begin, Index end) {
-    RowsAhead rows(copy_row);
     strips.visit(begin, end, [&](const Offsets& at, Index n) {
-      const Row out = indexed.values(at);
-      if (!indexed.moves_rows()) {
-        Index offsets[run_length];
-        indexed.locate_each(at, n, offsets);
-        take_each(table.data, offsets, out, n);
-      } else if (const Index offset = indexed.locate_row(at); offset != nowhere) {
-        rows.add(indexed.table_row(offset), out, n);
-      } else {
-        std::uint64_t zero = 0;
-        copy_row({reinterpret_cast<std::byte*>(&zero), out.dtype, 0}, out, n);
-      }
+      Index offsets[run_length];
+      indexed.locate(at, n, offsets);
+      indexed.moves_rows ? take_rows(indexed, at, offsets, n)
+                         : take_each(table.data, offsets, indexed.values(at), n);
     });
-    rows.finish();
   });
   indexed.report(arguments);
 }
 
-void put(const Arguments& arguments) {
+void put_by(const Arguments& arguments, const Operand& index, Index axis, Index kind) {
   const Operand& table = arguments.operands[2];
-  const Index kind = arguments.attributes[1];
-  Indexed indexed(arguments.operands[0], arguments.operands[1], table, arguments.attributes[0],
-                  arguments.integer(0));
+  Indexed indexed(arguments.operands[0], index, table, axis, arguments.integer(0));
   if (indexed.count() == 0) return;
-  indexed.moves_rows() ? put_rows(kind, indexed) : put_elements(kind, indexed, table.data);
+  indexed.moves_rows ? put_rows(kind, indexed, table.dtype)
+                     : put_elements(kind, indexed, table.data);
   indexed.report(arguments);
+}
+
+}  // namespace
+
+void take(const Arguments& arguments) {
+  take_by(arguments, arguments.operands[1], arguments.attributes[0]);
+}
+
+void put(const Arguments& arguments) {
+  put_by(arguments, arguments.operands[1], arguments.attributes[0], arguments.attributes[1]);
+}
+
+void gather(const Arguments& arguments) {
+  const Operand& ids = arguments.operands[1];
+  const Index strides[]{ids.strides[0], 0};
+  take_by(arguments, {ids.data, ids.dtype, 2, arguments.operands[2].shape, strides}, 0);
+}
+
+void scatter(const Arguments& arguments) {
+  const Operand& ids = arguments.operands[1];
+  const Index strides[]{ids.strides[0], 0};
+  put_by(arguments, {ids.data, ids.dtype, 2, arguments.operands[0].shape, strides}, 0,
+         arguments.attributes[0] != 0 ? put_kind::add : put_kind::set);
 }
 
 }  // namespace tenon::cpu

@@ -13,10 +13,6 @@ std::shared_ptr<const void> prepare_copy(const tenon_signature&, std::span<const
 std::shared_ptr<const void> prepare_binary(const tenon_signature&, std::span<const Index>);
 std::shared_ptr<const void> prepare_unary(const tenon_signature&, std::span<const Index>);
 
-// data.cpp
-void gather(const Arguments& arguments);
-void scatter(const Arguments& arguments);
-
 // sampling.cpp
 void argmax(const Arguments& arguments);
 void sample(const Arguments& arguments);
@@ -28,6 +24,8 @@ void reduce(const Arguments& arguments);
 // indexing.cpp, sort.cpp and scan.cpp
 void take(const Arguments& arguments);
 void put(const Arguments& arguments);
+void gather(const Arguments& arguments);
+void scatter(const Arguments& arguments);
 void sort(const Arguments& arguments);
 void scan(const Arguments& arguments);
 

@@ -2,44 +2,9 @@
 
 #include <cstring>
 
+#include "axes.hpp"
+
 namespace tenon::cpu {
-namespace {
-
-constexpr std::size_t max_walked = 4;
-
-// A shape without extents of 1, with neighbouring dimensions merged where every operand allows it.
-// The innermost dimension comes first.
-struct Walk {
-  int rank = 0;
-  Index count = 1;
-  Index shape[max_rank];
-  Index strides[max_rank][max_walked];
-
-  explicit Walk(std::initializer_list<Operand> operands) {
-    const Operand* const all = operands.begin();
-    for (int axis = all->rank - 1; axis >= 0; --axis) {
-      const Index extent = all->shape[axis];
-      count *= extent;
-      if (extent == 1) continue;
-      bool merges = rank > 0;
-      for (std::size_t i = 0; i < operands.size(); ++i) {
-        strides[rank][i] = all[i].strides[axis];
-        merges = merges && strides[rank][i] == strides[rank - 1][i] * shape[rank - 1];
-      }
-      if (merges) {
-        shape[rank - 1] *= extent;
-      } else {
-        shape[rank++] = extent;
-      }
-    }
-    if (rank == 0) {
-      shape[rank++] = 1;
-      std::fill_n(strides[0], max_walked, 1);
-    }
-  }
-};
-
-}  // namespace
 
 void read_into(Row row, Index n, float* buffer) {
   if (n == 0) return;
@@ -104,35 +69,26 @@ void write(const Matrix& values, const Matrix& matrix) {
 
 void for_runs(std::initializer_list<Operand> operands, Index cost,
               Callback<const Row*, Index, Index> body) {
-  const Walk walk(operands);
-  for_ranges(walk.count, cost, [&](Index begin, Index end) {
-    if (begin == end) return;
-    Index position[max_rank];
-    Index rest = begin;
-    for (int axis = 0; axis < walk.rank; rest /= walk.shape[axis++]) {
-      position[axis] = rest % walk.shape[axis];
-    }
-    while (begin < end) {
-      Row rows[max_walked];
-      std::size_t i = 0;
-      for (const Operand& operand : operands) {
-        Index offset = 0;
-        for (int axis = 0; axis < walk.rank; ++axis) {
-          offset += position[axis] * walk.strides[axis][i];
-        }
-        rows[i] = {operand.data + offset * hal::element_size(operand.dtype), operand.dtype,
-                   walk.strides[0][i]};
-        ++i;
-      }
-      const Index n = std::min({run_length, end - begin, walk.shape[0] - position[0]});
-      body(rows, n, begin);
-      begin += n;
-      position[0] += n;
-      for (int axis = 0; axis + 1 < walk.rank && position[axis] == walk.shape[axis]; ++axis) {
-        position[axis] = 0;
-        ++position[axis + 1];
-      }
-    }
+  const Operand* const all = operands.begin();
+  Axes outer;
+  for (int axis = 0; axis < all->rank; ++axis) {
+    Axis each{all->shape[axis], {}};
+    for (std::size_t i = 0; i < operands.size(); ++i) each.strides[i] = all[i].strides[axis];
+    outer.add(each);
+  }
+  const Index elements = outer.count();
+  if (elements == 0) return;
+  const Axis inner = outer.remove_innermost();
+  const Strips runs{outer, inner, run_length};
+  const Index count = runs.count(), pieces = divide_up(inner.extent, run_length);
+  for_ranges(count, elements / count * cost, [&](Index begin, Index end) {
+    Index start = begin / pieces * inner.extent + begin % pieces * run_length;
+    runs.visit(begin, end, [&](const Offsets& at, Index n) {
+      Row rows[std::tuple_size_v<Offsets>];
+      for (std::size_t i = 0; i < operands.size(); ++i)
+        rows[i] = row_at(all[i], at[i], inner.strides[i]);
+      body(rows, n, std::exchange(start, start + n));
+    });
   });
 }
 

@@ -261,8 +261,11 @@ struct Folder {
 #pragma omp simd
     for (Index c = 0; c < n; ++c) {
       const double left = a.value[c], right = b.value[c];
-      const double mean = (left * a_count + right * b_count) / count;
-      a.value[c] = static_cast<T>(left == right ? left : mean);
+      if constexpr (std::is_same_v<T, float>) {
+        a.value[c] = static_cast<T>(left * a_share + right * b_share);  // exact if they are equal
+      } else {
+        a.value[c] = left == right ? left : (left * a_count + right * b_count) / count;
+      }
       if constexpr (fold == Fold::moments) {
         const double a_rest = left - a.value[c] + a.rest[c];
         const double b_rest = right - a.value[c] + b.rest[c];
