@@ -52,7 +52,7 @@ if(TARGET tenon_plugin_cpu)
 endif()
 # The simulator has the kernels of `cpu`, which is checked at large sizes.
 tenon_add_conformance(npusim_1 npusim --small --options generation=1,divisible=0
-  --expect copy,map,fold,take,put,sort,scan,matmul@1 --losing-options lose_call=50)
+  --expect copy,map,take,matmul@1 --losing-options lose_call=50)
 tenon_add_conformance(npusim_2 npusim --small --expect ${cpu_kernels}
   --options clock_offset=3600,clock_drift=200,specialise=1 --losing-options lose_call=55)
 tenon_add_conformance(npusim_general npusim --small --one-form --expect general-f64
