@@ -63,7 +63,7 @@ class TENON_API HeadResult {
   std::shared_ptr<const detail::HeadOutputs> outputs_;
 };
 
-// The loss of `hidden` [..., H] times the transpose of `weight` [V, H], for the i32 `labels` [...].
+// The loss of `hidden` [..., H] times the transpose of `weight` [V, H], for the `labels` [...].
 // Pass a weight that is stored [H, V] as `weight.transpose(0, 1)`: nothing is copied, and its
 // gradient is stored the same way. A label out of range is reported by the stream's next wait.
 TENON_API HeadResult fused_head(const Stream& stream, const Tensor& hidden, const Tensor& weight,

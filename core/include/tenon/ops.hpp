@@ -1,11 +1,13 @@
-// The standard operators of a forward pass; gradients and losses are in training.hpp.
+// The standard operators of a forward pass; gradients and losses are in training.hpp, and more
+// functions in math.hpp, convolution.hpp and map.hpp.
 //
 // Each function is a command of its stream, which a graph can capture. It returns before the work
 // is done, unless the device has no kernel for it and the CPU stands in.
 //
 // Operands may be any views. The result is a new tensor with the first operand's dtype, unless
 // `out` is given: then it is written there, and `out` may have another float dtype. An empty Tensor
-// stands for an optional operand that is absent. Ids, positions and lengths are i32.
+// stands for an optional operand that is absent. Ids, positions and lengths are i32 or i64; a value
+// that an i32 cannot hold is bad data.
 #pragma once
 
 #include <cstdint>
@@ -19,9 +21,10 @@ struct AttentionSettings;
 
 namespace tenon::ops {
 
-// Elementwise operators. Operands broadcast as in NumPy, `out` may be one of them, and two
-// different float dtypes give f32. The binary ones return nothing when given `out`, which keeps
-// the cheapest launches free of a handle's copy.
+// Elementwise operators. Operands broadcast as in NumPy, and `out` may be one of them. Two
+// different dtypes among f16, bf16 and f32 give f32; all others promote as in PyTorch, so dividing
+// integers gives f32. The binary ones return nothing when given `out`, which keeps the cheapest
+// launches free of a handle's copy.
 
 [[nodiscard]] TENON_API Tensor add(const Stream& stream, const Tensor& a, const Tensor& b);
 TENON_API void add(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& out);
@@ -41,8 +44,8 @@ TENON_API void equal(const Stream& stream, const Tensor& a, const Tensor& b, con
 [[nodiscard]] TENON_API Tensor less(const Stream& stream, const Tensor& a, const Tensor& b);
 TENON_API void less(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& out);
 
-// `condition ? a : b`. Mask with this, since multiplying by 0 keeps NaN. It converts nothing: `a`,
-// `b` and `out` have one dtype.
+// `condition ? a : b`. Mask with this, since multiplying by 0 keeps NaN. If `a`, `b` and `out` have
+// one dtype, it keeps every bit.
 TENON_API Tensor select(const Stream& stream, const Tensor& condition, const Tensor& a,
                         const Tensor& b, const Tensor& out = {});
 
@@ -56,13 +59,13 @@ TENON_API Tensor silu(const Stream& stream, const Tensor& x, const Tensor& out =
 TENON_API Tensor affine(const Stream& stream, const Tensor& x, double scale, double offset = 0,
                         const Tensor& out = {});
 
-// Reductions. They drop `axis`; the results are f32, or i32 indices.
+// Reductions. They drop `axis`. f16 and bf16 give f32, and sums of bool and integers give i64.
 
 TENON_API Tensor sum(const Stream& stream, const Tensor& x, int axis, const Tensor& out = {});
 TENON_API Tensor max(const Stream& stream, const Tensor& x, int axis, const Tensor& out = {});
 TENON_API Tensor sum_of_squares(const Stream& stream, const Tensor& x, int axis,
                                 const Tensor& out = {});
-// Over the last axis. Ties go to the lower index, and a row of NaN gives -1.
+// i32 indices over the last axis. Ties go to the lower index, and a row of NaN gives -1.
 TENON_API Tensor argmax(const Stream& stream, const Tensor& x, const Tensor& out = {});
 
 // Rows of a table [R, ...]. An id outside [0, R) is bad data: taking the result throws.
@@ -97,7 +100,7 @@ TENON_API Tensor sample(const Stream& stream, const Tensor& logits, const Tensor
 // Layers.
 
 // [..., M, K] times [..., K, N], plus `bias` [N]. Leading dimensions broadcast, and `a` may be a
-// vector [K]. A transposed view costs no copy.
+// vector [K]. A transposed view costs no copy. f16, bf16 and f32 mix; f64 and integers do not.
 TENON_API Tensor matmul(const Stream& stream, const Tensor& a, const Tensor& b,
                         const Tensor& bias = {}, const Tensor& out = {});
 // `out += a b`
@@ -126,7 +129,7 @@ TENON_API Tensor group_norm(const Stream& stream, const Tensor& x, const Tensor&
                             const Tensor& bias, std::int64_t groups, const Tensor& lengths = {},
                             double epsilon = 1e-5, const Tensor& out = {});
 
-// How attention pairs queries with keys. The tensors are i32 [B].
+// How attention pairs queries with keys. Offsets, lengths and slots are [B].
 class TENON_API AttentionOptions {
  public:
   // Query q sees the keys up to `q + query_offsets[b]`.
@@ -138,14 +141,21 @@ class TENON_API AttentionOptions {
   AttentionOptions& slots(const Tensor& slots);
   // Multiplies the scores. Default 1 / sqrt(D).
   AttentionOptions& scale(double scale);
+  // Broadcasts to [B, H, Q, K]. A bool is true where the query sees the key, and a float is added
+  // to the scaled score. A query that sees no key gives 0.
+  AttentionOptions& mask(const Tensor& mask);
+  // Takes one draw from a `random_state`. Every call with these options drops the same weights, as
+  // attention_backward must, so call this again for each layer and step.
+  AttentionOptions& dropout(const Stream& stream, double probability, const Tensor& state);
 
  private:
   friend struct detail::AttentionSettings;
   std::shared_ptr<const detail::AttentionSettings> settings_;
 };
 
-// `query` is [B, Q, H, D]; `key` and `value` are [S, K, G, D], where G divides H. `logsumexp`, an
-// f32 [B, H, Q], is written if given: attention_backward needs it.
+// `query` is [B, Q, H, D], `key` [S, K, G, D] and `value` [S, K, G, E], where G divides H; the
+// result is [B, Q, H, E]. `logsumexp` [B, H, Q], which is f32, or f64 with f64 operands, is written
+// if given: attention_backward needs it.
 TENON_API Tensor attention(const Stream& stream, const Tensor& query, const Tensor& key,
                            const Tensor& value, const AttentionOptions& options = {},
                            const Tensor& logsumexp = {}, const Tensor& out = {});

@@ -62,6 +62,8 @@ class TENON_API Tensor {
   // One index of an axis, which is dropped.
   [[nodiscard]] Tensor select(int axis, std::int64_t index) const;
   [[nodiscard]] Tensor transpose(int axis_a, int axis_b) const;
+  // Axis i of the result is `axes[i]`, which names each axis once.
+  [[nodiscard]] Tensor permute(const Shape& axes) const;
   // Repeats extents of 1, and adds leading ones. The result can be read but not written.
   [[nodiscard]] Tensor expand(const Shape& shape) const;
   // Any view within the shared memory, with `offset` as `storage_offset` has it. One whose elements

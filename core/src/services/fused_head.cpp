@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "operators/ops/ids.hpp"
 #include "operators/ops/operands.hpp"
 #include "operators/tensor/tensor_state.hpp"
 #include "support/unshared.hpp"
@@ -49,7 +50,7 @@ class HeadRun {
     weight_ = weight_is_transposed() ? at_start(weight.transpose(0, 1)).transpose(0, 1)
                                      : at_start(weight);
     settings_.bias = at_start(settings_.bias);
-    labels_ = per_token(labels);
+    labels_ = per_token(narrowed_labels(op, stream, labels, settings_.ignore_index));
     ignored_ = ops::equal(stream, labels_, full(stream, {}, settings_.ignore_index, DType::i32));
     zero_ = full(stream, {}, 0);
     count_tokens();
@@ -123,9 +124,9 @@ class HeadRun {
            "hidden and weight must be f16, bf16 or f32");
     expect(weight_.rank() == 2 && weight_.extent(1) == hidden.extent(-1),
            "weight must be [V, H] for hidden [..., H]; pass [H, V] as weight.transpose(0, 1)");
-    expect(labels.dtype() == DType::i32 &&
+    expect(is_among(hal::dtypes::indices, labels.dtype()) &&
                labels.shape() == axes(hidden.shape(), 0, hidden.shape().size() - 1),
-           "labels must be i32, one for each row of hidden");
+           "labels must be i32 or i64, one for each row of hidden");
     for (const Tensor& tensor : {hidden, weight_, labels, bias, weights}) {
       expect(!tensor || (!tensor.is_pinned() && tensor.device() == stream_.device()),
              "every tensor must be in the memory of the stream's device; tenon::clone copies one "

@@ -1,8 +1,10 @@
-// The wrappers of the elementwise operators and the reductions.
+// The elementwise functions. Each runs as its own operator for the dtypes that this takes, and as
+// an expression for the others.
+#include "operators/expressions/expression.hpp"
 #include "operators/ops/kind_names.hpp"
 #include "operators/ops/operands.hpp"
 #include "operators/tensor/tensor_state.hpp"
-#include "tenon/ops.hpp"
+#include "tenon/math.hpp"
 
 namespace tenon::ops {
 namespace {
@@ -40,19 +42,47 @@ inline bool same_shape(const Tensor& a, const Tensor& b) {
   return same;
 }
 
+Expr operand(std::string_view op, const Stream& stream, const Tensor& x, const Tensor& out) {
+  require(op, {{"x", x}});
+  require_reals(op, stream, {{"x", x}, {"out", out}});
+  return x;
+}
+
+// Whether the operator `binary` takes these dtypes.
+inline bool is_plain(schemas::binary::Kind kind, const Tensor& a, const Tensor& b,
+                     const Tensor& out) {
+  const DType first = state_of(a).dtype;
+  const bool floats = is_among(hal::dtypes::floats, first);
+  const auto goes_with_a = [&](DType other) {
+    return floats ? is_among(hal::dtypes::floats, other) : other == first;
+  };
+  if (!floats && (kind == schemas::binary::divide || !is_among(hal::dtypes::indices, first)))
+    return false;
+  if (!goes_with_a(state_of(b).dtype)) return false;
+  if (!out) return true;
+  return schemas::binary::compares(kind) ? state_of(out).dtype == DType::boolean
+                                         : goes_with_a(state_of(out).dtype);
+}
+
 Tensor broadcast_binary(const Stream& stream, schemas::binary::Kind kind, const Tensor& a,
                         const Tensor& b, const Tensor& out) {
   const auto dtype = [&] {
     if (schemas::binary::compares(kind)) return DType::boolean;
     return a.dtype() == b.dtype() ? a.dtype() : DType::f32;
   };
-  if (!out && same_shape(a, b)) {
+  if (!out && same_shape(a, b) && is_plain(kind, a, b, out)) {
     Tensor result = empty(stream, a.shape(), dtype());
     dispatch(stream, schemas::binary::schema, {&a, &b, &result}, {kind});
     return result;
   }
   const std::string_view op = name_of(schemas::binary::schema, kind);
   const Shape shape = common_shape(op, {{"a", a}, {"b", b}}, out);
+  if (!is_plain(kind, a, b, out)) {
+    constexpr std::array opcodes{Op::add,     Op::subtract, Op::multiply, Op::divide,
+                                 Op::minimum, Op::maximum,  Op::equal,    Op::less};
+    require_reals(op, stream, {{"a", a}, {"b", b}, {"out", out}});
+    return evaluate(op, stream, apply(opcodes[kind], a, b), out);
+  }
   Tensor result = output(op, stream, out, shape, dtype());
   const Tensor wide_a = expanded(a, shape);
   const Tensor wide_b = expanded(b, shape);
@@ -61,10 +91,10 @@ Tensor broadcast_binary(const Stream& stream, schemas::binary::Kind kind, const 
   return result;
 }
 
-// With one shape throughout, this adds nothing to the launch but the comparison.
+// With one shape throughout, this adds nothing to the launch but the comparisons.
 inline void binary(const Stream& stream, schemas::binary::Kind kind, const Tensor& a,
                    const Tensor& b, const Tensor& out) {
-  if (same_shape(a, out) && same_shape(b, out)) [[likely]] {
+  if (same_shape(a, out) && same_shape(b, out) && is_plain(kind, a, b, out)) [[likely]] {
     dispatch(stream, schemas::binary::schema, {&a, &b, &out}, {kind});
   } else {
     require(name_of(schemas::binary::schema, kind), {{"out", out}});
@@ -74,37 +104,25 @@ inline void binary(const Stream& stream, schemas::binary::Kind kind, const Tenso
 
 Tensor unary(const Stream& stream, schemas::unary::Kind kind, const Tensor& x, const Tensor& out,
              double scale = 1, double offset = 0) {
-  if (!out && x) {
+  if (!out && x && is_float(x.dtype())) {
     Tensor result = empty(stream, x.shape(), x.dtype());
     dispatch(stream, schemas::unary::schema, {&x, &result}, {kind}, {real(scale), real(offset)});
     return result;
   }
   const std::string_view op = name_of(schemas::unary::schema, kind);
   const Shape shape = common_shape(op, {{"x", x}}, out);
+  if (!is_float(x.dtype()) || (out && !is_float(out.dtype()))) {
+    constexpr std::array opcodes{Op::exp, Op::log, Op::sqrt, Op::gelu, Op::gelu_tanh, Op::silu};
+    const Expr value = operand(op, stream, x, out);
+    return evaluate(
+        op, stream,
+        kind == schemas::unary::affine ? scale * value + offset : apply(opcodes[kind], value), out);
+  }
   Tensor result = output(op, stream, out, shape, x.dtype());
   const Tensor wide = expanded(x, shape);
   dispatch(stream, {op, "x and out that broadcast", {{"x", x}, {"out", out}}},
            schemas::unary::schema, {&wide, &result}, {kind}, {real(scale), real(offset)});
   return result;
-}
-
-Tensor reduce(const Stream& stream, schemas::reduce::Kind kind, const Tensor& x, int axis,
-              const Tensor& out) {
-  const std::string_view op = name_of(schemas::reduce::schema, kind);
-  require(op, {{"x", x}});
-  if (axis < -x.rank() || axis >= x.rank()) {
-    refuse_operands(op, "there is no axis " + std::to_string(axis), {{"x", x}});
-  }
-  const Shape& shape = x.shape();
-  const auto place = static_cast<std::size_t>(axis < 0 ? axis + x.rank() : axis);
-  const Shape before = axes(shape, 0, place);
-  const Shape after = axes(shape, place + 1, shape.size());
-  Written result(stream, output(op, stream, out, joined(before, after), DType::f32),
-                 {product(before), product(after)});
-  const Tensor folded = shaped(stream, x, {product(before), shape[place], product(after)});
-  dispatch(stream, {op, "x [...], and out without the axis", {{"x", x}, {"out", out}}},
-           schemas::reduce::schema, {&folded, result.operand()}, {kind});
-  return result.finish();
 }
 
 }  // namespace
@@ -168,6 +186,13 @@ void less(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& 
 Tensor select(const Stream& stream, const Tensor& condition, const Tensor& a, const Tensor& b,
               const Tensor& out) {
   const Shape shape = common_shape("select", {{"condition", condition}, {"a", a}, {"b", b}}, out);
+  if (condition.dtype() == DType::boolean &&
+      (a.dtype() != b.dtype() || (out && out.dtype() != a.dtype()))) {
+    require_reals("select", stream, {{"condition", condition}, {"a", a}, {"b", b}, {"out", out}});
+    const bool gives_f32 = !out && is_float(a.dtype()) && is_float(b.dtype());
+    return evaluate("select", stream, expr::select(condition, a, b),
+                    gives_f32 ? empty(stream, shape) : out);
+  }
   Tensor result = output("select", stream, out, shape, a.dtype());
   const Tensor wide_condition = expanded(condition, shape);
   const Tensor wide_a = expanded(a, shape);
@@ -203,24 +228,26 @@ Tensor affine(const Stream& stream, const Tensor& x, double scale, double offset
   return unary(stream, schemas::unary::affine, x, out, scale, offset);
 }
 
-Tensor sum(const Stream& stream, const Tensor& x, int axis, const Tensor& out) {
-  return reduce(stream, schemas::reduce::sum, x, axis, out);
+Tensor relu(const Stream& stream, const Tensor& x, const Tensor& out) {
+  return evaluate("relu", stream, expr::maximum(operand("relu", stream, x, out), false), out);
 }
-Tensor max(const Stream& stream, const Tensor& x, int axis, const Tensor& out) {
-  return reduce(stream, schemas::reduce::max, x, axis, out);
+Tensor tanh(const Stream& stream, const Tensor& x, const Tensor& out) {
+  return evaluate("tanh", stream, expr::tanh(operand("tanh", stream, x, out)), out);
 }
-Tensor sum_of_squares(const Stream& stream, const Tensor& x, int axis, const Tensor& out) {
-  return reduce(stream, schemas::reduce::sum_of_squares, x, axis, out);
+Tensor sigmoid(const Stream& stream, const Tensor& x, const Tensor& out) {
+  return evaluate("sigmoid", stream, expr::sigmoid(operand("sigmoid", stream, x, out)), out);
 }
 
-Tensor argmax(const Stream& stream, const Tensor& x, const Tensor& out) {
-  require("argmax", {{"x", x}}, 1);
-  const Shape leading = axes(x.shape(), 0, x.shape().size() - 1);
-  Written result(stream, output("argmax", stream, out, leading, DType::i32), {product(leading)});
-  const Tensor rows = shaped(stream, x, as_rows(x.shape()));
-  dispatch(stream, {"argmax", "x [..., N] and out [...]", {{"x", x}, {"out", out}}},
-           schemas::argmax::schema, {&rows, result.operand()});
-  return result.finish();
+Tensor clamp(const Stream& stream, const Tensor& x, const Expr& low, const Expr& high,
+             const Tensor& out) {
+  const Expr value = operand("clamp", stream, x, out);
+  if (Shape shape = x.shape(); !broadcast(shape, low.shape()) || !broadcast(shape, high.shape())) {
+    refuse_operands("clamp",
+                    detail::concat("the bounds' shapes ", low.shape(), " and ", high.shape(),
+                                   " do not broadcast with x"),
+                    {{"x", x}});
+  }
+  return evaluate("clamp", stream, expr::minimum(expr::maximum(value, low), high), out);
 }
 
 }  // namespace tenon::ops

@@ -1,4 +1,5 @@
 // The wrappers of the operators that look up rows and draw random numbers.
+#include "operators/ops/ids.hpp"
 #include "operators/ops/operands.hpp"
 #include "tenon/ops.hpp"
 #include "tenon/transfer.hpp"
@@ -10,6 +11,16 @@ using namespace detail;
 
 Shape row_shape(const Tensor& table) { return axes(table.shape(), 1, table.shape().size()); }
 
+// Whether `take` and `put` must serve: for rows that an i32 cannot name.
+bool is_long(const Tensor& table, const Tensor& ids) {
+  return ids.dtype() == DType::i64 && !schemas::can_index(TENON_I32, table.extent(0));
+}
+
+// [N] as the index of `take` and `put`.
+Tensor for_each_column(const Tensor& ids, const Shape& shape) {
+  return ids.view({shape[0], 1}).expand(shape);
+}
+
 void scatter_rows(std::string_view op, const Stream& stream, const Tensor& rows, const Tensor& ids,
                   const Tensor& table, std::int64_t skip_id, bool adds) {
   require(op, {{"rows", rows}, {"ids", ids}});
@@ -20,14 +31,26 @@ void scatter_rows(std::string_view op, const Stream& stream, const Tensor& rows,
                     {{"rows", rows}, {"ids", ids}, {"table", table}});
   }
   const Tensor flat_rows = shaped(stream, rows, {ids.element_count(), product(row)});
-  const Tensor flat_ids = shaped(stream, ids, {ids.element_count()});
+  Tensor flat_ids = shaped(stream, ids, {ids.element_count()});
   Written target(stream, table, {table.extent(0), product(row)}, true);
-  dispatch(stream,
-           {op,
-            "rows [ids..., row...], ids [ids...] and table [R, row...]",
-            {{"rows", rows}, {"ids", ids}, {"table", table}}},
-           schemas::scatter::schema, {&flat_rows, &flat_ids, target.operand()}, {adds},
-           {integer(skip_id)});
+  const std::initializer_list<NamedOperand> given{{"rows", rows}, {"ids", ids}, {"table", table}};
+  const Wording wording{op, "rows [ids..., row...], ids [ids...] and table [R, row...]", given};
+  if (is_long(table, ids) || (adds && !is_float(table.dtype()))) {
+    const Tensor index = for_each_column(flat_ids, flat_rows.shape());
+    dispatch(stream, wording, schemas::put::schema, {&flat_rows, &index, target.operand()},
+             {0, adds ? schemas::put::add : schemas::put::set}, {integer(skip_id)});
+  } else {
+    if (is_wide(op, stream, {"ids", ids})) {
+      // Skipped ids become -1, and all others that name no row -2.
+      const Expr id = flat_ids;
+      const Expr named = expr::select((id < 0) | (id > INT32_MAX), -2, id);
+      flat_ids =
+          evaluate(op, stream, expr::cast(expr::select(id == skip_id, -1, named), DType::i32));
+      skip_id = -1;
+    }
+    dispatch(stream, wording, schemas::scatter::schema, {&flat_rows, &flat_ids, target.operand()},
+             {adds}, {integer(skip_id)});
+  }
   target.finish();
 }
 
@@ -48,12 +71,18 @@ Tensor gather(const Stream& stream, const Tensor& table, const Tensor& ids, cons
   Written result(stream, output("gather", stream, out, joined(ids.shape(), row), table.dtype()),
                  {ids.element_count(), product(row)});
   const Tensor flat_table = shaped(stream, table, {table.extent(0), product(row)});
-  const Tensor flat_ids = shaped(stream, ids, {ids.element_count()});
-  dispatch(stream,
-           {"gather",
-            "table [R, row...], ids [ids...] and out [ids..., row...]",
-            {{"table", table}, {"ids", ids}, {"out", out}}},
-           schemas::gather::schema, {&flat_table, &flat_ids, result.operand()});
+  const std::initializer_list<NamedOperand> given{{"table", table}, {"ids", ids}, {"out", out}};
+  const Wording wording{"gather", "table [R, row...], ids [ids...] and out [ids..., row...]",
+                        given};
+  if (is_long(table, ids)) {
+    const Tensor index =
+        for_each_column(shaped(stream, ids, {ids.element_count()}), result.operand()->shape());
+    dispatch(stream, wording, schemas::take::schema, {&flat_table, &index, result.operand()}, {0});
+  } else {
+    const Tensor flat_ids =
+        shaped(stream, narrowed("gather", stream, {"ids", ids}), {ids.element_count()});
+    dispatch(stream, wording, schemas::gather::schema, {&flat_table, &flat_ids, result.operand()});
+  }
   return result.finish();
 }
 
@@ -90,8 +119,10 @@ Tensor sample(const Stream& stream, const Tensor& logits, const Tensor& temperat
               const Tensor& out) {
   require("sample", {{"logits", logits}}, 2);
   Tensor tokens = output("sample", stream, out, {logits.extent(0)}, DType::i32);
+  // Past either end of an i32, all tokens are kept, as they are for 0.
+  const Tensor kept = narrowed("sample", stream, {"top_k", top_k}, 0);
   dispatch(stream, schemas::sample::schema,
-           {&logits, &temperature, &top_k, &top_p, &seed, &counter, &tokens});
+           {&logits, &temperature, &kept, &top_p, &seed, &counter, &tokens});
   return tokens;
 }
 

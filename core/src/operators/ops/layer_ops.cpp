@@ -1,6 +1,7 @@
 // The wrappers of the operators that a forward pass is made of.
+#include "operators/ops/ids.hpp"
 #include "operators/ops/operands.hpp"
-#include "tenon/ops.hpp"
+#include "tenon/rounding.hpp"
 
 namespace tenon::ops {
 namespace {
@@ -26,7 +27,7 @@ Factor factor(const Stream& stream, const Tensor& tensor, const Shape& batch) {
 
 // `b` is the second of `wording`'s operands as [..., K, N].
 Tensor multiply_matrices(const Stream& stream, const Wording& wording, const Tensor& b,
-                         bool accumulate) {
+                         bool accumulate, Rounding rounding) {
   const std::string_view op = wording.call;
   const Tensor& a = wording.operands.begin()[0].tensor;
   const Tensor& bias = wording.operands.begin()[2].tensor;
@@ -55,9 +56,12 @@ Tensor multiply_matrices(const Stream& stream, const Wording& wording, const Ten
                  {product(batch), left.extent(-2), b.extent(-1)}, accumulate);
   const Factor first = factor(stream, left, batch);
   const Factor second = factor(stream, b, batch);
-  dispatch(stream, wording, schemas::matmul::schema,
-           {&first.matrices, &second.matrices, &bias, result.operand()},
-           {first.transposed, second.transposed, accumulate});
+  const bool is_plain = rounding == Rounding::exact && is_float(a.dtype()) && is_float(b.dtype());
+  const hal::Schema& schema = is_plain ? schemas::matmul::schema : schemas::matmul::v2::schema;
+  const Tensor* const operands[]{&first.matrices, &second.matrices, &bias, result.operand()};
+  const std::int64_t attributes[]{first.transposed, second.transposed, accumulate,
+                                  static_cast<std::int64_t>(rounding)};
+  dispatch(stream, &wording, schema, operands, {attributes, schema.attributes.size()}, {});
   return result.finish();
 }
 
@@ -88,24 +92,39 @@ Tensor softmax_rows(std::string_view op, const Stream& stream, const Tensor& x, 
 
 Tensor matmul(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& bias,
               const Tensor& out) {
+  return matmul(stream, a, b, bias, out, Rounding::exact);
+}
+
+Tensor matmul(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& bias,
+              const Tensor& out, Rounding rounding) {
   return multiply_matrices(stream,
                            {"matmul",
                             "a [..., M, K], b [..., K, N], bias [N] and out [..., M, N]",
                             {{"a", a}, {"b", b}, {"bias", bias}, {"out", out}}},
-                           b, false);
+                           b, false, rounding);
 }
 
 void matmul_add(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& out) {
+  matmul_add(stream, a, b, out, Rounding::exact);
+}
+
+void matmul_add(const Stream& stream, const Tensor& a, const Tensor& b, const Tensor& out,
+                Rounding rounding) {
   require("matmul_add", {{"out", out}});
   multiply_matrices(stream,
                     {"matmul_add",
                      "a [..., M, K], b [..., K, N] and out [..., M, N]",
                      {{"a", a}, {"b", b}, {"bias", {}}, {"out", out}}},
-                    b, true);
+                    b, true, rounding);
 }
 
 Tensor linear(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
               const Tensor& out) {
+  return linear(stream, x, weight, bias, out, Rounding::exact);
+}
+
+Tensor linear(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const Tensor& out, Rounding rounding) {
   require("linear", {{"x", x}, {"weight", weight}}, 1);
   if (weight.rank() != 2 || weight.extent(1) != x.extent(-1)) {
     refuse_operands("linear", "weight must be [N, K] for an x of [..., K]",
@@ -115,7 +134,7 @@ Tensor linear(const Stream& stream, const Tensor& x, const Tensor& weight, const
                            {"linear",
                             "x [..., K], weight [N, K], bias [N] and out [..., N]",
                             {{"x", x}, {"weight", weight}, {"bias", bias}, {"out", out}}},
-                           weight.transpose(0, 1), false);
+                           weight.transpose(0, 1), false, rounding);
 }
 
 Tensor conv1d(const Stream& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -171,7 +190,8 @@ Tensor group_norm(const Stream& stream, const Tensor& x, const Tensor& weight, c
                   std::int64_t groups, const Tensor& lengths, double epsilon, const Tensor& out) {
   require("group_norm", {{"x", x}});
   Tensor result = output("group_norm", stream, out, x.shape(), x.dtype());
-  dispatch(stream, schemas::group_norm::schema, {&x, &weight, &bias, &lengths, &result}, {groups},
+  const Tensor frames = narrowed("group_norm", stream, {"lengths", lengths});
+  dispatch(stream, schemas::group_norm::schema, {&x, &weight, &bias, &frames, &result}, {groups},
            {real(epsilon)});
   return result;
 }
@@ -189,7 +209,8 @@ Tensor rope(const Stream& stream, const Tensor& x, const Tensor& positions,
   const Shape folded{product(tokens), x.extent(-2), x.extent(-1)};
   Written result(stream, output("rope", stream, out, x.shape(), x.dtype()), folded);
   const Tensor heads = shaped(stream, x, folded);
-  const Tensor flat_positions = shaped(stream, expanded(positions, tokens), {product(tokens)});
+  const Tensor places = narrowed_positions("rope", stream, {"positions", positions});
+  const Tensor flat_positions = shaped(stream, expanded(places, tokens), {product(tokens)});
   dispatch(stream,
            {"rope",
             "x and out [..., H, D], positions [...] and frequencies [D / 2]",

@@ -31,6 +31,14 @@ bool is_float(DType dtype) {
   return hal::contains(hal::dtypes::floats, static_cast<tenon_dtype>(dtype));
 }
 
+std::size_t place_of(std::string_view op, const NamedOperand& operand, std::int64_t axis) {
+  require(op, {operand});
+  const int rank = operand.tensor.rank();
+  if (axis < -rank || axis >= rank)
+    refuse_operands(op, concat("there is no axis ", axis), {operand});
+  return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
+}
+
 Shape axes(const Shape& shape, std::size_t begin, std::size_t end) {
   return Shape(std::span{shape.begin() + begin, shape.begin() + end});
 }

@@ -23,7 +23,11 @@ inline tenon_scalar real(double value) { return {.real = value}; }
 // Throws unless every operand is there, with at least `least_rank` dimensions.
 void require(std::string_view op, std::initializer_list<NamedOperand> operands, int least_rank = 0);
 
+// Whether it is f16, bf16 or f32.
 bool is_float(DType dtype);
+
+// The place of an axis that may count from the end. Throws if the operand lacks it.
+std::size_t place_of(std::string_view op, const NamedOperand& operand, std::int64_t axis);
 
 // The extents from axis `begin` up to `end`.
 Shape axes(const Shape& shape, std::size_t begin, std::size_t end);

@@ -1,6 +1,7 @@
 // The wrappers of the gradients, losses and optimiser steps.
 #include <limits>
 
+#include "operators/ops/ids.hpp"
 #include "operators/ops/operands.hpp"
 #include "tenon/training.hpp"
 #include "tenon/transfer.hpp"
@@ -78,8 +79,9 @@ void cross_entropy_rows(const Stream& stream, const Tensor& logits, const Tensor
                         std::int32_t ignore_index, std::int64_t class_offset,
                         std::int64_t class_count) {
   require("cross_entropy_rows", {{"logits", logits}}, 2);
+  const Tensor ids = narrowed_labels("cross_entropy_rows", stream, labels, ignore_index);
   dispatch(stream, schemas::cross_entropy_rows::schema,
-           {&logits, &labels, &row_max, &row_sum, &label_logit}, {},
+           {&logits, &ids, &row_max, &row_sum, &label_logit}, {},
            {integer(class_offset), classes(logits, class_count), integer(ignore_index)});
 }
 
@@ -89,8 +91,9 @@ Tensor cross_entropy_backward(const Stream& stream, const Tensor& logits, const 
                               std::int64_t class_count, const Tensor& out) {
   require("cross_entropy_backward", {{"logits", logits}}, 2);
   Tensor result = output("cross_entropy_backward", stream, out, logits.shape(), logits.dtype());
+  const Tensor ids = narrowed_labels("cross_entropy_backward", stream, labels, ignore_index);
   dispatch(stream, schemas::cross_entropy_backward::schema,
-           {&logits, &labels, &logsumexp, &row_scale, &result}, {},
+           {&logits, &ids, &logsumexp, &row_scale, &result}, {},
            {integer(class_offset), classes(logits, class_count), integer(ignore_index)});
   return result;
 }
@@ -101,20 +104,24 @@ Tensor ctc_loss(const Stream& stream, const Tensor& log_probs, const Tensor& lab
                 const Tensor& row_weights) {
   require("ctc_loss", {{"log_probs", log_probs}, {"label_lengths", label_lengths}}, 1);
   const Shape rows{log_probs.extent(0)};
-  if (label_lengths.shape() != rows || label_lengths.dtype() != DType::i32 ||
+  if (label_lengths.shape() != rows || !is_among(hal::dtypes::indices, label_lengths.dtype()) ||
       (row_weights && (row_weights.shape() != rows || row_weights.dtype() != DType::f32))) {
     refuse_operands(
         "ctc_loss",
-        "for log_probs [B, T, C], label_lengths must be i32 [B], and row_weights f32 [B]",
+        "for log_probs [B, T, C], label_lengths must be i32 or i64 [B], and row_weights f32 [B]",
         {{"log_probs", log_probs}, {"label_lengths", label_lengths}, {"row_weights", row_weights}});
   }
   const Tensor scale = reduction == LossReduction::mean
                            ? ctc_mean_scale(stream, label_lengths, row_weights)
                            : row_weights;
   Tensor losses = empty(stream, {log_probs.extent(0)});
+  // A negative label would pass for padding.
+  const Tensor ids = narrowed("ctc_loss", stream, {"labels", labels}, INT32_MAX);
+  const Tensor frames = narrowed("ctc_loss", stream, {"input_lengths", input_lengths});
+  const Tensor lengths = narrowed("ctc_loss", stream, {"label_lengths", label_lengths});
   dispatch(stream, schemas::ctc_loss::schema,
-           {&log_probs, &labels, &input_lengths, &label_lengths, &scale, &losses, &grad},
-           {zero_infinity}, {integer(blank)});
+           {&log_probs, &ids, &frames, &lengths, &scale, &losses, &grad}, {zero_infinity},
+           {integer(blank)});
   if (scale) multiply(stream, losses, scale, losses);
   return reduction == LossReduction::none ? losses : sum(stream, losses, 0);
 }

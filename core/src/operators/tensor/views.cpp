@@ -292,6 +292,27 @@ Tensor Tensor::transpose(int axis_a, int axis_b) const {
   return make_view(old, old.dtype, shape, strides, old.offset);
 }
 
+Tensor Tensor::permute(const Shape& axes) const {
+  const TensorState& old = detail::addressable(*this, "permute");
+  const auto rank = static_cast<std::int64_t>(old.shape.size());
+  Shape shape;
+  Shape strides;
+  for (const std::int64_t axis : axes) {
+    const auto names_it = [&](std::int64_t other) {
+      return (other + rank) % rank == (axis + rank) % rank;
+    };
+    const auto is_there = [&](std::int64_t other) { return other >= -rank && other < rank; };
+    if (!std::ranges::all_of(axes, is_there) || std::ranges::count_if(axes, names_it) != 1) break;
+    const auto at = static_cast<std::size_t>((axis + rank) % rank);
+    shape.push_back(old.shape[at]);
+    strides.push_back(old.strides[at]);
+  }
+  if (axes.size() != old.shape.size() || shape.size() != axes.size()) {
+    refuse("permute: ", axes, " must name each axis of ", describe(old), " once");
+  }
+  return make_view(old, old.dtype, shape, strides, old.offset);
+}
+
 Tensor Tensor::expand(const Shape& shape) const {
   if (shape == this->shape()) return *this;
   const TensorState& old = detail::addressable(*this, "broadcast");
