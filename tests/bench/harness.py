@@ -158,7 +158,7 @@ def peer_python() -> Path:
     if not finished.exists():
         say(f"installing the peers into {folder}; this takes minutes, once")
         shutil.rmtree(folder, ignore_errors=True)
-        others = ["transformers", "safetensors", "numpy"]
+        others = ["transformers", "safetensors", "sentencepiece", "numpy"]
         # pip's usual torch runs on the CPU too, but brings gigabytes of GPU libraries.
         if shutil.which("micromamba"):
             create = ["micromamba", "create", "--yes", "--channel", "conda-forge", "--prefix"]

@@ -1,4 +1,4 @@
-// Tenon's side of the row decode, and step times with graphs and without.
+// Tenon's side of the rows decode and decode_ggml, and step times with graphs and without.
 #include <algorithm>
 #include <chrono>
 
@@ -12,16 +12,19 @@ namespace {
 using namespace generate;
 using Clock = std::chrono::steady_clock;
 
-// Greedy requests with prompts of 16 tokens, which peers/decode.py has too. Gives the seconds that
-// each step took; the first `batch` of them read the prompts.
-std::vector<double> time_steps(std::int64_t batch, std::int64_t new_tokens, bool graphs) {
+// Greedy requests, with the prompts that the peers have too. Gives the seconds that each step took;
+// the first `batch` of them read the prompts.
+std::vector<double> time_steps(std::int64_t batch, std::int64_t new_tokens, bool graphs,
+                               std::int64_t prompt = 16) {
   const Stream stream = open_device("cpu:0").create_stream();
   const auto folder = hub::find_model("HuggingFaceTB/SmolLM2-135M-Instruct");
   LlamaConfig config(folder);
   config.stop_tokens.clear();
   const Llama model(stream, folder, config);
   std::vector<Request> requests(batch, {.max_tokens = new_tokens});
-  for (std::int64_t i = 0; i < batch * 16; ++i) requests[i / 16].prompt.push_back(1000 + 37 * i);
+  for (std::int64_t i = 0; i < batch * prompt; ++i) {
+    requests[i / prompt].prompt.push_back(1000 + 37 * i);
+  }
 
   std::vector<double> seconds;
   // As for the peer, a short run comes first.
@@ -48,6 +51,19 @@ void decode(benchmark::State& state) {
   state.counters["result"] = static_cast<double>(state.range(0) * new_tokens) / total;
 }
 BENCHMARK(decode)->ArgName("batch")->Arg(1)->Arg(8)->Iterations(1);
+
+void read_prompt(benchmark::State& state) {
+  while (state.KeepRunning()) state.counters["result"] = 512 / time_steps(1, 1, true, 512)[0];
+}
+BENCHMARK(read_prompt)->Name("decode_ggml/prompt")->Iterations(1);
+
+void write_tokens(benchmark::State& state) {
+  std::vector<double> seconds;
+  while (state.KeepRunning()) seconds = time_steps(1, 65, true);
+  std::sort(seconds.begin() + 1, seconds.end());
+  state.counters["result"] = 1 / seconds[32];
+}
+BENCHMARK(write_tokens)->Name("decode_ggml/tokens")->Iterations(1);
 
 // Not a row: run it with --benchmark_filter=step_time.
 void step_time(benchmark::State& state) {
