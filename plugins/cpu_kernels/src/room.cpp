@@ -1,6 +1,7 @@
 #include "room.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -49,9 +50,15 @@ bool has_room_for_threads(int count) {
   };
   std::latch end(1);
   std::vector<Trial> trials(count, {&end});
+  // On this core they run as soon as this thread waits. Another may take milliseconds to get to
+  // them.
+  cpu_set_t here;
+  CPU_ZERO(&here);
+  CPU_SET(sched_getcpu(), &here);
   auto next = trials.begin();
   while (next != trials.end() &&
          pthread_create(&next->handle, nullptr, wait_for_end, &*next) == 0) {
+    pthread_setaffinity_np(next->handle, sizeof here, &here);
     ++next;
   }
   const bool fits = next == trials.end() && has_room_for_mappings(2 + count / 4);
