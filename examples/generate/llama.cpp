@@ -186,14 +186,15 @@ KvCache Llama::make_cache(const Stream& stream, std::int64_t slots, std::int64_t
 }
 
 Tensor Llama::forward(const Stream& stream, const Batch& batch, const KvCache& cache) const {
-  const Tensor x = empty(stream, {batch.tokens.element_count(), config_.hidden});
+  Tensor x = empty(stream, {batch.tokens.element_count(), config_.hidden});
   ops::gather(stream, embedding_, batch.tokens.view({-1}), x);
   for (std::size_t index = 0; index < layers_.size(); ++index) {
     attend(stream, layers_[index], batch, cache.keys[index], cache.values[index], x);
+    // From here on, nothing depends on a row's earlier tokens.
+    if (index + 1 == layers_.size()) x = ops::gather(stream, x, batch.last);
     feed_forward(stream, layers_[index], x);
   }
-  const Tensor last = ops::gather(stream, x, batch.last);
-  return ops::linear(stream, ops::rms_norm(stream, last, final_norm_, config_.epsilon), head_);
+  return ops::linear(stream, ops::rms_norm(stream, x, final_norm_, config_.epsilon), head_);
 }
 
 void Llama::attend(const Stream& stream, const Layer& layer, const Batch& batch, const Tensor& keys,
