@@ -108,13 +108,16 @@ TEST_F(CpuProcess, KernelsOutliveTheStaticsOfTheirLibraries) {
     static float result = 0;
     static const LastToGo last{[] {
       while (peek(result) == 0) std::this_thread::yield();
-      std::_Exit(peek(result) == 512 ? 7 : 1);
+      std::_Exit(peek(result) == 3 * 8 * 512 ? 7 : 1);
     }};
     const Stream stream = cpu_stream();
     const Tensor x = full(stream, {512, 512}, 1), y = ops::matmul(stream, x, x);
+    const Tensor filters = full(stream, {8, 3, 8}, 1);
+    ops::conv1d(stream, filters, filters);
     stream.synchronize();
     for (int i = 0; i < 10; ++i) ops::matmul(stream, x, x, {}, y);
-    copy(stream, y.select(0, 0).select(0, 0), adopt_tensor(stream, &result, {}, DType::f32));
+    const Tensor z = ops::conv1d(stream, y.view({1, -1, 8}), filters);
+    copy(stream, z.view({-1}).select(0, 0), adopt_tensor(stream, &result, {}, DType::f32));
     std::exit(0);
   };
   EXPECT_EXIT(leave_work_queued(), ExitedWithCode(7), "");
@@ -167,6 +170,7 @@ TEST(CpuKernels, AlignmentChangesNoBit) {
           ops::matmul(stream, x.slice(0, 0, 1).slice(1, 0, 45), w),
           ops::matmul(stream, x.transpose(0, 1), x),
           ops::conv1d(stream, x.view({1, 210, 44}), w.view({45, 3, 44})),
+          ops::conv1d(stream, x.view({1, 770, 12}), w.view({165, 3, 12})),
           ops::attention(stream, heads, heads, heads, ops::AttentionOptions().causal()),
           ops::attention(stream, heads.slice(1, 0, 1), heads, heads),
           ops::layer_norm(stream, x, w.select(0, 0)), ops::softmax(stream, x), ops::gelu(stream, x),

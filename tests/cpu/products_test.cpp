@@ -138,6 +138,14 @@ TEST_F(CpuProducts, ConvolutionsOfRandomGeometryAreExact) {
   }
 }
 
+TEST_F(CpuProducts, MoreShapesThanTheCacheHoldsAreExact) {
+  for (int round = 0; round < 2; ++round) {
+    for (Index length = 2; length < 180 && !HasFailure(); ++length) {
+      check({1, 1, 1, 2, {{length, 2}}}, {channels_first, channels_first, channels_first});
+    }
+  }
+}
+
 TEST_F(CpuProducts, ConvolutionsInPiecesAreExact) {
   const Layer layers[]{
       {1, 1, 1, 2, {{700, 3, 1, 1}, {500, 2, 2}}},      // bands of rows
@@ -150,10 +158,38 @@ TEST_F(CpuProducts, ConvolutionsInPiecesAreExact) {
       {3, 1, 33, 40, {{9, 1}, {11, 1}}},                // a matrix product
       {2, 2, 32, 33, {{90, 3, 2, 1}}},                  // a product for each tap
       {1, 1, 2, 2, {{5, 3, 1, 1'000'000'000, 1'000'000'000}}},  // padding too wide to store
+      {2, 1, 128, 130, {{5, 3, 2, 1}, {4, 2, 1, 2}}},  // and for each tap's gathered positions
+      {2, 24, 1, 1, {{9, 3, 1, 2}, {8, 4, 1, 1, 2}}},  // a gradient that is a convolution
       {1, 1, 8, 8, {{5, 2, 2'000'000'000}}}};
   for (const Layer& layer : layers) {
     check(layer, {channels_first, channels_first, channels_first});
     check(layer, {channels_last, channels_last, channels_last});
+  }
+}
+
+TEST_F(CpuProducts, WideProductsOfSeveralBlocksAreExactOrWrap) {
+  constexpr Index rows = 131, depth = 133, columns = 259;
+  const Values a = draw({rows, depth}), b = draw({depth, columns}), bias = draw({columns});
+  const Values old = draw({rows, columns});
+  Values exact = old;
+  for (Index i = 0; i < rows * columns; ++i) {
+    exact[i] += bias[i % columns];
+    for (Index k = 0; k < depth; ++k) {
+      exact[i] += 7 * a[i / columns * depth + k] * b[k * columns + i % columns];
+    }
+  }
+  Values sevenfold = a;
+  for (float& value : sevenfold) value *= 7;
+  for (const DType dtype : {DType::f64, DType::i64, DType::i32, DType::i8}) {
+    const auto wrapped = [&](const Values& values, const Shape& shape) {
+      return cast(stream, cast(stream, upload(stream, values, shape), DType::i32), dtype);
+    };
+    const Tensor out = wrapped(old, {1, rows, columns});
+    call(stream, "matmul",
+         {wrapped(sevenfold, {1, rows, depth}), wrapped(b, {1, depth, columns}),
+          wrapped(bias, {columns}), out},
+         {{"accumulate", 1}});
+    EXPECT_TRUE(values_of(out) == values_of(wrapped(exact, {1, rows, columns})));
   }
 }
 

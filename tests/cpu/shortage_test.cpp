@@ -77,6 +77,7 @@ TEST_F(Shortage, OfAddressSpaceIsAnErrorThatPasses) {
     under_limit(RLIMIT_AS, bytes_of(Pages::mapped) + spare, [&] {
       fill(stream, x, 1);
       ops::matmul(stream, x, x);
+      ops::conv1d(stream, x.view({1, -1, 8}), x.select(0, 0).view({8, 4, 8}));
       stream.synchronize();
     });
     std::exit(multiplies(stream) ? 0 : 1);

@@ -3,7 +3,6 @@
 #include "tenon/hal/operators/convolution.hpp"
 
 #include <numeric>
-#include <optional>
 
 #include "convolution_pieces.hpp"
 #include "operators.hpp"
@@ -13,48 +12,6 @@ namespace tenon::cpu {
 namespace {
 
 namespace schema = hal::operators::convolution;
-
-// The axes, outermost first.
-constexpr std::array<int, Box::rank> order_of(bool channels_last) {
-  return channels_last ? std::array{0, 2, 3, 4, 1} : std::array{0, 1, 2, 3, 4};
-}
-
-Box dense(float* data, const Box::Numbers& shape, bool channels_last) {
-  Box box{reinterpret_cast<std::byte*>(data), TENON_F32, shape, {}};
-  const auto order = order_of(channels_last);
-  Index stride = 1;
-  for (int i = Box::rank - 1; i >= 0; stride *= shape[order[i--]]) box.strides[order[i]] = stride;
-  return box;
-}
-
-Box new_box(const Box& like, Scratch& scratch) {
-  return dense(scratch.take(like.count()), like.shape, like.channels_last());
-}
-
-// The same elements as OnednnConvolver takes them, if that needs no copy.
-std::optional<Box> as_it_lies(Box box) {
-  constexpr Index widest_span = 1 << 28;  // oneDNN's code has 32-bit offsets
-  if (box.dtype != TENON_F32) return {};
-  const auto order = order_of(box.channels_last());
-  Index span = 1;
-  for (int i = Box::rank - 1; i >= 0; --i) {
-    Index& stride = box.strides[order[i]];
-    if (box.shape[order[i]] == 1) stride = span;
-    if (stride < span || stride > widest_span || (span == 1 && stride != 1)) return {};
-    span = stride * box.shape[order[i]];
-  }
-  return span <= widest_span ? std::optional(box) : std::nullopt;
-}
-
-void copy(const Box& source, const Box& target) {
-  Box::Numbers shape, from, to;
-  for (int i = 0; const int axis : order_of(target.channels_last())) {
-    shape[i] = target.shape[axis], from[i] = source.strides[axis], to[i++] = target.strides[axis];
-  }
-  for_runs({{source.data, source.dtype, Box::rank, shape.data(), from.data()},
-            {target.data, target.dtype, Box::rank, shape.data(), to.data()}},
-           1, [](const Row* rows, Index n, Index) { copy_row(rows[0], rows[1], n); });
-}
 
 Box staged(const Box& box, bool is_read, Scratch& scratch) {
   if (box.count() == 0) return dense(nullptr, box.shape, false);
@@ -93,14 +50,6 @@ std::optional<Box> pad(Convolution& c, Scratch& scratch) {
   }
   c.x = padded;
   return inner;
-}
-
-// Whether one long row of positions makes large matrix products, which need no rearranged copies.
-bool suits_taps(const Convolution& c) {
-  const Index channels = std::min(c.weight.shape[1], c.weight.shape[0] / c.groups);
-  const bool one_row = c.out.shape[2] * c.out.shape[3] == 1 && c.out.shape[4] >= 32;
-  return one_row && channels >= 32 && (c.stride[2] == 1 || c.x.channels_last()) &&
-         (c.weight.shape[4] == 1 || c.weight.channels_last());
 }
 
 // The piece's weights, or their gradient, have been staged.
@@ -143,7 +92,7 @@ void compute_regions(const Pieces& pieces, Index set, Index begin, Index end, co
   const Box weight = !sums             ? staged(first.weight, true, scratch)
                      : end - begin > 1 ? new_box(sum, scratch)
                                        : sum;
-  OnednnConvolver convolver(weight.count(), scratch);
+  OnednnConvolver convolver(suits_taps(first) ? 0 : weight.count(), scratch);
   for (Index region = begin; region < end; ++region) {
     Piece piece = pieces.at(set, region);
     piece.convolution.weight = sums && region == begin ? sum : weight;
@@ -152,26 +101,27 @@ void compute_regions(const Pieces& pieces, Index set, Index begin, Index end, co
   }
 }
 
-// Where a window is one position, neighbouring axes that lie as one become one.
-void merge_positions(Convolution& c) {
+// With a filter for each channel and no stride, the gradient of `x` is a convolution with the taps
+// in reverse, for which oneDNN has faster code.
+void turn_depthwise_gradient(Convolution& c) {
+  if (c.pass != Pass::backward_input || c.weight.shape[0] != c.groups || c.weight.shape[1] != 1)
+    return;
+  Convolution turned = c;
   for (int axis = 0; axis < 3; ++axis) {
-    if (c.window(axis) != 1 || c.stride[axis] != 1 || c.padding[axis] != 0) return;
+    if (c.stride[axis] != 1 || c.padding[axis] >= c.window(axis)) return;
+    const Index taps = c.weight.shape[2 + axis];
+    turned.padding[axis] = c.window(axis) - 1 - c.padding[axis];
+    turned.weight = turned.weight.range(2 + axis, taps - 1, taps);
+    turned.weight.strides[2 + axis] *= -1;
   }
-  for (const int axis : {3, 2, 0}) {
-    const auto merges = [&](const Box& box) {
-      return box.shape[axis] == 1 || box.shape[4] == 1 ||
-             box.strides[axis] == box.strides[4] * box.shape[4];
-    };
-    if (!merges(c.x) || !merges(c.out)) return;
-    for (Box* box : {&c.x, &c.out}) {
-      if (box->shape[4] == 1) box->strides[4] = box->strides[axis];
-      box->shape[4] *= std::exchange(box->shape[axis], 1);
-    }
-  }
+  turned.pass = Pass::forward;
+  std::swap(turned.x, turned.out);
+  c = turned;
 }
 
 void convolve(Convolution whole, const Operand& bias) {
   if (whole.result().count() == 0) return;
+  turn_depthwise_gradient(whole);
   if (whole.out.count() > 0) merge_positions(whole);
   Scratch scratch;
   if (bias) whole.bias = read(bias.row(), bias.shape[0], scratch);

@@ -1,30 +1,9 @@
 // A convolution, or a piece of one, and the ways to compute it on the calling thread.
 #pragma once
 
-#include <array>
-
-#include "rows.hpp"
+#include "box.hpp"
 
 namespace tenon::cpu {
-
-// An operand with three axes of positions, of which the first are 1 where it has fewer.
-struct Box {
-  static constexpr int rank = 5;
-  using Numbers = std::array<Index, rank>;
-
-  std::byte* data;
-  tenon_dtype dtype;
-  Numbers shape, strides;
-
-  Index count() const { return shape[0] * shape[1] * shape[2] * shape[3] * shape[4]; }
-  Box range(int axis, Index first, Index count) const {
-    Box part = *this;
-    part.data += count > 0 ? first * strides[axis] * hal::element_size(dtype) : 0;
-    part.shape[axis] = count;
-    return part;
-  }
-  bool channels_last() const { return shape[1] > 1 && strides[1] == 1; }
-};
 
 enum class Pass : std::uint8_t { forward, backward_input, backward_weight };
 
@@ -49,7 +28,14 @@ struct Convolution {
   Box& result() { return pass == Pass::forward ? out : pass == Pass::backward_input ? x : weight; }
 };
 
-// As a sum of matrix products, one for each tap and row. The result is f32.
+// Where a window is one position, makes one axis of the neighbouring ones that lie as one.
+void merge_positions(Convolution& c);
+
+// Whether `convolve_by_taps` makes large products of it, and so is faster than oneDNN's
+// convolution.
+bool suits_taps(const Convolution& c);
+
+// As a sum of matrix products, for any geometry. The result is f32.
 void convolve_by_taps(Convolution c);
 
 // Call it before OnednnConvolver is used, and not from a stream's thread. Throws hal::Failure
@@ -62,9 +48,8 @@ class OnednnConvolver {
   OnednnConvolver(Index weights, Scratch& scratch);
   ~OnednnConvolver();
 
-  // The operands are f32, and are not empty. Each lies with channels first or last, and may have
-  // gaps except along its innermost axis. Returns false, having done nothing, if oneDNN has no fast
-  // code for it, or once the process is exiting.
+  // The operands are as `as_it_lies` gives them, and are not empty. Returns false, having done
+  // nothing, if oneDNN has no fast code for it, or once the process is exiting.
   [[nodiscard]] bool operator()(const Convolution& c);
 
  private:

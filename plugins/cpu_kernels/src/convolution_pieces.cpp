@@ -3,9 +3,12 @@
 namespace tenon::cpu {
 namespace {
 
-// In floats.
-constexpr double most_weights = 640 << 10;
-constexpr double most_data = 512 << 10;
+// In floats. A piece for oneDNN's convolution is copied and then read, so it has to stay in the
+// cache. Matrix products block their operands themselves, and have only the scratch to fit.
+struct Limits {
+  double weights, data;
+};
+constexpr Limits for_convolution{640 << 10, 512 << 10}, for_products{2560 << 10, 2048 << 10};
 
 constexpr Index channel_unit = 32;
 
@@ -23,8 +26,9 @@ Pieces::Pieces(const Convolution& whole, int threads)
   // With no images there is still a region, in which the weights' gradient is zeroed.
   extents_[batch] = std::max<Index>(extents_[batch], 1);
   steps_ = extents_;
-  while (weights() > most_weights && halve_weights()) continue;
-  while (data() > most_data && halve_region()) continue;
+  const Limits most = suits_taps(whole) ? for_products : for_convolution;
+  while (weights() > most.weights && halve_weights()) continue;
+  while (data() > most.data && halve_region()) continue;
   const auto even = [&] {
     const Index pieces = weight_sets() * regions();
     return pieces % threads == 0 || pieces >= Index{8} * threads;

@@ -55,16 +55,10 @@ void multiply_either_way(const Matrix& a, const Matrix& b, const Matrix& out, bo
   multiply({b.transposed(), a.transposed(), out.transposed(), {}, accumulate});
 }
 
-void add_tap(const Convolution& c, const Convolution::Numbers& tap, bool accumulate) {
-  Box x = c.x, out = c.out;
-  for (int axis = 0; axis < 3; ++axis) {
-    const Index shift = tap[axis] * c.dilation[axis] - c.padding[axis];
-    const auto [begin, end] = windows_inside(c, axis, shift);
-    if (begin >= end) return;
-    out = out.range(2 + axis, begin, end - begin);
-    x = x.range(2 + axis, begin * c.stride[axis] + shift, end - begin);
-    x.strides[2 + axis] *= end - begin > 1 ? c.stride[axis] : 1;
-  }
+// `x` and `out` have the same positions, and the weights one tap.
+void multiply_rows(Convolution c, bool accumulate) {
+  merge_positions(c);
+  const Box &x = c.x, &out = c.out;
   const Index inputs = c.weight.shape[1], outputs = c.weight.shape[0] / c.groups;
   Box rows = out;
   rows.shape[1] = c.groups;
@@ -78,7 +72,7 @@ void add_tap(const Convolution& c, const Convolution::Numbers& tap, bool accumul
                     box.strides[1]};
     };
     const Matrix source = positions(x, inputs), target = positions(out, outputs);
-    const Matrix weight{address(c.weight, {group * outputs, 0, tap[0], tap[1], tap[2]}),
+    const Matrix weight{address(c.weight, {group * outputs, 0, 0, 0, 0}),
                         c.weight.dtype,
                         outputs,
                         inputs,
@@ -96,7 +90,66 @@ void add_tap(const Convolution& c, const Convolution::Numbers& tap, bool accumul
   });
 }
 
+bool has_long_rows(const Box& out) {
+  return out.shape[2] * out.shape[3] == 1 && out.shape[4] >= 32;
+}
+
+void add_tap(const Convolution& c, const Convolution::Numbers& tap, bool accumulate) {
+  // Short rows make poor products, so what the tap meets is gathered, with zeros for the padding.
+  const bool gathers = c.pass != Pass::backward_input && !has_long_rows(c.out);
+  Scratch scratch;
+  Box::Numbers shape = c.out.shape;
+  shape[1] = c.x.shape[1];
+  Box all = dense(nullptr, shape, c.x.channels_last());
+  if (gathers) all = dense(scratch.take(all.count()), shape, c.x.channels_last());
+
+  Convolution one{c.pass, c.x, c.weight, c.out, nullptr, c.groups, {1, 1, 1}, {1, 1, 1}, {}};
+  Box met = all;
+  for (int axis = 0; axis < 3; ++axis) {
+    const Index shift = tap[axis] * c.dilation[axis] - c.padding[axis];
+    const auto [begin, end] = windows_inside(c, axis, shift);
+    if (begin >= end) return;
+    one.weight = one.weight.range(2 + axis, tap[axis], 1);
+    one.x = one.x.range(2 + axis, begin * c.stride[axis] + shift, end - begin);
+    one.x.strides[2 + axis] *= end - begin > 1 ? c.stride[axis] : 1;
+    Box& trimmed = gathers ? met : one.out;
+    trimmed = trimmed.range(2 + axis, begin, end - begin);
+  }
+  if (gathers) {
+    if (met.shape != all.shape) std::fill_n(reinterpret_cast<float*>(all.data), all.count(), 0.F);
+    copy(std::exchange(one.x, all), met);
+  }
+  multiply_rows(one, accumulate);
+}
+
 }  // namespace
+
+void merge_positions(Convolution& c) {
+  for (int axis = 0; axis < 3; ++axis) {
+    if (c.window(axis) != 1 || c.stride[axis] != 1 || c.padding[axis] != 0) return;
+  }
+  for (const int axis : {3, 2, 0}) {
+    const auto merges = [&](const Box& box) {
+      return box.shape[axis] == 1 || box.shape[4] == 1 ||
+             box.strides[axis] == box.strides[4] * box.shape[4];
+    };
+    if (!merges(c.x) || !merges(c.out)) return;
+    for (Box* box : {&c.x, &c.out}) {
+      if (box->shape[4] == 1) box->strides[4] = box->strides[axis];
+      box->shape[4] *= std::exchange(box->shape[axis], 1);
+    }
+  }
+}
+
+bool suits_taps(const Convolution& c) {
+  const Index channels = std::min(c.weight.shape[1], c.weight.shape[0] / c.groups);
+  const bool one_tap = c.window(0) * c.window(1) * c.window(2) == 1;
+  if (channels < 32) return false;
+  if (has_long_rows(c.out) && one_tap && c.stride[2] == 1) return true;
+  if (!c.x.channels_last() || !(one_tap || c.weight.channels_last())) return false;
+  if (has_long_rows(c.out)) return true;
+  return channels >= 128 && c.out.channels_last() && c.pass != Pass::backward_input;
+}
 
 void convolve_by_taps(Convolution c) {
   const bool empty = c.x.count() == 0 || c.out.count() == 0;

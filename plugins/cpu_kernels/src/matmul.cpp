@@ -15,7 +15,7 @@ constexpr Index fewest_bf16_rows = 8;
 // The sides of the panels in which operands are converted to f32.
 constexpr Index panel_rows = 1024;
 constexpr Index panel_columns = 512;
-constexpr Index panel_depth = 1024;
+constexpr Index panel_depth = 384;
 
 bool is_narrow(tenon_dtype dtype) { return hal::contains(hal::dtypes::floats, dtype); }
 
@@ -32,21 +32,48 @@ Matrix copy_by_columns(const Matrix& matrix, Scratch& scratch) {
   return read_into(matrix.transposed(), buffer, matrix.rows).transposed();
 }
 
-// The matrix itself if oneDNN can read it as `dtype`, else a copy.
-Matrix for_onednn(const Matrix& matrix, tenon_dtype dtype, Scratch& scratch) {
-  if (suits_onednn(matrix, dtype)) return matrix;
+// An odd number of cache lines apart, rows do not compete for the same sets of the cache.
+Index spread_stride(Index columns) { return round_up(columns, lane_unit) | lane_unit; }
+
+// In the same order, by rows or by columns.
+Matrix copy_as(const Matrix& matrix, tenon_dtype dtype, Scratch& scratch) {
   const bool turned = matrix.row_stride == 1;
   const Matrix source = turned ? matrix.transposed() : matrix;
-  Matrix copy = plain_matrix(scratch.take(source.rows * source.columns), source.rows,
-                             source.columns, source.columns);
+  const Index stride = source.columns < 64 ? source.columns : spread_stride(source.columns);
+  Matrix copy =
+      plain_matrix(scratch.take(source.rows * stride), source.rows, source.columns, stride);
   copy.dtype = dtype;
   if (dtype == TENON_F32) {
-    read_into(source, copy.floats(), copy.columns);
+    read_into(source, copy.floats(), stride);
   } else {
     for (Index r = 0; r < copy.rows; ++r) copy_row(source.row(r), copy.row(r), copy.columns);
   }
   return turned ? copy.transposed() : copy;
 }
+
+// How a product goes to oneDNN: in which dtype, and which operands as they lie.
+struct Route {
+  tenon_dtype dtype;
+  bool a_ready, b_ready;
+
+  Route(const Multiplication& m, tenon_dtype type) : dtype(type) {
+    // Unless the result is large, oneDNN reads f32 operands in place, and at half the speed if each
+    // step along the depth falls into the same few sets of the cache.
+    const Index rows = m.out.rows, columns = m.out.columns;
+    const bool in_place = dtype == TENON_F32 && rows * columns < 264 * (rows + columns);
+    const auto crowds = [&](Index depth_stride, Index uses) {
+      return in_place && depth_stride % 128 == 0 && m.a.columns >= 64 && uses >= 64;
+    };
+    a_ready = suits_onednn(m.a, dtype) && !crowds(m.a.column_stride, columns);
+    b_ready = suits_onednn(m.b, dtype) && !crowds(m.b.row_stride, rows);
+  }
+
+  bool multiply(const Matrix& a, const Matrix& b, const Matrix& out, bool accumulate) const {
+    Scratch scratch;
+    const Matrix left = a_ready ? a : copy_as(a, dtype, scratch);
+    return onednn_matmul(left, b_ready ? b : copy_as(b, dtype, scratch), out, accumulate);
+  }
+};
 
 void add_bias(const Matrix& out, const Row& bias) {
   if (bias.data == nullptr) return;
@@ -58,14 +85,13 @@ void add_bias(const Matrix& out, const Row& bias) {
 }
 
 void multiply_by_dots(const Multiplication& whole) {
-  constexpr Index width = 384;
   const Index rows = whole.a.rows, depth = whole.a.columns;
+  const Index width = std::min(whole.out.columns, 384 * divide_up(few_rows, rows));
   Scratch scratch;
-  // An odd number of cache lines apart, the rows of a do not compete for the same cache sets.
-  const Index a_stride = round_up(depth, lane_unit) | lane_unit;
+  const Index a_stride = spread_stride(depth);
   const Matrix a = read_into(whole.a, scratch.take(rows * a_stride), a_stride);
   float* const results = scratch.take(rows * width);
-  RunBuffer old;
+  float* const old = scratch.take(width);
   for (Index first = 0; first < whole.out.columns; first += width) {
     const Multiplication part = whole.column_range(first, width);
     const Index columns = part.out.columns;
@@ -81,7 +107,7 @@ void multiply_by_dots(const Multiplication& whole) {
   }
 }
 
-void multiply_panel(const Multiplication& m, Index depth_step, tenon_dtype dtype) {
+void multiply_panel(const Multiplication& m, Index depth_step, const Route& route) {
   Scratch scratch;
   Matrix out = m.out;
   if (!out.plain()) {
@@ -94,11 +120,9 @@ void multiply_panel(const Multiplication& m, Index depth_step, tenon_dtype dtype
   for (Index k = 0; k < m.a.columns; k += depth_step) {
     const Matrix a = m.a.column_range(k, depth_step), b = m.b.row_range(k, depth_step);
     const bool adds = m.accumulate || k > 0;
+    if (route.multiply(a, b, out, adds)) continue;
+    if (route.dtype != TENON_F32 && Route(m, TENON_F32).multiply(a, b, out, adds)) continue;
     Scratch panels;
-    const auto in = [&](tenon_dtype type) {
-      return onednn_matmul(for_onednn(a, type, panels), for_onednn(b, type, panels), out, adds);
-    };
-    if (in(dtype) || (dtype != TENON_F32 && in(TENON_F32))) continue;
     multiply_by_dots({a, copy_by_columns(b, panels), out, {}, adds});
   }
   add_bias(out, m.bias);
@@ -170,15 +194,15 @@ void multiply(const Multiplication& m) {
   if (m.out.rows == 0 || m.out.columns == 0) return;
   const tenon_dtype dtype = suits_bf16(m) ? TENON_BF16 : TENON_F32;
   if (dtype == TENON_F32 && suits_dots(m)) return multiply_by_dots(m);
-  const bool a_ready = suits_onednn(m.a, dtype), b_ready = suits_onednn(m.b, dtype);
-  const bool out_ready = m.out.plain();
+  const Route route(m, dtype);
+  const bool a_ready = route.a_ready, b_ready = route.b_ready, out_ready = m.out.plain();
   const Index rows = a_ready && out_ready ? m.out.rows : even_step(m.out.rows, panel_rows);
   const Index columns =
       b_ready && out_ready ? m.out.columns : even_step(m.out.columns, panel_columns);
   const Index depth = a_ready && b_ready ? m.a.columns : even_step(m.a.columns, panel_depth);
   for (Index r = 0; r < m.out.rows; r += rows) {
     for (Index c = 0; c < m.out.columns; c += columns) {
-      multiply_panel(m.row_range(r, rows).column_range(c, columns), depth, dtype);
+      multiply_panel(m.row_range(r, rows).column_range(c, columns), depth, route);
     }
   }
 }

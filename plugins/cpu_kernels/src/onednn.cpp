@@ -134,7 +134,7 @@ Value find_or_make(std::span<const Index> key, Callback<Value&> make) {
   }
   if (cache->values.size() == most_cached) cache->values.clear();
   const std::lock_guard room(room_mutex());
-  if (!has_room_for_mappings(mebibytes_for_primitive)) throw std::bad_alloc();
+  if (!has_room_for_mappings(mebibytes_for_primitive)) return nullptr;
   Value value;
   make(value);
   return cache->values[std::move(whole_key)] = value;

@@ -64,7 +64,7 @@ using Value = std::shared_ptr<const void>;
 Value find_or_make(std::span<const Index> key, Callback<Value&> make);
 
 // What `make` gave for this key, lately or now. The keys of different types differ in length.
-// Throws std::bad_alloc if there is no room for new code.
+// Null if there is no room for new code.
 template <typename Make>
 auto cached(std::span<const Index> key, const Make& make) {
   using Made = const decltype(make());

@@ -80,8 +80,11 @@ struct Plan {
       before.push_back(c.padding[axis]);
       after.push_back(c.padding_after(axis));
     }
-    const Layout any_x(shape_of(c.x, flat), f32, Tag::any),
-        any_out(shape_of(c.out, flat), f32, Tag::any);
+    // A depthwise convolution does too little arithmetic to pay for blocked copies of the images.
+    const bool keeps_order = c.weight.shape[1] == 1 && c.groups == c.out.shape[1] && flat &&
+                             c.pass != Pass::backward_weight && c.out.channels_last();
+    const Tag order = keeps_order ? Tag::nhwc : Tag::any;
+    const Layout any_x(shape_of(c.x, flat), f32, order), any_out(shape_of(c.out, flat), f32, order);
     const Layout any_weight(shape_of(c.weight, flat, c.groups), f32, Tag::any);
     if (c.bias != nullptr) bias = Layout({c.out.shape[1]}, f32, Tag::a);
 
@@ -186,7 +189,7 @@ bool OnednnConvolver::operator()(const Convolution& c) {
   bool done = false;
   onednn::visit([&] {
     const auto plan = onednn::cached(key, [&] { return Plan(c); });
-    done = static_cast<bool>(plan->primitive);
+    done = plan && plan->primitive;
     if (done) run(c, plan.get());
   });
   return done;

@@ -76,10 +76,11 @@ bool run(const Matrix& a, const Matrix& b, const Matrix& out, bool accumulate) {
   }
   const Index key[]{a.rows,       a.columns,       b.columns,      a.row_stride, a.column_stride,
                     b.row_stride, b.column_stride, out.row_stride, adds};
-  return with(*onednn::cached(key, [&] {
+  const auto primitive = onednn::cached(key, [&] {
     const auto descriptor = describe(left, right, result, accumulate);
     return is_native(descriptor) ? onednn::Primitive(descriptor) : onednn::Primitive();
-  }));
+  });
+  return primitive && with(*primitive);
 }
 
 void use_each_family_of_code() {

@@ -70,18 +70,6 @@ struct Product {
   bool accumulate;
 };
 
-// out[r, c] = the dot product of row r of `a` and row c of `b`, which is read from memory once.
-struct Dots {
-  Index rows, depth, columns;
-  const float* a;
-  Index a_stride;
-  const std::byte* b;
-  tenon_dtype b_dtype;
-  Index b_stride;
-  float* out;
-  Index out_stride;
-};
-
 // One frame of CTC's recursion, in log space, over `width` lanes (a multiple of lane_unit). A
 // lane holds a blank and the label after it; `neighbour` is the label before it.
 struct CtcStep {
@@ -101,7 +89,6 @@ struct CtcStep {
 
 struct TileMath {
   void (*product)(const Product& product);
-  void (*dots)(const Dots& dots);
   // Returns the largest value written to the next frame.
   float (*ctc_step)(const CtcStep& step);
 };

@@ -11,9 +11,6 @@
 // This follows foreach_target.h, which includes this file again for each instruction set.
 #include "simd_inl.hpp"
 
-// Loops over registers have to vanish.
-#define TENON_UNROLLED _Pragma("GCC unroll 16")
-
 HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 namespace {

@@ -11,6 +11,9 @@
 #include "simd.hpp"
 #include "tenon/hal/dtype.hpp"
 
+// Loops over a tile's registers have to vanish.
+#define TENON_UNROLLED _Pragma("GCC unroll 16")
+
 HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 
@@ -21,6 +24,7 @@ using Vector = hn::Vec<Floats>;
 inline constexpr Floats floats;
 inline constexpr hn::RebindToSigned<Floats> integers;
 inline constexpr Index lanes = hn::MaxLanes(floats);
+inline constexpr bool has_32_registers = lanes == 16 || HWY_ARCH_ARM_A64;
 
 // Highway's own f16 conversions know of infinity and NaN only where the hardware does the work.
 inline constexpr bool converts_f16 = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;

@@ -5,14 +5,9 @@
 // This follows foreach_target.h, which includes this file again for each instruction set.
 #include "simd_inl.hpp"
 
-// Loops over a tile's registers have to vanish.
-#define TENON_UNROLLED _Pragma("GCC unroll 8")
-
 HWY_BEFORE_NAMESPACE();
 namespace tenon::cpu::HWY_NAMESPACE {
 namespace {
-
-constexpr bool has_32_registers = lanes == 16 || HWY_ARCH_ARM_A64;
 
 // The first rows and columns of `p`, which then moves on to the next rows.
 template <int Rows, int Vectors>
@@ -66,67 +61,6 @@ void product(const Product& p) {
   }
 }
 
-constexpr int dot_columns = has_32_registers ? 4 : 3;
-
-template <tenon_dtype Dtype, int Rows>
-HWY_NOINLINE void dot_tile(const Dots& d, Index row, Index column) {
-  constexpr Index size = hal::element_size(Dtype);
-  const float* const a = d.a + row * d.a_stride;
-  const std::byte* b[dot_columns];
-  Vector totals[Rows][dot_columns];
-  TENON_UNROLLED for (int c = 0; c < dot_columns; ++c) {
-    // Past the last column, that one is computed again and dropped.
-    b[c] = d.b + std::min(column + c, d.columns - 1) * d.b_stride * size;
-    TENON_UNROLLED for (int r = 0; r < Rows; ++r) totals[r][c] = splat(0);
-  }
-  // The rows of b are too short for the hardware to see them coming, so fetch a later tile's.
-  const std::byte* ahead =
-      d.b + std::min(column + 2 * dot_columns, d.columns - 1) * d.b_stride * size;
-  Index k = 0;
-  for (; k + lanes <= d.depth; k += lanes, ahead += dot_columns * lanes * size) {
-    TENON_UNROLLED for (Index line = 0; line < dot_columns * lanes * size; line += 64) {
-      __builtin_prefetch(ahead + line);
-    }
-    Vector right[dot_columns];
-    TENON_UNROLLED for (int c = 0; c < dot_columns; ++c) right[c] = widen_vector<Dtype>(b[c], k);
-    TENON_UNROLLED for (int r = 0; r < Rows; ++r) {
-      const Vector left = load(a + r * d.a_stride + k);
-      TENON_UNROLLED for (int c = 0; c < dot_columns; ++c) {
-        totals[r][c] = hn::MulAdd(left, right[c], totals[r][c]);
-      }
-    }
-  }
-  float sums[Rows][dot_columns];
-  TENON_UNROLLED for (int r = 0; r < Rows; ++r) {
-    TENON_UNROLLED for (int c = 0; c < dot_columns; ++c) sums[r][c] = sum_of(totals[r][c]);
-  }
-  const Index columns = std::min<Index>(dot_columns, d.columns - column);
-  for (; k < d.depth; ++k) {
-    for (Index c = 0; c < columns; ++c) {
-      const float right = widen_one<Dtype>(d.b, (column + c) * d.b_stride + k);
-      for (int r = 0; r < Rows; ++r) sums[r][c] += a[r * d.a_stride + k] * right;
-    }
-  }
-  for (Index c = 0; c < columns; ++c) {
-    for (int r = 0; r < Rows; ++r) d.out[(row + r) * d.out_stride + column + c] = sums[r][c];
-  }
-}
-
-template <tenon_dtype Dtype>
-void dots_of(const Dots& d) {
-  for (Index column = 0; column < d.columns; column += dot_columns) {
-    Index row = 0;
-    for (; row + 4 <= d.rows; row += 4) dot_tile<Dtype, 4>(d, row, column);
-    for (; row + 2 <= d.rows; row += 2) dot_tile<Dtype, 2>(d, row, column);
-    if (row < d.rows) dot_tile<Dtype, 1>(d, row, column);
-  }
-}
-
-void dots(const Dots& d) {
-  if (d.b_dtype == TENON_F32) return dots_of<TENON_F32>(d);
-  d.b_dtype == TENON_F16 ? dots_of<TENON_F16>(d) : dots_of<TENON_BF16>(d);
-}
-
 // log(exp(a) + exp(b)), by log(1 + u) = 2 atanh(u / (2 + u)).
 HWY_INLINE Vector log_add(Vector a, Vector b) {
   const Vector u = quick_exp(hn::IfThenZeroElse(a == b, hn::Neg(hn::Abs(a - b))));
@@ -163,7 +97,7 @@ float ctc_step(const CtcStep& shared) {
 }  // namespace
 
 const TileMath* tile_table() {
-  static constexpr TileMath table{product, dots, ctc_step};
+  static constexpr TileMath table{product, ctc_step};
   return &table;
 }
 
