@@ -83,7 +83,7 @@ TEST_F(Shortage, OfAddressSpaceIsAnErrorThatPasses) {
     std::exit(multiplies(stream) ? 0 : 1);
   };
   for (const char* name : {"cpu", "npusim"}) {
-    for (const std::uint64_t mib : {1, 4, 12, 20, 100}) {
+    for (const std::uint64_t mib : {1, 4, 12, 20, 96}) {
       EXPECT_EXIT(multiply_with(name, mib << 20), ExitedWithCode(0), "") << name << ", " << mib;
     }
   }

@@ -107,6 +107,8 @@ void multiply_by_dots(const Multiplication& whole) {
   }
 }
 
+void multiply_in(tenon_dtype dtype, const Multiplication& m);
+
 void multiply_panel(const Multiplication& m, Index depth_step, const Route& route) {
   Scratch scratch;
   Matrix out = m.out;
@@ -121,9 +123,12 @@ void multiply_panel(const Multiplication& m, Index depth_step, const Route& rout
     const Matrix a = m.a.column_range(k, depth_step), b = m.b.row_range(k, depth_step);
     const bool adds = m.accumulate || k > 0;
     if (route.multiply(a, b, out, adds)) continue;
-    if (route.dtype != TENON_F32 && Route(m, TENON_F32).multiply(a, b, out, adds)) continue;
-    Scratch panels;
-    multiply_by_dots({a, copy_by_columns(b, panels), out, {}, adds});
+    if (route.dtype == TENON_BF16) {
+      multiply_in(TENON_F32, {a, b, out, {}, adds});
+    } else {
+      Scratch panels;
+      multiply_by_dots({a, copy_by_columns(b, panels), out, {}, adds});
+    }
   }
   add_bias(out, m.bias);
   if (!m.out.plain()) write(out, m.out);
@@ -132,6 +137,21 @@ void multiply_panel(const Multiplication& m, Index depth_step, const Route& rout
 // The size of the fewest equal steps of at most `limit` that cover `count`.
 Index even_step(Index count, Index limit) {
   return count <= limit ? count : round_up(divide_up(count, divide_up(count, limit)), lane_unit);
+}
+
+void multiply_in(tenon_dtype dtype, const Multiplication& m) {
+  if (dtype == TENON_F32 && suits_dots(m)) return multiply_by_dots(m);
+  const Route route(m, dtype);
+  const bool a_ready = route.a_ready, b_ready = route.b_ready, out_ready = m.out.plain();
+  const Index rows = a_ready && out_ready ? m.out.rows : even_step(m.out.rows, panel_rows);
+  const Index columns =
+      b_ready && out_ready ? m.out.columns : even_step(m.out.columns, panel_columns);
+  const Index depth = a_ready && b_ready ? m.a.columns : even_step(m.a.columns, panel_depth);
+  for (Index r = 0; r < m.out.rows; r += rows) {
+    for (Index c = 0; c < m.out.columns; c += columns) {
+      multiply_panel(m.row_range(r, rows).column_range(c, columns), depth, route);
+    }
+  }
 }
 
 // In elements of a simple pass: a vector of products costs about one, and b has to be read.
@@ -191,20 +211,7 @@ void run(const Arguments& arguments, bool may_round_a) {
 }  // namespace
 
 void multiply(const Multiplication& m) {
-  if (m.out.rows == 0 || m.out.columns == 0) return;
-  const tenon_dtype dtype = suits_bf16(m) ? TENON_BF16 : TENON_F32;
-  if (dtype == TENON_F32 && suits_dots(m)) return multiply_by_dots(m);
-  const Route route(m, dtype);
-  const bool a_ready = route.a_ready, b_ready = route.b_ready, out_ready = m.out.plain();
-  const Index rows = a_ready && out_ready ? m.out.rows : even_step(m.out.rows, panel_rows);
-  const Index columns =
-      b_ready && out_ready ? m.out.columns : even_step(m.out.columns, panel_columns);
-  const Index depth = a_ready && b_ready ? m.a.columns : even_step(m.a.columns, panel_depth);
-  for (Index r = 0; r < m.out.rows; r += rows) {
-    for (Index c = 0; c < m.out.columns; c += columns) {
-      multiply_panel(m.row_range(r, rows).column_range(c, columns), depth, route);
-    }
-  }
+  if (m.out.rows > 0 && m.out.columns > 0) multiply_in(suits_bf16(m) ? TENON_BF16 : TENON_F32, m);
 }
 
 std::shared_ptr<const void> prepare_matmul(const tenon_signature& signature,
