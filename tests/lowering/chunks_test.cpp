@@ -13,6 +13,7 @@ void expect_same_when_lowered(const Work& work) {
   const Stream lowered = simulator.device().create_stream();
   const Stream native = open_device("cpu").create_stream();
   const std::vector<Tensor> actual = work(lowered), expected = work(native);
+  EXPECT_EQ(simulator.device().statistic(Statistic::host_fallbacks), 0U);
   for (std::size_t i = 0; i < actual.size(); ++i) {
     EXPECT_LT(
         relative_error(to_vector<float>(lowered, actual[i]), to_vector<float>(native, expected[i])),
