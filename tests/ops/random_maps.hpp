@@ -38,15 +38,20 @@ class RandomMap {
   }
 
   // The same as expressions, for `ops::map`. Each conversion is a node of its own, so a long
-  // program is too large for one kernel.
-  std::vector<ops::Assignment> assignments() const {
+  // program is too large for one kernel. With `stored`, each node is first queued on its own, into
+  // a temporary.
+  std::vector<ops::Assignment> assignments(bool stored = false) const {
     const hal::operators::map::Program program(call_.attributes);
     std::map<conform::Source, Expr> values;
     for (std::size_t i = 0; i < inputs; ++i) {
       if (operands_[i]) values[hal::operators::map::first_input + i] = operands_[i];
     }
     for (std::size_t i = 0; i < program.size; ++i) {
-      values[hal::operators::map::first_node + i] = expression(program.nodes[i], values);
+      const Expr value = expression(program.nodes[i], values);
+      values[hal::operators::map::first_node + i] =
+          stored
+              ? ops::map(stream_, value, empty(stream_, operands_[inputs].shape(), value.dtype()))
+              : value;
     }
     std::vector<ops::Assignment> all;
     for (std::size_t i = 0; i < program.results.size(); ++i) {

@@ -2,6 +2,7 @@
 #include "ops/random_maps.hpp"
 
 #include "npusim/control.hpp"
+#include "tenon/graph.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -32,6 +33,25 @@ TEST(RandomMaps, NodeByNode) {
   const Simulator simulator("one_node_maps=1");
   EXPECT_GT(check_programs(simulator.device(), 100, false), 50);
   EXPECT_GT(check_programs(simulator.device(), 50, true), 25);
+}
+
+TEST(RandomMaps, Fused) {
+  // It has no native graphs, so it counts each kernel of a replay.
+  const Simulator simulator("generation=1");
+  const Stream stream = simulator.create_stream();
+  std::uint64_t launches[2]{};
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    for (const Fusion fusion : {Fusion::none, Fusion::maps}) {
+      const RandomMap program(stream, seed);
+      const Graph graph =
+          capture(stream, [&] { ops::map(stream, program.assignments(/*stored=*/true)); }, fusion);
+      const std::uint64_t before = simulator.count(NPUSIM_LAUNCHES);
+      graph.replay();
+      launches[static_cast<int>(fusion)] += simulator.count(NPUSIM_LAUNCHES) - before;
+      EXPECT_EQ(program.mismatch(), "") << "seed " << seed;
+    }
+  }
+  EXPECT_LT(launches[1], launches[0] / 2);
 }
 
 TEST(LongRandomMaps, InEveryWay) {
