@@ -261,6 +261,15 @@ TEST_F(Train, RunsOnTheGeneralOperatorsAlone) {
   }
 }
 
+TEST_F(Train, ComparingWithTheCpuFindsNothing) {
+  Words devices{"cpu", "npusim"};
+  if (has_device("opencl:0")) devices.emplace_back("opencl");
+  for (const std::string& device : devices) {
+    const nlohmann::json compared = report_of(Words{"TENON_COMPARE=1"} + small(device));
+    EXPECT_EQ(compared["loss"], report_of(small(device))["loss"]) << device;
+  }
+}
+
 TEST_F(Train, GivesTheSameBitsWithGraphsAndWithout) {
   Words devices{"cpu", "npusim", "minimal"};
   if (has_device("opencl:0")) devices.emplace_back("opencl");
