@@ -149,7 +149,8 @@ struct Strips {
       Offsets offsets = cursor.offsets();
       for (std::size_t i = 0; i < offsets.size(); ++i) offsets[i] += first * inner.strides[i];
       body(offsets, std::min(width, inner.extent - first));
-      if ((first += width) >= inner.extent) {
+      first += width;
+      if (first >= inner.extent) {
         first = 0;
         cursor.next();
       }

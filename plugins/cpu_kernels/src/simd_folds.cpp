@@ -49,7 +49,7 @@ struct Folder {
     if constexpr (std::is_integral_v<T>) {
       return largest ? x > best : x < best;
     } else {
-      return hn::AndNot(largest ? x <= best : x >= best, best == best);
+      return hn::AndNot(largest ? x <= best : x >= best, hn::Eq(best, best));
     }
   }
 
@@ -102,7 +102,7 @@ struct Folder {
     Mask numbers = hn::FirstN(tag, lanes);
     sweep(x, n, *x, [&](int chain, V next) HWY_ATTR {
       bests[chain] = better(bests[chain], next);
-      if constexpr (!std::is_integral_v<T>) numbers = hn::And(numbers, next == next);
+      if constexpr (!std::is_integral_v<T>) numbers = hn::And(numbers, hn::Eq(next, next));
     });
     if (!hn::AllTrue(tag, numbers)) return std::numeric_limits<T>::quiet_NaN();
     const V best = better(better(bests[0], bests[1]), better(bests[2], bests[3]));
@@ -112,11 +112,11 @@ struct Folder {
   // The first element that is `value`, or NaN. There is one.
   static HWY_INLINE Index place_of(const T* x, Index n, T value) {
     Index i = 0;
-    for (; value == value && i + lanes <= n; i += lanes) {
+    for (; !std::isnan(value) && i + lanes <= n; i += lanes) {
       const Index lane = hn::FindFirstTrue(tag, load(x + i) == splat(value));
       if (lane >= 0) return i + lane;
     }
-    while (x[i] != value && x[i] == x[i]) ++i;
+    while (x[i] != value && !std::isnan(x[i])) ++i;
     return i;
   }
 

@@ -1,6 +1,7 @@
 // Reading and writing rows of any real dtype as f32, f64 or i64.
 #pragma once
 
+#include <cmath>
 #include <type_traits>
 
 #include "rows.hpp"
@@ -73,7 +74,7 @@ T times(T a, T b) {
 // values stays, as does the first NaN.
 template <bool largest, typename T>
 bool beats(T x, T best) {
-  return !(largest ? x <= best : x >= best) && best == best;
+  return !(largest ? x <= best : x >= best) && !std::isnan(best);
 }
 
 }  // namespace tenon::cpu
