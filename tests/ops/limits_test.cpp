@@ -15,6 +15,11 @@ using ::testing::ThrowsMessage;
 
 class Norms : public OnEachDevice {
  protected:
+  void SetUp() override {
+    if (GetParam() != "lowered") return OnEachDevice::SetUp();
+    stream = open_device(general_npusim).create_stream();
+  }
+
   Tensor layer_norm(const Tensor& row) const {
     return ops::layer_norm(stream, row, full(stream, {row.extent(1)}, 1));
   }
@@ -72,6 +77,7 @@ TEST_P(Norms, DoNotDependOnALargeMean) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Norms, each_device(), device_label);
+INSTANTIATE_TEST_SUITE_P(As, Norms, ::testing::Values("lowered"), device_label);
 
 TEST(Indices, ThatCannotFitAnI32AreRefused) {
   const Stream stream = open_device("cpu").create_stream();
