@@ -1,6 +1,6 @@
-"""PyTorch's side of the rows map and map_fused, in milliseconds. programs/map.cpp has the same cases.
+"""PyTorch's side of the rows map and map_fused, in milliseconds.
 
-Every result goes into an existing tensor.
+programs/map.cpp has the same cases. Every result goes into an existing tensor.
 """
 
 import json
