@@ -68,8 +68,8 @@ HWY_INLINE T binary(T a, T b) {
   if constexpr (Code == Op::subtract) return static_cast<T>(x - y);
   if constexpr (Code == Op::multiply) return static_cast<T>(x * y);
   if constexpr (Code == Op::divide) return a / b;
-  if constexpr (Code == Op::minimum) return a != a ? a : a < b ? a : b;
-  if constexpr (Code == Op::maximum) return a != a ? a : a > b ? a : b;
+  if constexpr (Code == Op::minimum) return std::isnan(a) ? a : a < b ? a : b;
+  if constexpr (Code == Op::maximum) return std::isnan(a) ? a : a > b ? a : b;
   if constexpr (Code == Op::copysign) return std::copysign(a, b);
   if constexpr (Code == Op::bit_and) return a & b;
   if constexpr (Code == Op::bit_or) return a | b;
