@@ -199,6 +199,17 @@ TEST_F(CpuMap, PhiloxGivesTheWordsOfRandomInAnyOrder) {
   }
 }
 
+TEST_F(CpuMap, AnOutputThatPassesTheCachesIsWrittenExactlyToItsEnds) {
+  constexpr std::int64_t n = (3 << 20) + 5, margin = 3;
+  const Tensor whole = full(stream, {n + 2 * margin}, -1, DType::i64);
+  MapProgram program;
+  const auto place = program.add(Op::index, 0, 0, 0, TENON_I32);
+  program.bind(stream, {}, {place}, {whole.slice(0, margin, margin + n)})();
+  std::vector<std::int64_t> expected(n + 2 * margin, -1);
+  std::iota(expected.begin() + margin, expected.end() - margin, 0);
+  EXPECT_TRUE(to_vector<std::int64_t>(stream, whole) == expected);
+}
+
 TEST_F(CpuMap, EveryKindOfTileReachesTheRightElements) {
   const std::vector<std::int64_t> shapes[]{{},          {1300},       {70, 130},
                                            {700, 3},    {3, 700},     {9, 1, 600},

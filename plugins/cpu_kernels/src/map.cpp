@@ -9,6 +9,9 @@ using Causes = Routine::Causes;
 
 constexpr Causes cause(std::size_t port) { return Causes{1} << port; }
 
+// An output as large as this would not stay in the caches until it is used.
+constexpr Index least_streamed_bytes = 24 << 20;
+
 // Visits some of the tiles, in the order of the axes.
 class Cursor {
  public:
@@ -130,9 +133,16 @@ class Machine {
                uniform_sources_[i]);
     }
     for (std::size_t i = routine_.read_ports; i < routine_.ports.size(); ++i) {
-      if ((in_place_ & cause(i)) == 0)
+      if ((streamed_ & cause(i)) != 0) {
+        stream_bytes(own_patch(i).data, patch(i, offsets_[i]).data, width * rows * size(i));
+      } else if ((in_place_ & cause(i)) == 0) {
         move_patch(own_patch(i), patch(i, offsets_[i]), width, rows, size(i));
+      }
     }
+  }
+
+  void finish() const {
+    if (streamed_ != 0) finish_streaming();
   }
 
  private:
@@ -157,20 +167,26 @@ class Machine {
       const bool has_no_gaps =
           first.stride == 1 &&
           (one_row || (tiling_.width == tiling_.shape[0] && first.row_stride == tiling_.width));
-      if (has_no_gaps && first.data != nullptr && !(is_output && would_clobber(i)))
-        in_place_ |= cause(i);
+      if (has_no_gaps && first.data != nullptr) {
+        if (is_output) {
+          classify_output(i);
+        } else {
+          in_place_ |= cause(i);
+        }
+      }
     }
   }
 
-  // Whether writing an output in place would change an input before its last use.
-  bool would_clobber(std::size_t output) const {
+  // It has no gaps, but is not written in place if that would change an input before its last use.
+  void classify_output(std::size_t output) {
+    bool is_input = false;
     for (std::size_t i = 0; i < routine_.read_ports; ++i) {
-      if ((in_place_ & cause(i)) != 0 && patch(i, 0).data == patch(output, 0).data &&
-          (routine_.ports[i].step > routine_.ports[output].step || size(i) != size(output))) {
-        return true;
-      }
+      if (patch(i, 0).data != patch(output, 0).data) continue;
+      if (routine_.ports[i].step > routine_.ports[output].step || size(i) != size(output)) return;
+      is_input = true;
     }
-    return false;
+    const bool streams = !is_input && tiling_.elements * size(output) >= least_streamed_bytes;
+    (streams ? streamed_ : in_place_) |= cause(output);
   }
 
   void read(std::size_t port, Index offset) {
@@ -195,6 +211,7 @@ class Machine {
   const Operand* operands_;
   Causes varying_ = 0;          // the ports that are not uniform
   Causes in_place_ = 0;         // those whose memory the steps use directly
+  Causes streamed_ = 0;         // outputs that go past the caches
   Index width_ = 0, rows_ = 0;  // of the last tile
   Index offsets_[Routine::max_ports];
   void* addresses_[Routine::max_values];
@@ -229,6 +246,7 @@ void map(const Arguments& arguments) {
     Machine machine(routine, tiling, arguments);
     Cursor cursor(tiling, begin);
     for (Index tile = begin; tile < end; ++tile, cursor.advance()) machine.run(cursor);
+    machine.finish();
   });
 }
 

@@ -43,4 +43,9 @@ struct Patch {
 // Copies `rows` rows of `width` elements of `size` bytes.
 void move_patch(const Patch& source, const Patch& target, Index width, Index rows, int size);
 
+// Copies past the caches, which spares reading the target first. Other threads may not see the
+// bytes until this one has called `finish_streaming`.
+void stream_bytes(const std::byte* source, std::byte* target, Index bytes);
+void finish_streaming();
+
 }  // namespace tenon::cpu

@@ -5,6 +5,7 @@
 #define HWY_TARGET_INCLUDE "simd_map_patches.cpp"
 #include <hwy/foreach_target.h>
 // These follow foreach_target.h, which includes this file again for each instruction set.
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include "map_steps.hpp"
@@ -120,6 +121,19 @@ void move_elements(const Patch& source, const Patch& target, Index width, Index 
   move<std::uint64_t>(source, target, width, rows);
 }
 
+void stream_lines(const std::byte* source, std::byte* target, Index bytes) {
+  constexpr Index line = 64;
+  const hn::ScalableTag<std::uint8_t> tag;
+  const Index head = std::min<Index>(bytes, -reinterpret_cast<std::uintptr_t>(target) % line);
+  const Index end = head + (bytes - head) / line * line;
+  if (head != 0) std::memcpy(target, source, head);
+  for (Index i = head; i < end; i += hn::Lanes(tag)) {
+    hn::Stream(hn::LoadU(tag, reinterpret_cast<const std::uint8_t*>(source + i)), tag,
+               reinterpret_cast<std::uint8_t*>(target + i));
+  }
+  if (end != bytes) std::memcpy(target + end, source + end, bytes - end);
+}
+
 }  // namespace tenon::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -127,10 +141,17 @@ HWY_AFTER_NAMESPACE();
 namespace tenon::cpu {
 
 HWY_EXPORT(move_elements);
+HWY_EXPORT(stream_lines);
 
 void move_patch(const Patch& source, const Patch& target, Index width, Index rows, int size) {
   HWY_DYNAMIC_DISPATCH(move_elements)(source, target, width, rows, size);
 }
+
+void stream_bytes(const std::byte* source, std::byte* target, Index bytes) {
+  HWY_DYNAMIC_DISPATCH(stream_lines)(source, target, bytes);
+}
+
+void finish_streaming() { hwy::FlushStream(); }
 
 }  // namespace tenon::cpu
 #endif
