@@ -54,6 +54,7 @@ std::optional<Box> pad(Convolution& c, Scratch& scratch) {
 
 // The piece's weights, or their gradient, have been staged.
 void compute(const Piece& piece, OnednnConvolver& convolver) {
+  if (piece.owned.count() == 0) return;
   Scratch scratch;
   Convolution c = piece.convolution;
   const bool for_x = c.pass == Pass::backward_input;

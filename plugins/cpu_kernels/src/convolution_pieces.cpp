@@ -40,8 +40,8 @@ Pieces::Pieces(const Convolution& whole, int threads)
 }
 
 double Pieces::weights() const {
-  const Index channels = extents_[channel] * whole_.groups;
-  return static_cast<double>(whole_.weight.count() / channels * steps_[group] * steps_[channel]);
+  const Index per_channel = whole_.weight.count() / (extents_[channel] * whole_.groups);
+  return static_cast<double>(per_channel * steps_[group] * steps_[channel]);
 }
 
 double Pieces::data() const {
