@@ -49,13 +49,13 @@ TEST(Validation, SpeaksOfTheCallAndTheShapesThatTheProgramGave) {
       "linear: the shape of bias does not fit; it takes x [..., K], weight [N, K], bias [N] and "
       "out [..., N] (given x f32[2, 3, 4], weight f32[5, 4], bias f32[6])");
   const std::pair<std::string, std::function<void()>> calls[]{
-      {"linear: the operands must all be f16, bf16 or f32, or have one dtype", [&] { ops::linear(stream, whole, weight); }},
+      {"linear: the operands must all be f16, bf16 or f32, or have one dtype",
+       [&] { ops::linear(stream, whole, weight); }},
       {"layer_norm: the shape of weight", [&] { ops::layer_norm(stream, x, six); }},
       {"log_softmax: x must be", [&] { ops::log_softmax(stream, whole); }},
       {"sum: there is no axis 3", [&] { ops::sum(stream, whole, 3); }},
       {"exp: the result is f32", [&] { ops::exp(stream, whole, whole); }},
-      {"scatter_add: ids must be i32",
-       [&] { ops::scatter_add(stream, x, x.select(2, 0), weight); }},
+      {"scatter_add: ids must be i32 or i64", [&] { ops::scatter_add(stream, x, x, six); }},
       {"gelu_tanh_backward: grad_out must have the shape of x",
        [&] { ops::gelu_tanh_backward(stream, x, six); }}};
   for (const auto& [start, call] : calls) {

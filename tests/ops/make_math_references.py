@@ -68,7 +68,9 @@ DTYPES = {
 promotions = []
 for a_name, a in DTYPES.items():
     for b_name, b in DTYPES.items():
-        results = [torch.result_type(torch.ones(1, dtype=a), torch.ones(s, dtype=b)) for s in [1, ()]]
+        results = [
+            torch.result_type(torch.ones(1, dtype=a), torch.ones(s, dtype=b)) for s in [1, ()]
+        ]
         names = [name for result in results for name, each in DTYPES.items() if each == result]
         promotions.append(" ".join([a_name, b_name, *names]))
 

@@ -1,13 +1,16 @@
-// Passing a program's i64 ids to the kernels that take i32. A tensor of another dtype, or an empty
-// handle, is left as it is.
+// Passing a program's i64 ids to the kernels that take i32. An empty handle is left as it is.
 #pragma once
 
 #include "operators/expressions/expression.hpp"
+#include "operators/ops/operands.hpp"
 
 namespace tenon::detail {
 
 inline bool is_wide(std::string_view call, const Stream& stream, const NamedOperand& ids) {
-  if (!ids.tensor || ids.tensor.dtype() != DType::i64) return false;
+  if (!ids.tensor || ids.tensor.dtype() == DType::i32) return false;
+  if (ids.tensor.dtype() != DType::i64) {
+    refuse_operands(call, concat(ids.name, " must be i32 or i64"), {ids});
+  }
   require_reals(call, stream, {ids});
   return true;
 }
