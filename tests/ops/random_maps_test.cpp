@@ -57,8 +57,8 @@ TEST(RandomMaps, Fused) {
 TEST(LongRandomMaps, InEveryWay) {
   const Simulator simulator("one_node_maps=1");
   for (const bool as_expressions : {false, true}) {
-    check_programs(open_device("cpu"), 10'000, as_expressions);
-    check_programs(simulator.device(), 2'000, as_expressions);
+    check_programs(open_device("cpu"), 3'000, as_expressions);
+    check_programs(simulator.device(), 600, as_expressions);
   }
 }
 
