@@ -17,10 +17,10 @@ def noise(dtype=torch.float32, shape=(ROWS, COLUMNS)):
 
 
 def milliseconds(work):
-    work()
-    start = time.perf_counter()
-    for _ in range(CALLS):
-        work()
+    for _ in ("warm-up", "measurement"):
+        start = time.perf_counter()
+        for _ in range(CALLS):
+            work()
     return (time.perf_counter() - start) / CALLS * 1e3
 
 

@@ -11,6 +11,7 @@ using testing::MapProgram;
 using Op = MapProgram::Op;
 
 constexpr std::int64_t rows = 2048, columns = 4096;
+constexpr int calls = 20;  // before each wait
 constexpr auto in0 = MapProgram::input(0), in1 = MapProgram::input(1), in2 = MapProgram::input(2),
                in3 = MapProgram::input(3);
 
@@ -73,11 +74,15 @@ auto work(const Stream& stream, Case kind, DType dtype) {
 
 void map(benchmark::State& state, Case kind, DType dtype) {
   const Stream stream = open_device("cpu:0").create_stream();
-  time_milliseconds(state, stream, work(stream, kind, dtype));
+  const auto call = work(stream, kind, dtype);
+  time_milliseconds(state, stream, [&] {
+    for (int i = 0; i < calls; ++i) call();
+  });
+  state.counters["result"].value /= calls;
 }
 void map_fused(benchmark::State& state, Case kind) { map(state, kind, DType::f32); }
 
-constexpr auto settings = [](auto* benchmark) { benchmark->Iterations(20)->UseRealTime(); };
+constexpr auto settings = [](auto* benchmark) { benchmark->Iterations(1)->UseRealTime(); };
 
 BENCHMARK_CAPTURE(map, add_f32, Case::add, DType::f32)->Apply(settings);
 BENCHMARK_CAPTURE(map, row_f32, Case::row, DType::f32)->Apply(settings);
