@@ -37,7 +37,7 @@ TEST(RandomMaps, NodeByNode) {
 
 TEST(RandomMaps, Fused) {
   // It has no native graphs, so it counts each kernel of a replay.
-  const Simulator simulator("generation=1");
+  Simulator simulator("generation=1");
   const Stream stream = simulator.create_stream();
   std::uint64_t launches[2]{};
   for (std::uint64_t seed = 0; seed < 100; ++seed) {
