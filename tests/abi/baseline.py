@@ -110,13 +110,13 @@ def api_layout() -> str:
     for header in headers:
         scope = ""
         definitions = (
-            r"^namespace (tenon[\w:]*) \{"
+            r"^namespace (tenon[\w:]*|ops) \{"
             r"|^enum class (\w+)[^{;]*\{(.*?)\}"
             r"|^(template[^\n]*\n)?(?:class|struct) (?:TENON_API |\[\[\w+\]\] )*(\w+)[^;{]*\{"
         )
         found = re.findall(definitions, code_of([header]), re.S | re.M)
         for namespace, enum, body, template, record in found:
-            scope = namespace or scope
+            scope = "tenon::ops" if namespace == "ops" else namespace or scope
             if record and not template:
                 lines.append((f"SIZE({scope}::{record}, %);", f"sizeof({scope}::{record})"))
             for name in (f"{scope}::{enum}::{value}" for value in enumerators(body)):

@@ -31,7 +31,7 @@ class MapProgram {
             const std::vector<Tensor>& outputs) {
     namespace map = hal::operators::map;
     program_.results = {};
-    std::ranges::copy(results, program_.results.begin());
+    for (std::size_t i = 0; i < results.size(); ++i) program_.results.at(i) = results[i];
     Attributes attributes;
     for (const std::int64_t value : program_.attributes()) {
       attributes.emplace_back(map::attributes[attributes.size()].name, value);
