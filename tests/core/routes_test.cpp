@@ -108,6 +108,31 @@ TEST(Lowering, ReportsBadDataAsTheKernelDoes) {
   EXPECT_EQ(error("operators=general"), error(""));
 }
 
+TEST(Lowering, LeavesNoOldBadDataInWhatItOverwrites) {
+  Simulator sim("operators=general");
+  const Stream stream = sim.create_stream();
+  const Tensor x = full(stream, {1, 1, 4}, 1), place = full(stream, {1}, 0, DType::i32);
+  const std::function<void(const Tensor&)> writers[]{
+      [&](const Tensor& out) { ops::rope(stream, x, place, full(stream, {2}, 1), out); },
+      [&](const Tensor& out) { fill(stream, out, 1); }};
+  for (const auto& write : writers) {
+    const Tensor out = ops::gather(stream, x, full(stream, {1}, 5, DType::i32));
+    write(out);
+    const Tensor on_host = download(stream, out);
+    EXPECT_EQ(on_host.read<float>()[3], 1);
+    EXPECT_THAT(thrown_by([&] { stream.synchronize(); }), HasSubstr("gather met"));
+  }
+}
+
+TEST(Lowering, WorksInPlaceWithoutCopies) {
+  Simulator sim("operators=general");
+  const Stream stream = sim.create_stream();
+  const Tensor x = full(stream, {2, 2, 4}, 1);
+  ops::rope(stream, x, full(stream, {2}, 0, DType::i32), full(stream, {2}, 1), x);
+  EXPECT_THAT(to_vector<float>(stream, x), Each(1));
+  EXPECT_EQ(sim.device().statistic(Statistic::operand_copies), 0U);
+}
+
 TEST(Support, SaysHowEachDtypeRuns) {
   Simulator sim("operators=general,f64=0");
   const Device& device = sim.device();

@@ -307,7 +307,7 @@ TEST(CaptureOnSimulator, TwoThreadsCaptureOneStreamAtOnceButOneThreadCannotNest)
 }
 
 TEST(CaptureOnSimulator, AFallbackSplitsTheGraphAndReplays) {
-  Simulator sim("sdk=1.9");
+  Simulator sim("operators=softmax+unary+map+copy");
   const Stream stream = sim.create_stream();
   const Tensor logits = full(stream, {1, 3, 4}, 0), labels = full(stream, {1, 2}, 1, DType::i32);
   const Tensor frames = full(stream, {1}, 3, DType::i32), length = full(stream, {1}, 2, DType::i32);

@@ -235,6 +235,21 @@ TEST_P(Math, IdsMayBeI64AndNeverWrap) {
   EXPECT_THAT(values(table), ElementsAre(12, 7));
 }
 
+static_assert(!std::is_convertible_v<decltype(!Tensor{}), Expr>);
+
+TEST_P(Math, ARangeKeepsItsDigitsNearZero) {
+  const Tensor range = ops::arange(stream, -1e4, 0.25, 0.1, f32);
+  EXPECT_LT(relative_error(values(range.slice(0, 99'999, 100'003)), {-0.1F, 0, 0.1F, 0.2F}), 1e-6);
+}
+
+TEST_P(Math, PuttingIntoAnEmptyAxisIsRefused) {
+  EXPECT_THAT(thrown_by([&] {
+                ops::put(stream, empty(stream, {0}), 0, full(stream, {1}, 5, i32),
+                         full(stream, {1}, 1));
+              }),
+              ::testing::HasSubstr("put: the axis is empty"));
+}
+
 TEST_P(Math, ErrorsSpeakOfTheCallThatWasMade) {
   const Tensor three = data.at("norm.mean");
   const std::pair<std::string, std::function<void()>> calls[]{

@@ -84,7 +84,7 @@ TEST_P(Finetune, EpochsOfMixedLengthsCompileNothingAndAgreeOnEveryGeneration) {
     EXPECT_EQ(report["eager_runs"].integer(), 0) << options;
     EXPECT_EQ(report["word_error_rates"].list().size(), 2U);
     if (is_whisper()) continue;
-    EXPECT_EQ(report["host_fallbacks"].integer() == 0, options == "sdk=1.15") << options;
+    EXPECT_EQ(report["host_fallbacks"].integer() == 0, options != "generation=1") << options;
   }
 }
 

@@ -30,7 +30,8 @@ class TENON_API Expr {
   // that it was captured with.
   template <typename Number>
     requires std::is_arithmetic_v<Number>
-  Expr(Number number) {  // NOLINT(*-explicit-*)
+  // A bool is explicit, or `!mask`, which asks whether the handle is empty, would pass for one.
+  explicit(std::is_same_v<Number, bool>) Expr(Number number) {  // NOLINT(*-explicit-*)
     if constexpr (std::is_floating_point_v<Number>) {
       hold_real(static_cast<double>(number));
     } else {

@@ -229,7 +229,7 @@ Tensor affine(const Stream& stream, const Tensor& x, double scale, double offset
 }
 
 Tensor relu(const Stream& stream, const Tensor& x, const Tensor& out) {
-  return evaluate("relu", stream, expr::maximum(operand("relu", stream, x, out), false), out);
+  return evaluate("relu", stream, expr::maximum(operand("relu", stream, x, out), Expr(false)), out);
 }
 Tensor tanh(const Stream& stream, const Tensor& x, const Tensor& out) {
   return evaluate("tanh", stream, expr::tanh(operand("tanh", stream, x, out)), out);

@@ -110,6 +110,9 @@ void put(const Stream& stream, const Tensor& table, int axis, const Tensor& inde
   if (Shape common = shape; !broadcast(common, values.shape()) || common != shape) {
     refuse_operands("put", "values must broadcast to " + to_string(shape), given);
   }
+  if (table.shape()[place] == 0 && detail::product(shape) != 0) {
+    refuse_operands("put", "the axis is empty, so no index can lie in it", given);
+  }
   const bool converts = values.dtype() != table.dtype();
   if (converts) require_reals("put", stream, given);
   if (category_of(table.dtype()) < category_of(values.dtype())) {
@@ -175,8 +178,11 @@ Tensor arange(const Stream& stream, double begin, double end, double step, DType
   expect(is_among(hal::dtypes::reals, dtype) && dtype != DType::boolean,
          "the dtype must be a float or an integer other than u64");
   if (is_floating(dtype)) {
-    const Expr place = expr::cast(expr::index(0), std::max(dtype, DType::f32));
-    return evaluate("arange", stream, place * step + begin,
+    // Counted from the value nearest 0, so that none loses its digits to a large `begin`.
+    const double middle = std::round(std::clamp(-begin / step, 0.0, steps));
+    const Expr place =
+        expr::cast(expr::index(0) - static_cast<std::int64_t>(middle), std::max(dtype, DType::f32));
+    return evaluate("arange", stream, place * step + (begin + middle * step),
                     empty(stream, {static_cast<std::int64_t>(std::ceil(steps))}, dtype));
   }
   expect(is_whole(begin) && is_whole(end) && is_whole(step), "these numbers need a float dtype");

@@ -22,6 +22,15 @@ void dispatch_with(const Stream& stream, const Call& call, std::span<const Tenso
            call.scalars);
 }
 
+// Written operands share no element, so a read one that is exactly one of them meets no other.
+bool is_in_place(const Call& call, const TensorState& read) {
+  for (std::size_t w = 0; call.schema.in_place && w < call.operands.size(); ++w) {
+    const TensorState* const written = call.writes(w) ? call.operands[w] : nullptr;
+    if (written == &read || (written != nullptr && is_same_view(*written, read))) return true;
+  }
+  return false;
+}
+
 // Bit i: read operand i may share elements with a written one in a way that a kernel cannot take.
 [[gnu::noinline]] std::uint32_t overlapped_reads(const Call& call) {
   std::uint32_t overlapped = 0;
@@ -32,9 +41,7 @@ void dispatch_with(const Stream& stream, const Call& call, std::span<const Tenso
       const TensorState* const other = call.operands[i];
       if (i == w || other == nullptr || other->storage != written.storage) continue;
       if (!call.writes(i)) {
-        const bool in_place =
-            call.schema.in_place && (other == &written || is_same_view(written, *other));
-        if (!in_place && spans_meet(written, *other)) overlapped |= 1U << i;
+        if (spans_meet(written, *other) && !is_in_place(call, *other)) overlapped |= 1U << i;
       } else if (spans_meet(written, *other) && (written.offset == other->offset ||
                                                  (written.layout() == TENON_LAYOUT_CONTIGUOUS &&
                                                   other->layout() == TENON_LAYOUT_CONTIGUOUS))) {

@@ -1,11 +1,48 @@
 #include "operators/ops/lowered.hpp"
 
+#include <algorithm>
 #include <deque>
 #include <set>
+#include <utility>
 
 #include "tenon/hal/dtype.hpp"
+#include "tenon/hal/operators/data.hpp"
 
 namespace tenon::detail {
+namespace {
+
+// Only a write of a whole allocation takes its taint away. So a result that the recipe writes in
+// parts is first filled. Gives the number of those steps.
+std::size_t renew_results(const hal::Schema& schema, lowering::Recipe& recipe) {
+  const std::size_t before = recipe.steps.size();
+  for (const lowering::View& result : recipe.operands) {
+    if (!result || schema.operands[result.base].access != hal::Access::write) continue;
+    const auto writes_whole = [&](const lowering::Step& step) {
+      for (std::size_t i = 0; i < step.operands.size(); ++i) {
+        if (step.operands[i].base == result.base && step.operands[i].count() == result.count() &&
+            step.schema->operands[i].access == hal::Access::write) {
+          return true;
+        }
+      }
+      return false;
+    };
+    if (std::ranges::none_of(recipe.steps, writes_whole)) {
+      recipe.call(hal::operators::fill::schema, {result});
+    }
+  }
+  std::ranges::rotate(recipe.steps, recipe.steps.begin() + static_cast<std::ptrdiff_t>(before));
+  return recipe.steps.size() - before;
+}
+
+bool has_storage_to_itself(Operands operands, std::size_t operand) {
+  const TensorState& tensor = *operands[operand];
+  return use_of(tensor, false, true).whole &&
+         std::ranges::count_if(operands, [&](const TensorState* other) {
+           return other != nullptr && other->storage == tensor.storage;
+         }) == 1;
+}
+
+}  // namespace
 
 lowering::View view_for(std::size_t operand, const TensorState* tensor) {
   if (tensor == nullptr) return {};
@@ -16,13 +53,15 @@ lowering::View view_for(std::size_t operand, const TensorState* tensor) {
 }
 
 Lowered::Lowered(const Planner& planner, std::string_view name, const lowering::Recipe& recipe,
-                 Operands operands, bool stop_at_fallback) {
+                 Operands operands, bool stop_at_fallback, std::size_t renewals) {
   for (const lowering::View& each : recipe.temporaries) {
     temporaries_.emplace_back(static_cast<DType>(each.dtype), Shape(std::span(each.shape)));
   }
   const Wording wording{.call = name};
   for (const lowering::Step& given : recipe.steps) {
-    Step step{given.schema, {}, given.attributes, given.scalars, given.bad_data};
+    Step step{given.schema,     {},
+              given.attributes, given.scalars,
+              given.bad_data,   std::cmp_less(&given - recipe.steps.data(), renewals)};
     std::deque<StandIn> stand_ins;
     std::vector<const TensorState*> states(given.operands.size());
     for (std::size_t i = 0; i < states.size(); ++i) {
@@ -76,6 +115,7 @@ void Lowered::run(const Stream& stream, std::string_view name, Operands operands
     return state_of(temporaries[i]);
   };
   for (const Step& step : steps_) {
+    if (step.renews && !has_storage_to_itself(operands, step.operands[0].base)) continue;
     Tensor views[hal::max_operands];
     const TensorState* states[hal::max_operands]{};
     for (const Operand& operand : step.operands) {
@@ -116,11 +156,12 @@ void Lowered::run(const Stream& stream, const Call& call) const {
 Plan plan_lowering(const Planner& planner, const Call& call, const std::string& refusal) {
   std::vector<lowering::View> views;
   for (const TensorState* tensor : call.operands) views.push_back(view_for(views.size(), tensor));
-  const auto recipe = lowering::lower(call.schema, std::move(views),
-                                      {call.attributes.begin(), call.attributes.end()});
+  auto recipe = lowering::lower(call.schema, std::move(views),
+                                {call.attributes.begin(), call.attributes.end()});
   if (!recipe) return {.route = Plan::Route::fallback, .kernel = declined(call, refusal)};
+  const std::size_t renewals = renew_results(call.schema, *recipe);
   const auto lowered = std::make_shared<Lowered>(planner, call.name(), *recipe, call.operands,
-                                                 /*stop_at_fallback=*/true);
+                                                 /*stop_at_fallback=*/true, renewals);
   if (const Plan* const missing = lowered->fallback()) {
     const std::string& reason = missing->kernel->refusal;
     return {.route = Plan::Route::fallback,

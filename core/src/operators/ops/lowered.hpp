@@ -13,9 +13,11 @@ lowering::View view_for(std::size_t operand, const TensorState* tensor);
 class Lowered {
  public:
   // `name` is the program's call. With `stop_at_fallback`, planning ends at the first step that
-  // would fall back on the CPU.
+  // would fall back on the CPU. The first `renewals` steps only clear an operand's memory of old
+  // bad
+  // data, and are left out where they cannot.
   Lowered(const Planner& planner, std::string_view name, const lowering::Recipe& recipe,
-          Operands operands, bool stop_at_fallback = false);
+          Operands operands, bool stop_at_fallback = false, std::size_t renewals = 0);
 
   // The plan of that step, or null.
   const Plan* fallback() const;
@@ -44,6 +46,7 @@ class Lowered {
     std::vector<std::int64_t> attributes;
     std::vector<lowering::ScalarRule> scalars;
     std::int32_t bad_data;
+    bool renews;
     Plan plan;
   };
 

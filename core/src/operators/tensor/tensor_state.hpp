@@ -102,7 +102,10 @@ inline Tensor handle_to(TensorState& state) noexcept { return Access::make<Tenso
 // The tensor has elements.
 inline Use use_of(const TensorState& tensor, bool reads, bool writes) noexcept {
   const TensorState& all = tensor.storage->first;
-  return {tensor.storage, reads, writes, tensor.count == all.count && tensor.dtype == all.dtype};
+  const bool whole =
+      tensor.count == all.count &&
+      (tensor.dtype == all.dtype || dtype_bits(tensor.dtype) == dtype_bits(all.dtype));
+  return {tensor.storage, reads, writes, whole};
 }
 Footprint footprint_of(const TensorState& tensor, bool written);
 
