@@ -1,11 +1,13 @@
 // Products and convolutions at the sizes where the cpu plugin cuts them into pieces, and with the
 // geometry and layouts for which it leaves oneDNN. Small whole numbers make every result exact.
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <random>
 
 #include "support/support.hpp"
 #include "tenon/call.hpp"
+#include "tenon/rounding.hpp"
 #include "tenon/transfer.hpp"
 
 namespace tenon {
@@ -164,6 +166,43 @@ TEST_F(CpuProducts, ConvolutionsInPiecesAreExact) {
   for (const Layer& layer : layers) {
     check(layer, {channels_first, channels_first, channels_first});
     check(layer, {channels_last, channels_last, channels_last});
+  }
+}
+
+// Some processors multiply bf16 themselves, two steps of the depth at a time.
+TEST_F(CpuProducts, Bf16ProductsInAnyLayoutAreExact) {
+  const auto extent = [&] { return std::array<Index, 8>{1, 2, 8, 9, 16, 33, 64, 67}[pick(0, 7)]; };
+  const auto matrix = [&](const Values& values, Index rows, Index columns, DType dtype) {
+    const bool turned = pick(0, 1) == 1;
+    const Index outer = turned ? columns : rows, inner = turned ? rows : columns;
+    const Index stride = inner + pick(0, 2) / 2 * 3, size = outer * stride + 2;
+    const Tensor target =
+        full(stream, {size}, std::nan(""), dtype)
+            .as_strided({1, rows, columns}, {0, turned ? 1 : stride, turned ? stride : 1}, 1);
+    copy(stream, upload(stream, values, {1, rows, columns}), target);
+    return target;
+  };
+  for (int round = 0; round < 300 && !HasFailure(); ++round) {
+    Index sizes[]{extent(), extent(), extent()};
+    if (round % 20 == 0) sizes[round % 3] = pick(1025, 1100);
+    const auto [rows, depth, columns] = sizes;
+    const Values a = draw({rows, depth}), b = draw({depth, columns}), old = draw({rows, columns});
+    const Index accumulate = pick(0, 1);
+    Values exact = accumulate == 1 ? old : Values(old.size());
+    for (Index i = 0; i < rows * depth; ++i) {
+      for (Index c = 0; c < columns; ++c) {
+        exact[i / depth * columns + c] += a[i] * b[i % depth * columns + c];
+      }
+    }
+    const Tensor left = matrix(a, rows, depth, pick(0, 2) == 0 ? DType::f32 : DType::bf16);
+    const Tensor right = matrix(b, depth, columns, DType::bf16);
+    const Tensor out = matrix(old, rows, columns, DType::f32);
+    call(stream, "matmul", {left, right, Tensor(), out},
+         {{"accumulate", accumulate}, {"rounding", static_cast<Index>(ops::Rounding::to_weights)}});
+    EXPECT_TRUE(values_of(out) == exact)
+        << rows << " x " << depth << " x " << columns << ", accumulate " << accumulate
+        << ", strides " << to_string(left.strides()) << to_string(right.strides())
+        << to_string(out.strides());
   }
 }
 
