@@ -144,6 +144,7 @@ class Fuser {
         last_use_[storage] = index;
       }
     }
+    // NOLINTNEXTLINE(*-pointer-iteration-order): each entry is settled on its own
     for (const auto& [storage, count] : views) {
       if (storage->capture != capture || !is_unbound(*storage) || storage->references > count) {
         last_use_[storage] = commands.size();
@@ -176,9 +177,9 @@ class Fuser {
     Group group;
     std::size_t nodes = 0;
     for (const auto& call : std::span(maps_).subspan(first)) {
-      if (!call || (nodes += std::max<std::size_t>(call->program.size, 1)) > most_nodes ||
-          !group.add(*call))
-        break;
+      if (!call) break;
+      nodes += std::max<std::size_t>(call->program.size, 1);
+      if (nodes > most_nodes || !group.add(*call)) break;
       groups.push_back(group);
     }
     return groups;
