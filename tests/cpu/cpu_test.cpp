@@ -136,7 +136,8 @@ TEST_F(CpuProcess, UsesOnlyTheCoresThatItIsAllowed) {
   EXPECT_EXIT(name_on_one_core(), ExitedWithCode(0), ", 1 thread\\.");
 }
 
-// The growth depends on the heap's history, so this takes a new process with one thread.
+// The growth depends on the heap's history, so this takes a new process with one thread. The
+// heap may move oneDNN's buffer of a mebibyte as it settles, but not take a new one at each call.
 TEST_F(CpuProcess, RepeatedProductsDoNotGrowTheHeap) {
   const auto exit_with_growth_in_mib = [] {
     setenv("OMP_NUM_THREADS", "1", 1);
@@ -152,9 +153,10 @@ TEST_F(CpuProcess, RepeatedProductsDoNotGrowTheHeap) {
       return mallinfo2().arena;
     };
     const std::size_t settled = heap_after(3);
-    std::exit(static_cast<int>((std::max(heap_after(15), settled) - settled) >> 20));
+    std::exit(static_cast<int>((std::max(heap_after(30), settled) - settled) >> 20));
   };
-  EXPECT_EXIT(exit_with_growth_in_mib(), ExitedWithCode(0), "");
+  const auto grew_little = [](int status) { return WIFEXITED(status) && WEXITSTATUS(status) < 8; };
+  EXPECT_EXIT(exit_with_growth_in_mib(), grew_little, "");
 }
 
 TEST(CpuKernels, AlignmentChangesNoBit) {
