@@ -3,6 +3,7 @@ project(Tenon VERSION 2.0.0 LANGUAGES C CXX DESCRIPTION "A device layer for ML a
 
 option(TENON_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TENON_BUILD_EXAMPLES "Build the example programs" ${PROJECT_IS_TOP_LEVEL})
+option(TENON_BUILD_PYTHON "Build the PyTorch backend, for Python_EXECUTABLE" OFF)
 option(TENON_WERROR "Treat compiler warnings as errors" OFF)
 set(TENON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -16,6 +17,9 @@ tenon_add_subdirectories(plugins)
 set_target_properties(tenon_plugin_minimal PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins)
 add_subdirectory(profiler)
+if(TENON_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(TENON_BUILD_EXAMPLES)
   find_package(ICU QUIET COMPONENTS uc)
   if(ICU_FOUND)

@@ -22,4 +22,10 @@ TENON_API void host_step(const Stream& stream, std::string_view name,
                          const std::vector<Tensor>& reads, const std::vector<Tensor>& writes,
                          HostWork work);
 
+// Calls `work`, in which a framework runs its own operator `name` on the CPU for want of a kernel.
+// It is counted, logged and profiled as Tenon's own fallbacks are, with `reason`. It throws instead
+// under TENON_FALLBACK=error, and in a capture.
+TENON_API void host_fallback(const Stream& stream, std::string_view name, std::string_view reason,
+                             const std::function<void()>& work);
+
 }  // namespace tenon

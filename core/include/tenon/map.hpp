@@ -8,6 +8,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -79,6 +80,10 @@ TENON_API Expr select(const Expr& condition, const Expr& a, const Expr& b);
 TENON_API Expr index(int axis);
 // The 32 random bits, as an i64, of that element of the draw with that seed and counter.
 TENON_API Expr philox(const Expr& seed, const Expr& counter, const Expr& element);
+
+// `value`, which is bad data wherever `good` is false: taking the result then throws an error that
+// quotes `requirement`. That text must live as long as the process, as a literal does.
+TENON_API Expr checked(const Expr& value, const Expr& good, std::string_view requirement);
 
 // With these three and `%`, an integer divisor of 0 is bad data: taking the result throws.
 TENON_API Expr floor_divide(const Expr& a, const Expr& b);

@@ -24,11 +24,20 @@ enum class LogLevel : int { debug = 0, info = 1, warning = 2, error = 3 };
 // The sink is called on any thread, one call at a time, and must not call Tenon.
 TENON_API void set_log_sink(std::function<void(LogLevel, std::string_view)> sink);
 
+// Has `check` called 20 times a second on each thread that waits for a stream, an event or values.
+// If it throws, the wait ends with that exception, and the work goes on. It is for an interpreter
+// that must hear of Ctrl-C, and a long wait then costs a thread. Null removes it.
+TENON_API void set_wait_check(void (*check)());
+
 // Loads a plugin from outside the search folders, and returns its name.
 TENON_API std::string load_plugin(const std::string& path);
 
 // The names of the devices of all plugins, such as "cpu:0". Opens none.
 TENON_API std::vector<std::string> list_devices();
+
+// The full names of the devices that `name`, as `open_device` takes it, leaves to choose from: all
+// of a plugin's if it has no index, and else that one. `open_device` gives the first. Opens none.
+TENON_API std::vector<std::string> device_choices(std::string_view name = {});
 
 // Files in the search folders that give no device.
 TENON_API std::vector<std::string> skipped_plugins();

@@ -70,6 +70,9 @@ class TENON_API Tensor {
   // may overlap can be read but not written.
   [[nodiscard]] Tensor as_strided(const Shape& shape, const Shape& strides,
                                   std::int64_t offset) const;
+  // The same, reading the memory as `dtype`, whose elements the strides and the offset then count.
+  [[nodiscard]] Tensor as_strided(DType dtype, const Shape& shape, const Shape& strides,
+                                  std::int64_t offset) const;
 
   // Host access to a contiguous pinned tensor. Each waits for the copies that conflict with it, and
   // the span is valid while the tensor is held, until its next command. `T` is the dtype's type, or

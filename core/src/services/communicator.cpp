@@ -7,10 +7,10 @@
 
 #include "operators/commands/host_step.hpp"
 #include "operators/ops/operands.hpp"
-#include "runtime/device/open.hpp"
 #include "runtime/stream/host_access.hpp"
 #include "support/fail.hpp"
 #include "support/unshared.hpp"
+#include "tenon/runtime.hpp"
 #include "tenon/transfer.hpp"
 
 namespace tenon {
@@ -242,7 +242,8 @@ void Communicator::abort(int status) const {
 }
 
 Device open_local_device(const Communicator& ranks, std::string_view name) {
-  return open_device(detail::local_device_name(name, ranks.local_rank()));
+  const std::vector<std::string> choices = device_choices(name);
+  return open_device(choices[static_cast<std::size_t>(ranks.local_rank()) % choices.size()]);
 }
 
 }  // namespace tenon

@@ -114,15 +114,8 @@ Expr divided(std::string_view name, Op op, const Expr& a, const Expr& b) {
   if (is_whole && is_number && state_of(b).value.integer == 0) {
     refuse_sources(name, requirement, {a, b});
   }
-  return computed(name, op, {a, is_whole && !is_number ? checked(b, b != 0, requirement) : b},
+  return computed(name, op, {a, is_whole && !is_number ? expr::checked(b, b != 0, requirement) : b},
                   false);
-}
-
-Expr checked(const Expr& value, const Expr& good, std::string_view requirement) {
-  return node("map", {.op = Op::cast,
-                      .result = {value.dtype()},
-                      .sources = {value, good},
-                      .requirement = requirement});
 }
 
 }  // namespace detail
@@ -167,6 +160,20 @@ Expr expr::cast(const Expr& a, DType dtype) {
     detail::refuse("cast: an expression cannot make ", dtype, " of ", from, a.shape());
   }
   return detail::converted("cast", a, dtype);
+}
+
+Expr expr::checked(const Expr& value, const Expr& good, std::string_view requirement) {
+  if (good.dtype() != DType::boolean || requirement.empty()) {
+    detail::refuse("checked: it needs a condition of bool, and a text for the requirement");
+  }
+  // A cast gives a number a type, which the step that checks it needs.
+  const auto typed = [](const Expr& a) {
+    return detail::state_of(a).op == Op::scalar ? cast(a, a.dtype()) : a;
+  };
+  return detail::node("checked", {.op = Op::cast,
+                                  .result = {value.dtype()},
+                                  .sources = {typed(value), typed(good)},
+                                  .requirement = requirement});
 }
 
 Expr expr::index(int axis) {

@@ -33,8 +33,6 @@ inline const ExprState& state_of(const Expr& value) { return Access::state(value
 Expr apply(Op op, const Expr& a, const Expr& b = {}, const Expr& c = {});
 // A division that keeps integers as they are, and checks their divisor.
 Expr divided(std::string_view name, Op op, const Expr& a, const Expr& b);
-// `value`, which has the shape of `good`. The text lives as long as the process.
-Expr checked(const Expr& value, const Expr& good, std::string_view requirement);
 
 // Throws unless those that are present are on the stream's device, with a dtype that `map` takes.
 void require_reals(std::string_view call, const Stream& stream,

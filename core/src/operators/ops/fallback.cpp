@@ -3,6 +3,7 @@
 #include "operators/commands/host_step.hpp"
 #include "operators/ops/host_call.hpp"
 #include "operators/transfer/bytes.hpp"
+#include "runtime/submit/capture.hpp"
 #include "support/log.hpp"
 #include "tenon/transfer.hpp"
 
@@ -42,12 +43,17 @@ void try_room(const Stream& stream, const hal::Schema& schema, const Recorded& s
   }
 }
 
+hooks::Scope begin_fallback(const StreamOwner& owner, std::string_view name,
+                            std::string_view reason) {
+  ++owner.device->counters.host_steps;
+  ++owner.device->counters.host_fallbacks;
+  return hooks::fallback(owner.state.trace, name, reason);
+}
+
 void run_on_cpu(const Stream& stream, const hal::Schema& schema, const Recorded& step,
                 const std::string& reason) {
   StreamOwner& owner = owner_of(stream);
-  const auto traced = hooks::fallback(owner.state.trace, schema.name, reason);
-  ++owner.device->counters.host_steps;
-  ++owner.device->counters.host_fallbacks;
+  const auto traced = begin_fallback(owner, schema.name, reason);
   const Stream& cpu = owner.fallback_stream();
 
   HostCall call(schema, step);
@@ -64,6 +70,16 @@ void run_on_cpu(const Stream& stream, const hal::Schema& schema, const Recorded&
   }
 }
 
+void permit(DeviceState& device, std::string_view name, const std::string& declined) {
+  if (device.settings.forbid_fallback) {
+    fail(ErrorCode::unsupported, declined,
+         ", and TENON_FALLBACK=error forbids running it on the CPU");
+  }
+  if (device.attached<KernelCache>().note_fallback(name)) {
+    log(LogLevel::warning, declined + "; it runs on the CPU");
+  }
+}
+
 void permit(DeviceState& device, const Call& call, const std::string& reason) {
   const hal::Schema& schema = call.schema;
   const std::string declined =
@@ -73,13 +89,7 @@ void permit(DeviceState& device, const Call& call, const std::string& reason) {
   if (device.driver.name == "cpu:0" || schema.name.find('.') != std::string_view::npos) {
     throw Error(ErrorCode::unsupported, declined);
   }
-  if (device.settings.forbid_fallback) {
-    fail(ErrorCode::unsupported, declined,
-         ", and TENON_FALLBACK=error forbids running it on the CPU");
-  }
-  if (device.attached<KernelCache>().note_fallback(schema.name)) {
-    log(LogLevel::warning, declined + "; it runs on the CPU");
-  }
+  permit(device, schema.name, declined);
 }
 
 }  // namespace
@@ -101,3 +111,16 @@ void fall_back(const Stream& stream, const Call& call, const Plan& plan) {
 }
 
 }  // namespace tenon::detail
+
+void tenon::host_fallback(const Stream& stream, std::string_view name, std::string_view reason,
+                          const std::function<void()>& work) {
+  using namespace detail;
+  if (!work) refuse("host_fallback needs a function for '", name, "'");
+  const StreamOwner& owner = owner_of(stream);
+  const Driver& driver = owner.device->driver;
+  driver.require_usable();
+  refuse_in_capture(stream, name);
+  permit(*owner.device, name, concat(driver.name, " has no kernel for ", name, " (", reason, ")"));
+  const auto traced = begin_fallback(owner, name, reason);
+  work();
+}

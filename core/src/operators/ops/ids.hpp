@@ -35,7 +35,7 @@ inline Tensor narrowed_positions(std::string_view call, const Stream& stream,
   if (!is_wide(call, stream, positions)) return positions.tensor;
   const Expr narrow = expr::cast(positions.tensor, DType::i32);
   return evaluate(call, stream,
-                  checked(narrow, narrow == positions.tensor, "a position must fit an i32"));
+                  expr::checked(narrow, narrow == positions.tensor, "a position must fit an i32"));
 }
 
 }  // namespace tenon::detail

@@ -78,7 +78,7 @@ const hal::Schema& KernelCache::own_schema(const std::vector<std::string>& names
 
 bool KernelCache::note_fallback(std::string_view operator_name) {
   const std::scoped_lock lock(mutex_);
-  return fallbacks_.insert(operator_name).second;
+  return !fallbacks_.contains(operator_name) && fallbacks_.emplace(operator_name).second;
 }
 
 }  // namespace tenon::detail

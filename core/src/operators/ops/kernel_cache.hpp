@@ -95,7 +95,7 @@ class KernelCache : public Attachment {
   std::size_t steps_ = 0;
   Kernels compiled_;
   Kernels declined_;
-  std::set<std::string_view> fallbacks_;
+  std::set<std::string, std::less<>> fallbacks_;
 };
 
 }  // namespace tenon::detail

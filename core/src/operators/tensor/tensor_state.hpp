@@ -9,6 +9,7 @@
 #include "runtime/device/plugin_object.hpp"
 #include "runtime/submit/command.hpp"
 #include "support/access.hpp"
+#include "tenon/hal/dtype.hpp"
 #include "tenon/hal/kernels.h"
 #include "tenon/tensor.hpp"
 
@@ -102,9 +103,11 @@ inline Tensor handle_to(TensorState& state) noexcept { return Access::make<Tenso
 // The tensor has elements.
 inline Use use_of(const TensorState& tensor, bool reads, bool writes) noexcept {
   const TensorState& all = tensor.storage->first;
+  const auto bits = [](const TensorState& of) {
+    return of.count * hal::facts_of(static_cast<tenon_dtype>(of.dtype)).bits;
+  };
   const bool whole =
-      tensor.count == all.count &&
-      (tensor.dtype == all.dtype || dtype_bits(tensor.dtype) == dtype_bits(all.dtype));
+      tensor.dtype == all.dtype ? tensor.count == all.count : bits(tensor) == bits(all);
   return {tensor.storage, reads, writes, whole};
 }
 Footprint footprint_of(const TensorState& tensor, bool written);

@@ -330,14 +330,23 @@ Tensor Tensor::expand(const Shape& shape) const {
 }
 
 Tensor Tensor::as_strided(const Shape& shape, const Shape& strides, std::int64_t offset) const {
-  const TensorState& old = detail::addressable(*this, "restride");
+  return as_strided(dtype(), shape, strides, offset);
+}
+
+Tensor Tensor::as_strided(DType dtype, const Shape& shape, const Shape& strides,
+                          std::int64_t offset) const {
+  const TensorState& old = state_of(*this);
+  const std::uint64_t element = detail::bits_of(dtype) / 8;
+  if (element == 0) {
+    refuse("cannot restride ", describe(old), " as ", dtype,
+           ", whose elements are packed; view it as u8");
+  }
   if (old.storage->stands_in) {
     refuse(
         "as_strided cannot view an argument of a GraphCache's function, which is a copy without "
         "the memory around it; clone it first, or pass it as a bound tensor");
   }
-  const bool has_elements = detail::checked_byte_count(shape, old.dtype) != 0;
-  const std::uint64_t element = detail::bits_of(old.dtype) / 8;
+  const bool has_elements = detail::checked_byte_count(shape, dtype) != 0;
   const auto room = static_cast<std::int64_t>(old.storage->bytes / element);
   bool fits = strides.size() == shape.size() && offset >= 0;
   std::int64_t last = offset;
@@ -351,7 +360,7 @@ Tensor Tensor::as_strided(const Shape& shape, const Shape& strides, std::int64_t
            " must have a stride for each axis, none negative, and lie within the ", room,
            " elements that ", describe(old), " is a view of");
   }
-  return make_view(old, old.dtype, shape, strides, static_cast<std::uint64_t>(offset) * element);
+  return make_view(old, dtype, shape, strides, static_cast<std::uint64_t>(offset) * element);
 }
 
 }  // namespace tenon

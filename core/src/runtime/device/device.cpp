@@ -152,7 +152,7 @@ void Device::synchronize() const {
   // By slot, since streams may be added while the lock is let go.
   for (detail::Slot slot = 0; slot < timeline.streams().size(); ++slot) {
     detail::StreamState& stream = timeline.stream(slot);
-    if (stream.handle != nullptr) timeline.wait_on_host(lock, timeline.end_of(stream));
+    if (stream.handle != nullptr) timeline.wait_with_checks(lock, timeline.end_of(stream));
   }
   device.callbacks.wait_for_all(lock);
   raise(device.tracking.unthrown(), detail::Finding::Audience::device);

@@ -10,6 +10,7 @@
 #include "runtime/device/device_state.hpp"
 #include "support/log.hpp"
 #include "tenon/native.hpp"
+#include "tenon/runtime.hpp"
 
 namespace tenon {
 namespace detail {
@@ -94,18 +95,16 @@ std::vector<DeviceName> automatic_choices() {
   return {{.plugin = "cpu"}};
 }
 
-// Where the name gives no index, `turn` counts round the devices that it may stand for.
-DeviceName resolve(std::string_view name, std::uint32_t turn = 0) {
+std::vector<DeviceName> choices_for(std::string_view name) {
   const std::string asked = name.empty() ? setting("TENON_DEVICE") : std::string(name);
-  if (asked.empty() || asked == "auto") {
-    const std::vector<DeviceName> choices = automatic_choices();
-    return choices[turn % choices.size()];
+  if (asked.empty() || asked == "auto") return automatic_choices();
+  DeviceName next = parse_name(asked);
+  std::vector<DeviceName> names{next};
+  if (asked.substr(0, asked.find(',')) == next.plugin) {
+    const std::uint32_t count = count_devices(find_plugin(next.plugin));
+    while (++next.index < count) names.push_back(next);
   }
-  DeviceName parsed = parse_name(asked);
-  if (turn != 0 && asked.substr(0, asked.find(',')) == parsed.plugin) {
-    parsed.index = turn % std::max(count_devices(find_plugin(parsed.plugin)), 1U);
-  }
-  return parsed;
+  return names;
 }
 
 // For the devices that exit leaves open.
@@ -136,11 +135,6 @@ Device enlist(const Plugin& plugin, const std::string& name, const tenon_device_
 
 }  // namespace
 
-std::string local_device_name(std::string_view name, int local_rank) {
-  const std::scoped_lock lock(registry_mutex());
-  return resolve(name, static_cast<std::uint32_t>(local_rank)).text();
-}
-
 std::vector<std::shared_ptr<DeviceState>> devices_in_use() {
   std::vector<std::shared_ptr<DeviceState>> devices;
   {
@@ -153,12 +147,19 @@ std::vector<std::shared_ptr<DeviceState>> devices_in_use() {
 
 }  // namespace detail
 
+std::vector<std::string> device_choices(std::string_view name) {
+  const std::scoped_lock lock(detail::registry_mutex());
+  std::vector<std::string> names;
+  for (const detail::DeviceName& each : detail::choices_for(name)) names.push_back(each.text());
+  return names;
+}
+
 Device open_device(std::string_view name) {
   using namespace detail;
   const DeviceSettings settings = DeviceSettings::current();
   std::shared_ptr<DeviceState> existing;  // if this is its last owner, it closes after the lock
   const std::scoped_lock lock(registry_mutex());
-  const DeviceName parsed = resolve(name);
+  const DeviceName parsed = choices_for(name).front();
   if (const auto [oldest, end] = open_devices().equal_range(parsed.text()); oldest != end) {
     existing = std::prev(end)->second.lock();
     if (existing && existing->driver.usable()) return Access::make<Device>(existing);

@@ -109,6 +109,8 @@ void Timeline::finish(Lock& lock) noexcept {
 }
 
 void Timeline::close(Lock& lock) noexcept {
+  for (const AbandonedWait& wait : abandoned_waits_) wait.thread.wait();
+  abandoned_waits_.clear();
   for (const auto& stream : streams_) {
     if (stream->handle != nullptr) end_stream(*stream);
     stream->done = tick_;

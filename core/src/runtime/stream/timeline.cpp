@@ -208,7 +208,9 @@ void Timeline::wait_on_host(Lock& lock, Point point, hooks::WaitCause cause) {
   const StreamState& awaited = *streams_[point.slot];
   const auto traced =
       hooks::host_wait(driver_.trace, &awaited.trace, cause, point.tick == awaited.last);
-  wait_on_host(lock, point);
+  const bool is_asked_for = cause == hooks::WaitCause::stream || cause == hooks::WaitCause::event ||
+                            cause == hooks::WaitCause::host_read;
+  is_asked_for ? wait_with_checks(lock, point) : wait_on_host(lock, point);
 }
 
 void Timeline::wait_on_host(Lock& lock, const Stamps& stamps, bool writing,
@@ -237,6 +239,9 @@ void Timeline::poll() {
 }
 
 void Timeline::collect() {
+  abandoned_waits_.remove_if([](const AbandonedWait& wait) {
+    return wait.thread.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
   for (const auto& each : streams_) {
     StreamState& stream = *each;
     for (auto mark = stream.marks.begin();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <span>
@@ -90,6 +91,8 @@ class Timeline {
 
   // Blocks until the point is done.
   void wait_on_host(Lock& lock, Point point);
+  // The same for a wait that the program has asked for, which its wait check may end.
+  void wait_with_checks(Lock& lock, Point point);
   // The same, counted and traced.
   void wait_on_host(Lock& lock, Point point, hooks::WaitCause cause);
   void wait_on_host(Lock& lock, const Stamps& stamps, bool writing, hooks::WaitCause cause);
@@ -128,6 +131,12 @@ class Timeline {
   std::size_t event_count_ = 0;
   std::size_t borrowed_events_ = 0;
   const std::size_t event_limit_;
+  // Waits that a check has ended. Each keeps its event until its thread is back from the plugin.
+  struct AbandonedWait {
+    HeldMark mark;
+    std::future<void> thread;
+  };
+  std::list<AbandonedWait> abandoned_waits_;
 };
 
 }  // namespace tenon::detail

@@ -1,0 +1,117 @@
+// The module itself: devices, settings, counters and marks.
+#include <torch/csrc/Exceptions.h>
+
+#include <tenon/buckets.hpp>
+#include <tenon/runtime.hpp>
+#include <tenon/trace.hpp>
+
+#include "bindings/bindings.hpp"
+#include "dispatch/autocast.hpp"
+#include "dispatch/registry.hpp"
+#include "runtime/hooks.hpp"
+
+namespace torch_tenon {
+namespace {
+
+namespace py = pybind11;
+
+unsigned long main_thread = 0;
+
+// Python runs signal handlers only on its main thread.
+void check_signals() {
+  if (PyThread_get_thread_ident() != main_thread || Py_IsInitialized() == 0) return;
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+void set_python_error(const tenon::Error& error) {
+  switch (error.code()) {
+    case tenon::ErrorCode::invalid_argument:
+      return PyErr_SetString(PyExc_ValueError, error.what());
+    case tenon::ErrorCode::io:
+      return PyErr_SetString(PyExc_OSError, error.what());
+    default:
+      try {
+        raise(error);
+      } catch (const c10::Error&) {
+        torch::translate_exception_to_python(std::current_exception());
+      }
+  }
+}
+
+void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const tenon::Error& error) {
+    set_python_error(error);
+  } catch (const NotNative& refusal) {
+    PyErr_SetString(PyExc_TypeError, ("Tenon cannot do this: " + refusal.reason).c_str());
+  } catch (const c10::Error&) {
+    torch::translate_exception_to_python(thrown);
+  }
+}
+
+void bind_devices(py::module_& module) {
+  module.def("choose_devices",
+             [](std::string_view name) { choose_devices(tenon::device_choices(name)); });
+  module.def("device_names", device_names);
+  module.def("is_open", is_open);
+  module.def("is_in_bad_fork", is_in_bad_fork);
+  module.def("default_generator", [](c10::DeviceIndex index) { return default_generator(index); });
+  module.def("device", device, py::return_value_policy::copy, WithoutGil());
+  py::class_<tenon::Device>(module, "Device")
+      .def_property_readonly("name", &tenon::Device::name)
+      .def_property_readonly("description", &tenon::Device::description)
+      .def_property_readonly("generation", &tenon::Device::generation)
+      .def_property_readonly("driver_version", &tenon::Device::driver_version)
+      .def_property_readonly("sdk_version", &tenon::Device::sdk_version)
+      .def_property_readonly("memory_bytes", &tenon::Device::memory_bytes)
+      .def("operators", &tenon::Device::operators)
+      .def("set_memory_limit", &tenon::Device::set_memory_limit, WithoutGil())
+      .def("end_warmup", &tenon::Device::end_warmup)
+      .def("statistics", [](const tenon::Device& self) {
+        std::map<std::string_view, std::uint64_t> counts;
+        for (const tenon::Statistic each : tenon::statistics()) {
+          counts[tenon::statistic_name(each)] = self.statistic(each);
+        }
+        return counts;
+      });
+}
+
+void bind_marks(py::module_& module) {
+  struct OpenSpan {
+    std::optional<tenon::trace::Span> span;
+  };
+  py::class_<OpenSpan>(module, "Span")
+      .def(py::init())
+      .def("begin", [](OpenSpan& self, std::string_view name) { self.span.emplace(name); })
+      .def("end", [](OpenSpan& self) { self.span.reset(); });
+  module.def("mark_step", tenon::trace::mark_step);
+  module.def("counter", tenon::trace::counter);
+}
+
+}  // namespace
+}  // namespace torch_tenon
+
+PYBIND11_MODULE(_C, module) {
+  using namespace torch_tenon;
+  py::register_local_exception_translator(translate);
+  main_thread =
+      py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
+  tenon::set_wait_check(check_signals);
+  register_runtime();
+  register_kernels();
+  register_autocast();
+
+  module.def("version", tenon::version);
+  module.def("configure", tenon::configure);
+  module.def("ledger", ledger);
+  module.def("bucket_sizes",
+             [](std::string_view text) { return tenon::Buckets::parse(text).sizes(); });
+  bind_devices(module);
+  bind_marks(module);
+  bind_checkpoints(module);
+  bind_decompositions(module);
+  bind_operators(module);
+  bind_sharing(module);
+}

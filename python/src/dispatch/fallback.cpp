@@ -1,0 +1,73 @@
+#include "dispatch/fallback.hpp"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/native/CPUFallback.h>
+#include <c10/util/hash.h>
+#include <torch/library.h>
+
+#include <tenon/host_step.hpp>
+
+#include "dispatch/operands.hpp"
+#include "runtime/errors.hpp"
+#include "runtime/generator.hpp"
+
+namespace torch_tenon {
+namespace {
+
+// The CPU draws from a generator that is seeded by the device's.
+void replace_generator(c10::IValue& argument) {
+  const Draw draw = next_draw(argument.toOptional<at::Generator>());
+  argument = at::detail::createCPUGenerator(c10::get_hash(draw.seed, draw.counter));
+}
+
+void without_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const OnDevice on(device_among(torch::jit::last(*stack, op.schema().arguments().size())));
+  run_on_cpu(op, stack, "Tenon's PyTorch backend has none for any device");
+}
+
+}  // namespace
+
+c10::DeviceIndex device_among(c10::ArrayRef<c10::IValue> arguments) {
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isTensor()) {
+      const Tensor& tensor = argument.toTensor();
+      if (tensor.is_privateuseone()) return tensor.device().index();
+    } else if (argument.isDevice()) {
+      return argument.toDevice().index();
+    } else if (argument.isTensorList() && !argument.toListRef().empty()) {
+      return device_among(argument.toListRef());
+    }
+  }
+  return current_device();
+}
+
+void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::string_view reason) {
+  const std::vector<c10::Argument>& parameters = op.schema().arguments();
+  const std::span arguments = std::span(*stack).last(parameters.size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (parameters[i].name() == "generator") replace_generator(arguments[i]);
+    if (!arguments[i].isTensor()) continue;
+    const Tensor& tensor = arguments[i].toTensor();
+    if (tensor.defined() && (tensor.dim() > 0 || !tensor.is_cpu())) require_here(tensor);
+  }
+  translating([&] {
+    tenon::host_fallback(stream(), c10::toString(op.operator_name()), reason,
+                         [&] { at::native::cpu_fallback(op, stack, /*error_on_views=*/true); });
+  });
+}
+
+torch::jit::Stack run_on_cpu(const char* name, torch::jit::Stack arguments,
+                             std::string_view reason) {
+  const std::string qualified = c10::str("aten::", name);
+  run_on_cpu(c10::Dispatcher::singleton().findSchemaOrThrow(qualified.c_str(), ""), &arguments,
+             reason);
+  return arguments;
+}
+
+void register_fallback() {
+  static auto& all = *new torch::Library(torch::Library::IMPL, "_", c10::DispatchKey::PrivateUse1,
+                                         __FILE__, __LINE__);
+  all.fallback(torch::CppFunction::makeFromBoxedFunction<&without_kernel>());
+}
+
+}  // namespace torch_tenon

@@ -1,0 +1,120 @@
+#include "dispatch/pointwise.hpp"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/native/Resize.h>
+#include <ATen/native/TypeProperties.h>
+
+namespace torch_tenon {
+namespace {
+
+bool takes(Rule rule, ScalarType type) {
+  switch (rule) {
+    case Rule::numbers:
+      return type != at::kBool;
+    case Rule::floats:
+      return at::isFloatingType(type);
+    case Rule::integers:
+      return !at::isFloatingType(type);
+    default:
+      return true;
+  }
+}
+
+// Numbers keep their digits beside 16-bit floats, as they do in PyTorch.
+Expr promoted(const Scalar& number, ScalarType type) {
+  if (type == at::kDouble) return value(number, type);
+  if (at::isFloatingType(type)) return number.toDouble();
+  return type == at::kBool ? Expr(number.toBool()) : value(number);
+}
+
+Expr promoted(const c10::IValue& operand, ScalarType type) {
+  if (!operand.isTensor()) return promoted(operand.toScalar(), type);
+  const Tensor& tensor = operand.toTensor();
+  if (tensor.dim() == 0 && tensor.is_cpu()) return promoted(tensor.item(), type);
+  return as(view(tensor), dtype_of(type));
+}
+
+bool is_absent(const c10::IValue& operand) {
+  return operand.isNone() || (operand.isTensor() && !operand.toTensor().defined());
+}
+
+// What the operands come to together.
+struct Common {
+  Common(const std::vector<Role>& roles, Arguments arguments) {
+    at::native::ResultTypeState state;
+    for (std::size_t i = 0; i < roles.size(); ++i) {
+      if (roles[i] == Role::setting || is_absent(arguments[i])) continue;
+      if (!arguments[i].isTensor()) {
+        state = at::native::update_result_type_state(arguments[i].toScalar(), state);
+        continue;
+      }
+      const Tensor& tensor = arguments[i].toTensor();
+      if (roles[i] == Role::operand) state = at::native::update_result_type_state(tensor, state);
+      if (tensors.empty()) {
+        shape = tensor.sizes();
+      } else if (!tensor.sizes().equals(shape)) {
+        shape = at::infer_size_dimvector(shape, tensor.sizes());
+      }
+      tensors.push_back(&tensor);
+    }
+    type = at::native::result_type(state);
+  }
+
+  // Its axes lie in memory as those of the first operand that has all of its elements.
+  Tensor new_result(ScalarType result) const {
+    for (const Tensor* tensor : tensors) {
+      if (tensor->sizes().equals(shape) &&
+          at::has_internal_overlap(*tensor) != at::MemOverlap::Yes) {
+        return new_like(*tensor, result);
+      }
+    }
+    return new_tensor(shape, result);
+  }
+
+  void fit(const Tensor& out, ScalarType result) const {
+    TORCH_CHECK(at::canCast(result, out.scalar_type()), "result type ", result,
+                " can't be cast to the desired output type ", out.scalar_type());
+    at::assert_no_internal_overlap(out);
+    for (const Tensor* tensor : tensors) {
+      at::assert_no_partial_overlap(out, *tensor);
+      TORCH_CHECK(!tensor->is_same(out) || out.sizes().equals(shape), "output with shape ",
+                  out.sizes(), " doesn't match the broadcast shape ", shape);
+    }
+    at::native::resize_output(out, shape);
+  }
+
+  c10::SmallVector<const Tensor*, 6> tensors;
+  Ints shape;
+  ScalarType type;
+};
+
+}  // namespace
+
+Body formula_body(const std::string& name, Rule rule, const std::vector<Role>& roles,
+                  const Formula& formula) {
+  return [=](Arguments arguments, const Tensor& target, Results& results) {
+    const Common common(roles, arguments);
+    ScalarType type = common.type;
+    dtype_of(type);
+    TORCH_CHECK_NOT_IMPLEMENTED(takes(rule, type), '"', name, "\" not implemented for '", type,
+                                "'");
+    if (rule == Rule::to_float && !at::isFloatingType(type)) {
+      type = c10::get_default_dtype_as_scalartype();
+    }
+    Operands operands;
+    for (std::size_t i = 0; i < roles.size(); ++i) {
+      if (roles[i] == Role::setting || is_absent(arguments[i])) continue;
+      TORCH_CHECK(roles[i] != Role::mask || arguments[i].toTensor().scalar_type() == at::kBool,
+                  name, " expected a boolean mask, but got one with dtype ",
+                  arguments[i].toTensor().scalar_type());
+      operands[i] = promoted(arguments[i], roles[i] == Role::mask ? at::kBool : type);
+    }
+    const Expr result = formula(operands, arguments);
+    if (rule == Rule::to_bool) type = at::kBool;
+    if (target.defined()) common.fit(target, type);
+    results.emplace_back(assign(target.defined() ? target : common.new_result(type), result));
+  };
+}
+
+}  // namespace torch_tenon

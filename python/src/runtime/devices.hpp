@@ -1,0 +1,55 @@
+// The devices and streams that PyTorch knows by number, and each thread's current ones.
+#pragma once
+
+#include <c10/core/Stream.h>
+
+#include <string>
+#include <tenon/device.hpp>
+#include <vector>
+
+namespace torch_tenon {
+
+inline constexpr c10::DeviceType device_type = c10::DeviceType::PrivateUse1;
+inline constexpr c10::DeviceIndex max_devices = 64;
+
+// Sets the names of tenon:0, tenon:1 and so on. Throws once a device has been opened.
+void choose_devices(std::vector<std::string> names);
+// Opens none.
+std::vector<std::string> device_names();
+c10::DeviceIndex device_count();
+
+// An index of -1 means the current device. Throws if there is no such device.
+c10::DeviceIndex checked_index(c10::DeviceIndex index);
+// Opens the device if need be.
+const tenon::Device& device(c10::DeviceIndex index = -1);
+bool is_open(c10::DeviceIndex index);
+// Whether this process was forked from one that had opened a device.
+bool is_in_bad_fork();
+
+c10::DeviceIndex current_device() noexcept;
+void set_current_device(c10::DeviceIndex index) noexcept;
+
+// Makes a device current while it lives.
+class OnDevice {
+ public:
+  explicit OnDevice(c10::DeviceIndex index) : before_(current_device()) {
+    if (index != before_) set_current_device(checked_index(index));
+  }
+  ~OnDevice() { set_current_device(before_); }
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+
+ private:
+  c10::DeviceIndex before_;
+};
+
+c10::Stream default_stream(c10::DeviceIndex index);
+c10::Stream new_stream(c10::DeviceIndex index);
+c10::Stream current_stream(c10::DeviceIndex index);
+void set_current_stream(const c10::Stream& stream);
+
+const tenon::Stream& queue_of(const c10::Stream& stream);
+// The current stream of the current device, on which kernels queue their work.
+const tenon::Stream& stream();
+
+}  // namespace torch_tenon

@@ -1,0 +1,15 @@
+// Pinned host memory, behind `Tensor.pin_memory` and copies that do not block.
+#pragma once
+
+#include <ATen/core/CachingHostAllocator.h>
+
+#include <tenon/tensor.hpp>
+
+namespace torch_tenon {
+
+at::HostAllocator& pinned_allocator();
+
+// `count` bytes from `address` on, as u8; empty unless they are pinned.
+tenon::Tensor pinned_bytes(const void* address, std::size_t count);
+
+}  // namespace torch_tenon

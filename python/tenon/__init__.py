@@ -1,0 +1,43 @@
+"""PyTorch on any Tenon plugin: after `import tenon`, `model.to("tenon")` runs a model there."""
+
+from . import _setup
+from .buckets import Buckets
+from .checkpoints import CheckpointFolder, PendingSave, load, save, save_in_background
+from .head import fused_head
+from .runtime import (
+    at_most,
+    configure,
+    counter,
+    end_warmup,
+    mark_step,
+    span,
+    statistics,
+    use,
+    version,
+)
+from .sharing import from_dlpack
+from .vendors import call, implements
+
+__all__ = [
+    "Buckets",
+    "CheckpointFolder",
+    "PendingSave",
+    "at_most",
+    "call",
+    "configure",
+    "counter",
+    "end_warmup",
+    "from_dlpack",
+    "fused_head",
+    "implements",
+    "load",
+    "mark_step",
+    "save",
+    "save_in_background",
+    "span",
+    "statistics",
+    "use",
+    "version",
+]
+
+_setup.register()

@@ -1,0 +1,30 @@
+"""What `import tenon` does to PyTorch."""
+
+import atexit
+import sys
+
+import torch
+
+from . import decompositions, device_module, huggingface, sharing, vendors
+from ._native import C
+
+
+def _finish() -> None:
+    """Other libraries' threads and memory go at exit, so the devices must be idle by then."""
+    if C.is_in_bad_fork() or not device_module.is_initialized():
+        return
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        return
+    for index in range(device_module.device_count()):
+        if C.is_open(index):
+            device_module.synchronize(index)
+
+
+def register() -> None:
+    torch._register_device_module("tenon", device_module)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    decompositions.register()
+    sharing.register()
+    huggingface.register()
+    atexit.register(_finish)
+    vendors.load_entry_points()

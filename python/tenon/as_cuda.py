@@ -1,0 +1,124 @@
+"""Makes a program that was written for `cuda` use Tenon."""
+
+import functools
+import re
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import wrapt
+from torch.overrides import TorchFunctionMode
+
+from . import device_module
+
+Call = Callable[..., Any]
+
+# These find Tenon by themselves, and would reach for CUDA's internals if they were told of it.
+LIBRARIES = {"torch", "transformers", "accelerate", "peft", "tenon"}
+CUDA = re.compile(r"cuda(:\d+)?")
+
+
+def _renamed(value: Any) -> Any:
+    if isinstance(value, str) and CUDA.fullmatch(value):
+        return value.replace("cuda", "tenon")
+    if isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("tenon", value.index)
+    return value
+
+
+def _with_renamed(function: Call, _: Any, args: Any, kwargs: Any) -> Any:
+    return function(*map(_renamed, args), **{key: _renamed(each) for key, each in kwargs.items()})
+
+
+def _to_tenon(
+    tensor: torch.Tensor, device: Any = None, non_blocking: bool = False, **options: Any
+) -> torch.Tensor:
+    index = device_module._index(_renamed(device))
+    moved: torch.Tensor = tensor.to(f"tenon:{index}", non_blocking=non_blocking, **options)
+    return moved
+
+
+class _Renaming(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _with_renamed(
+            _to_tenon if func is torch._C.TensorBase.cuda else func, None, args, kwargs or {}
+        )
+
+
+def _is_program(depth: int) -> bool:
+    """Whether the code that many calls up is the program's own."""
+    return sys._getframe(depth + 1).f_globals.get("__name__", "").split(".")[0] not in LIBRARIES
+
+
+def _forwarding(theirs: Call, ours: Call) -> Call:
+    @functools.wraps(theirs)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if _is_program(1):
+            return _with_renamed(ours, None, args, kwargs)
+        return theirs(*args, **kwargs)
+
+    return forward
+
+
+class _ClassOnTenon(wrapt.ObjectProxy):  # type: ignore[misc]
+    """A class of `torch.cuda`, of which the program gets Tenon's."""
+
+    def __init__(self, theirs: type, ours: Call) -> None:
+        super().__init__(theirs)
+        self._self_ours = ours
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _is_program(1):
+            return _with_renamed(self._self_ours, None, args, kwargs)
+        return self.__wrapped__(*args, **kwargs)
+
+
+def _replace(module: Any, ours: Any) -> None:
+    for name in dir(ours):
+        theirs, replacement = getattr(module, name, None), getattr(ours, name)
+        if name.startswith("_") or not callable(theirs) or theirs is replacement:
+            continue
+        if name in getattr(module, "__all__", ()):
+            wrap = _ClassOnTenon if isinstance(theirs, type) else _forwarding
+            setattr(module, name, wrap(theirs, replacement))
+
+
+def _is_cuda(tensor: torch.Tensor) -> bool:
+    return tensor.device.type == ("tenon" if _is_program(1) else "cuda")
+
+
+def _run_thread(run: Call, thread: threading.Thread, args: Any, kwargs: Any) -> Any:
+    with _Renaming():
+        return run(*args, **kwargs)
+
+
+def install() -> None:
+    for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
+        _replace(module, device_module)
+    _replace(torch.cuda.amp, device_module.amp)
+    for owner, name in (
+        (torch.autocast, "__init__"),
+        (torch.amp.GradScaler, "__init__"),
+        (torch.amp, "custom_fwd"),
+        (torch.amp, "custom_bwd"),
+        (torch, "load"),
+        (torch, "set_default_device"),
+    ):
+        wrapt.wrap_function_wrapper(owner, name, _with_renamed)
+    generator = torch.Generator
+    torch.Generator = _ClassOnTenon(generator, generator)  # type: ignore[misc]
+    torch.Tensor.is_cuda = property(_is_cuda)  # type: ignore[assignment]
+    # A checkpoint that a GPU wrote names it.
+    torch.serialization.register_package(
+        15,
+        lambda storage: None,
+        lambda storage, place: (
+            torch.serialization.default_restore_location(storage, _renamed(place))
+            if CUDA.fullmatch(place)
+            else None
+        ),
+    )
+    wrapt.wrap_function_wrapper(threading.Thread, "_bootstrap_inner", _run_thread)
+    _Renaming().__enter__()

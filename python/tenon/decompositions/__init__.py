@@ -1,0 +1,37 @@
+"""Kernels that are Python functions of other operators, for those that models rarely reach."""
+
+import torch
+from torch._decomp import decomposition_table
+
+from . import bags, counting, distances, layers, numbers, sampling, selection
+from .table import decomposes
+
+__all__ = ["bags", "counting", "distances", "layers", "numbers", "sampling", "selection"]
+
+aten = torch.ops.aten
+
+# PyTorch has these itself.
+BORROWED = (
+    aten._addmm_activation.default,
+    aten._prelu_kernel_backward.default,
+    aten.channel_shuffle.default,
+    aten.col2im.default,
+    aten.glu.default,
+    aten.glu_backward.default,
+    aten.im2col.default,
+    aten.linalg_cross.default,
+    aten.multi_margin_loss.default,
+    aten.multilabel_margin_loss_forward.default,
+    aten.narrow_copy.default,
+    aten.pixel_shuffle.default,
+    aten.pixel_unshuffle.default,
+    aten.renorm.default,
+    aten.trace.default,
+    aten.tril_indices.default,
+    aten.triu_indices.default,
+)
+
+
+def register() -> None:
+    for overload in BORROWED:
+        decomposes(overload)(decomposition_table[overload])

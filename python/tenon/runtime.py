@@ -1,0 +1,74 @@
+"""Choosing devices, settings, counters, and marks for the profiler."""
+
+import contextlib
+from collections.abc import Iterator
+
+from . import device_module
+from ._native import C
+from .device_module import Device
+
+
+def version() -> str:
+    return str(C.version())
+
+
+def use(name: str) -> None:
+    """Chooses the devices as TENON_DEVICE does. Call it before the first tensor goes to one."""
+    C.choose_devices(name)
+
+
+def configure(name: str, value: str) -> None:
+    """Overrides a TENON_* setting. Call it before the first tensor goes to a device."""
+    if device_module.is_initialized():
+        raise RuntimeError(f"a device has already read its settings, so {name} would be ignored")
+    C.configure(name, value)
+    if name == "TENON_DEVICE":
+        use(value)
+
+
+def statistics(device: Device = None) -> dict[str, int]:
+    """What the device has counted since it was opened, such as host_waits and compiles."""
+    return dict(C.device(device_module._index(device)).statistics())
+
+
+@contextlib.contextmanager
+def at_most(device: Device = None, **limits: int) -> Iterator[None]:
+    """Raises an AssertionError if the block adds more than its limit to one of `statistics`."""
+    before = statistics(device)
+    if unknown := limits.keys() - before.keys():
+        raise ValueError(f"there is no statistic {min(unknown)}; there are {', '.join(before)}")
+    yield
+    after = statistics(device)
+    over = [
+        f"{name} grew by {after[name] - before[name]}, and may by {limit}"
+        for name, limit in limits.items()
+        if after[name] - before[name] > limit
+    ]
+    if over:
+        raise AssertionError("; ".join(over))
+
+
+def end_warmup(device: Device = None) -> None:
+    """From now on each compile is logged with its cause, or refused by TENON_RECOMPILE=error."""
+    C.device(device_module._index(device)).end_warmup()
+
+
+@contextlib.contextmanager
+def span(name: str) -> Iterator[None]:
+    """Names what this thread does, in a profile."""
+    opened = C.Span()
+    opened.begin(name)
+    try:
+        yield
+    finally:
+        opened.end()
+
+
+def mark_step() -> None:
+    """In a profile, a step lasts from one mark to the next."""
+    C.mark_step()
+
+
+def counter(name: str, value: float) -> None:
+    """Adds a point to a curve of the profile, such as the loss."""
+    C.counter(name, value)
