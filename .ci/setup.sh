@@ -43,6 +43,32 @@ install_python() {
   .cache/venv/bin/pip install --quiet --disable-pip-version-check "$@" >&2
 }
 
+# install_pytorch [VERSION] makes a Python with PyTorch and python/requirements.txt, and sets
+# `torch_python` to it. Without a version, TENON_PYTHON may name one that has them already.
+install_pytorch() {
+  local version=${1-2.13}
+  local folder=$PWD/.cache/torch-$version
+  torch_python=$folder/bin/python
+  if (($# == 0)) && [[ -n ${TENON_PYTHON-} ]]; then
+    torch_python=$TENON_PYTHON
+    return
+  fi
+  cmp -s python/requirements.txt "$folder/installed" && return
+  say "Installing PyTorch $version and Hugging Face's libraries into $folder"
+  rm -rf "$folder"
+  # pip's usual torch runs on the CPU too, but brings gigabytes of GPU libraries.
+  if command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --channel conda-forge --prefix "$folder" \
+      python=3.11 pip "pytorch-cpu=$version" >&2
+  else
+    install_packages python3-venv python3-dev
+    python3 -m venv "$folder"
+  fi
+  "$torch_python" -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+    "torch==$version.*" -r python/requirements.txt >&2
+  cp python/requirements.txt "$folder/installed"
+}
+
 # Fetches a model into the Hugging Face cache, with the standard client.
 download_model() {
   say "Fetching $1"

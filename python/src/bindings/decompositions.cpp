@@ -56,7 +56,8 @@ py::object call(py::handle function, const c10::FunctionSchema& schema, Argument
   return function(*positional, **named);
 }
 
-void decompose(const std::string& name, const std::string& overload, py::function given) {
+void decompose(const std::string& name, const std::string& overload, py::function given,
+               bool apart) {
   const c10::OperatorHandle op =
       c10::Dispatcher::singleton().findSchemaOrThrow(("aten::" + name).c_str(), overload.c_str());
   const py::handle function = given.release();  // kernels live as long as the process
@@ -72,7 +73,8 @@ void decompose(const std::string& name, const std::string& overload, py::functio
       results.push_back(owned(torch::jit::toIValue(each, returns[i].type()), arguments));
     }
   };
-  define_body(overload.empty() ? name : name + '.' + overload, body, Out::exact, "decomposed");
+  define_body(overload.empty() ? name : name + '.' + overload, body,
+              apart ? Out::apart : Out::exact, "decomposed");
 }
 
 }  // namespace

@@ -30,14 +30,23 @@ bool is_in_place(const c10::FunctionSchema& schema) {
          count_outs(schema) == 0;
 }
 
-void store(const Tensor& result, const Tensor& out, Out rule) {
+void require_apart(const Tensor& out, Arguments inputs) {
+  at::assert_no_internal_overlap(out);
+  for (const c10::IValue& input : inputs) {
+    if (input.isTensor()) at::assert_no_overlap(out, input.toTensor());
+  }
+}
+
+void store(const Tensor& result, const Tensor& out, Out rule, Arguments inputs = {}) {
   if (result.is_same(out)) return;
   require_here(out);
   TORCH_CHECK(rule == Out::cast ? at::canCast(result.scalar_type(), out.scalar_type())
                                 : result.dtype() == out.dtype(),
               "Expected out tensor to have dtype ", result.dtype(), ", but got ", out.dtype(),
               " instead");
-  at::native::resize_output(out, result.sizes());
+  if (rule == Out::apart) require_apart(out, inputs);
+  if (at::native::resize_output(out, result.sizes()) && rule == Out::apart)
+    require_apart(out, inputs);
   out.copy_(result);
 }
 
@@ -96,16 +105,11 @@ class Kernel final : public c10::OperatorKernel {
     const std::span outs = arguments.last(outs_);
     c10::SmallVector<c10::IValue, 8> typed(inputs.begin(), inputs.end());
     if (dtype_ && typed[*dtype_].isNone()) typed[*dtype_] = outs[0].toTensor().scalar_type();
-    for (const c10::IValue& out : outs) {
-      require_here(out.toTensor());
-      for (const c10::IValue& input : inputs.slice(0, rule_ == Out::apart ? inputs.size() : 0)) {
-        if (input.isTensor()) at::assert_no_overlap(out.toTensor(), input.toTensor());
-      }
-    }
+    for (const c10::IValue& out : outs) require_here(out.toTensor());
     body_(typed, outs[0].toTensor(), results);
     // A body that was written for the `out=` form itself gives no results.
     for (std::size_t i = 0; i < results.size(); ++i) {
-      store(results[i].toTensor(), outs[i].toTensor(), rule_);
+      store(results[i].toTensor(), outs[i].toTensor(), rule_, inputs);
     }
     results.assign(outs.begin(), outs.end());
   }
@@ -126,7 +130,15 @@ void add(const c10::OperatorHandle& op, const Body& body, Out rule, std::string_
                               std::make_unique<Kernel>(op.schema(), body, rule)));
 }
 
-// The overloads of that name that have a kernel on the CPU, and the same inputs as `schema`.
+// A composite that is another overload's `out=` form may refuse devices that it does not know.
+bool wants_kernel(const c10::OperatorHandle& form, const c10::FunctionSchema& of) {
+  return form.hasKernelForDispatchKey(c10::DispatchKey::CPU) ||
+         (!of.is_mutable() && count_outs(form.schema()) == of.returns().size() &&
+          !of.returns().empty() &&
+          form.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd));
+}
+
+// The overloads of that name that want a kernel, and have the same inputs as `schema`.
 std::vector<c10::OperatorHandle> forms_of(const c10::FunctionSchema& schema,
                                           const std::string& name) {
   static const auto all = [] {
@@ -140,7 +152,7 @@ std::vector<c10::OperatorHandle> forms_of(const c10::FunctionSchema& schema,
   for (auto [each, end] = all.equal_range(name); each != end; ++each) {
     const auto op = c10::Dispatcher::singleton().findSchema(each->second);
     if (!op || op->schema().operator_name() == schema.operator_name() ||
-        !op->hasKernelForDispatchKey(c10::DispatchKey::CPU)) {
+        !wants_kernel(*op, schema)) {
       continue;
     }
     const std::span arguments(op->schema().arguments());

@@ -134,8 +134,11 @@ void copy_on_device(const Tensor& source, const Tensor& target) {
                 target);
   }
   const std::string reason = c10::str("it converts ", source.dtype(), " to ", target.dtype());
-  tenon::host_fallback(stream(), "aten::copy_", reason,
-                       [&] { upload(source.cpu(), target, /*non_blocking=*/false); });
+  tenon::host_fallback(stream(), "aten::copy_", reason, [&] {
+    const Tensor host = at::empty(source.sizes(), source.dtype());
+    download(source, host, /*non_blocking=*/false);
+    upload(host, target, /*non_blocking=*/false);
+  });
 }
 
 void copy_between_devices(const Tensor& source, const Tensor& target) {

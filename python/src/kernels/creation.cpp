@@ -57,7 +57,10 @@ Expr spaced(const Scalar& start, const Scalar& end, int64_t steps, const Tensor&
   out.resize_({steps});
   const bool is_whole = !out.is_floating_point();
   const DType dtype = is_whole ? DType::f64 : wide_dtype(out);
-  const double first = start.toDouble(), last = end.toDouble();
+  const auto held = [&](const Scalar& x) {
+    return is_whole ? std::trunc(x.toDouble()) : x.toDouble();
+  };
+  const double first = held(start), last = held(end);
   const double step = steps > 1 ? (last - first) / static_cast<double>(steps - 1) : 0;
   return expr::select(expr::index(0) < std::max<int64_t>(steps / 2, 1), place(dtype) * step + first,
                       last - (static_cast<double>(steps - 1) - place(dtype)) * step);
@@ -105,10 +108,7 @@ KERNELS {
              });
   define_out("linspace.out",
              [](const Scalar& start, const Scalar& end, int64_t steps, const Tensor& out) {
-               const auto held = [&](const Scalar& x) {
-                 return at::isIntegralType(out.scalar_type(), false) ? Scalar(x.toLong()) : x;
-               };
-               assign(out, spaced(held(start), held(end), steps, out));
+               assign(out, spaced(start, end, steps, out));
              });
   define_out("logspace.out", [](const Scalar& start, const Scalar& end, int64_t steps, double base,
                                 const Tensor& out) {

@@ -230,7 +230,7 @@ KERNELS {
               unpack<MaybeGenerator>(given[1]));
   });
   define("native_dropout", dropout);
-  pointwise("native_dropout_backward", Rule::any,
+  pointwise("native_dropout_backward", Rule::to_float,
             [](X grad, const Mask& kept, double scale) { return grad * kept.is_set * scale; });
   define("multinomial", multinomial);
   define_body("randperm.generator_out", randperm);

@@ -22,13 +22,10 @@ BORROWED = (
     aten.linalg_cross.default,
     aten.multi_margin_loss.default,
     aten.multilabel_margin_loss_forward.default,
-    aten.narrow_copy.default,
     aten.pixel_shuffle.default,
     aten.pixel_unshuffle.default,
     aten.renorm.default,
     aten.trace.default,
-    aten.tril_indices.default,
-    aten.triu_indices.default,
 )
 
 

@@ -1,5 +1,7 @@
 """Order statistics, and membership."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -21,7 +23,7 @@ def _pick(x: Tensor, ordered: Picked, dim: int, rank: Tensor, keepdim: bool) -> 
     return values.squeeze(dim), places.squeeze(dim)
 
 
-@decomposes(aten.kthvalue.default)
+@decomposes(aten.kthvalue.default, apart=True)
 def kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Picked:
     ordered = _sorted(x, dim, "kthvalue")
     require(1 <= k <= ordered[0].size(dim), f"kthvalue(): selected number k out of range: {k}")
@@ -88,6 +90,24 @@ def is_number(x: Tensor, number: float, *, invert: bool = False, **_: bool) -> T
 @decomposes(aten.isin.Scalar_Tensor)
 def has_number(number: float, among: Tensor, *, invert: bool = False, **_: bool) -> Tensor:
     return (among != number).all() if invert else (among == number).any()
+
+
+def _places_where(is_set: Tensor, dtype: torch.dtype) -> Tensor:
+    return is_set.nonzero().T.contiguous().to(dtype)
+
+
+@decomposes(aten.tril_indices.default)
+def tril_indices(
+    rows: int, columns: int, offset: int, dtype: torch.dtype = torch.int64, **options: Any
+) -> Tensor:
+    return _places_where(torch.ones(rows, columns, dtype=torch.bool, **options).tril(offset), dtype)
+
+
+@decomposes(aten.triu_indices.default)
+def triu_indices(
+    rows: int, columns: int, offset: int, dtype: torch.dtype = torch.int64, **options: Any
+) -> Tensor:
+    return _places_where(torch.ones(rows, columns, dtype=torch.bool, **options).triu(offset), dtype)
 
 
 @decomposes(aten.nonzero_static.default)

@@ -13,12 +13,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 aten: Any = torch.ops.aten
 
 
-def decomposes(*overloads: Any) -> Callable[[Function], Function]:
-    """The function serves the `out=` and in-place forms too. It may give NotImplemented."""
+def decomposes(*overloads: Any, apart: bool = False) -> Callable[[Function], Function]:
+    """The function serves the `out=` and in-place forms too. It may give NotImplemented.
+
+    With `apart`, an `out` that overlaps an input is refused.
+    """
 
     def register(function: Function) -> Function:
         for overload in overloads:
-            C.decompose(overload.overloadpacket.__name__, overload._schema.overload_name, function)
+            name, form = overload.overloadpacket.__name__, overload._schema.overload_name
+            C.decompose(name, form, function, apart)
         return function
 
     return register

@@ -1,0 +1,104 @@
+"""Both sides of the PyTorch rows: one program, on the device that is named."""
+
+import argparse
+import importlib
+import json
+import resource
+import statistics
+import time
+
+import numpy
+import torch
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("device")
+parser.add_argument("cases", nargs="+")
+parser.add_argument("--model", help="the folder of the language model")
+given = parser.parse_args()
+device = given.device
+if device != "cpu":
+    importlib.import_module(device)
+
+
+def milliseconds(step, repeats, warm_ups=1):
+    """The median of `step`, which ends by reading a result."""
+    times = []
+    for _ in range(warm_ups + repeats):
+        start = time.perf_counter()
+        step()
+        times.append(1e3 * (time.perf_counter() - start))
+    return statistics.median(times[warm_ups:])
+
+
+def launch():
+    a, b = torch.randn(2, 16).to(device)
+    count = 20_000
+
+    def adds():
+        for _ in range(count):
+            c = a + b
+        c.cpu()
+
+    return milliseconds(adds, 15) * 1e6 / count
+
+
+def training_step(model, **inputs):
+    model.to(device).train()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+    inputs = {name: value.to(device) for name, value in inputs.items()}
+
+    def step():
+        model(**inputs).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        torch.get_device_module(device).synchronize()
+
+    return step
+
+
+def bert_step():
+    from transformers import BertConfig, BertForMaskedLM
+
+    ids = torch.randint(1000, 30000, (8, 128))
+    return training_step(BertForMaskedLM(BertConfig()), input_ids=ids, labels=ids)
+
+
+def bert():
+    return milliseconds(bert_step(), 3)
+
+
+def memory():
+    milliseconds(bert_step(), 2)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def wav2vec2():
+    from transformers import Wav2Vec2Config, Wav2Vec2ForCTC
+
+    model = Wav2Vec2ForCTC(Wav2Vec2Config(layerdrop=0))
+    model.freeze_feature_encoder()
+    inputs = dict(input_values=torch.randn(2, 80_000), labels=torch.randint(1, 32, (2, 60)))
+    return milliseconds(training_step(model, **inputs), 3)
+
+
+@torch.no_grad()
+def resnet():
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    model = ResNetForImageClassification(ResNetConfig(num_labels=1000)).to(device).eval()
+    images = torch.randn(8, 3, 224, 224).to(device)
+    return milliseconds(lambda: model(images).logits.cpu(), 5, warm_ups=2)
+
+
+def generate():
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(given.model, dtype=torch.float32).to(device)
+    prompt = torch.randint(100, 40000, (1, 16)).to(device)
+    options = dict(max_new_tokens=32, min_new_tokens=32, do_sample=False)
+    return milliseconds(lambda: model.generate(prompt, **options).cpu(), 3)
+
+
+torch.manual_seed(0)
+numpy.random.seed(0)
+print(json.dumps({case: globals()[case]() for case in given.cases}))
