@@ -65,7 +65,10 @@ function(tenon_add_library name file_name)
   set(script ${PROJECT_SOURCE_DIR}/cmake/library.map)
   target_link_options(tenon_${name} PRIVATE LINKER:--version-script=${script})
   set_target_properties(tenon_${name} PROPERTIES OUTPUT_NAME ${file_name} LINK_DEPENDS ${script}
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+    SOVERSION ${PROJECT_VERSION_MAJOR})
+  if(NOT SKBUILD)  # a wheel has a copy in place of each link
+    set_target_properties(tenon_${name} PROPERTIES VERSION ${PROJECT_VERSION})
+  endif()
 endfunction()
 
 # tenon_add_plugin(NAME [DIRECTORY dir] SOURCES ...) makes the target tenon_plugin_NAME, a

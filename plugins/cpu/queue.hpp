@@ -43,6 +43,9 @@ class Queue {
     // This pair and the worker's opposite one are in one total order, so no wake-up is lost.
     published_.store(written_);
     if (worker_sleeps_.load()) wake(worker_sleeps_);
+    // Since then its processor may have taken the next one again, by reading ahead. A slow producer
+    // gets that back in its own time.
+    prefetch_for_writing(at(written_));
   }
 
   // Has an idle worker start at once on what is queued.

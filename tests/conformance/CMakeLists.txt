@@ -22,6 +22,9 @@ target_link_libraries(tenon-conform PRIVATE
 set_property(SOURCE tool/main.cpp PROPERTY COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")
 tenon_compile_quickly(tenon-conform)
 tenon_install(conform tenon-conform)
+if(NOT TENON_BUILD_TESTS)
+  return()
+endif()
 
 # tenon_add_conformance(NAME PLUGIN [FLAG...]) registers a run on that plugin, if it is built.
 function(tenon_add_conformance name plugin)

@@ -2,7 +2,9 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
+#include <c10/util/strides.h>
 
+#include "runtime/errors.hpp"
 #include "runtime/memory.hpp"
 
 namespace torch_tenon {
@@ -39,6 +41,15 @@ DType find(std::span<const std::pair<ScalarType, DType>> among, ScalarType type)
   throw NotNative{c10::str("it is given ", type)};
 }
 
+// Whether Tenon can make it as it is, rather than as bytes.
+bool is_plain(IntArrayRef sizes, ScalarType type) {
+  std::int64_t count = 1;
+  for (const int64_t extent : sizes) {
+    if (extent <= 0 || __builtin_mul_overflow(count, extent, &count)) return false;
+  }
+  return count < int64_t{1} << 32 && sizes.size() <= tenon::Shape::max_rank && is_real(type);
+}
+
 View whole(const Tensor& tensor, DType dtype) {
   if (tensor.is_conj() || tensor.is_neg()) throw NotNative{"it is given a conjugated view"};
   return strided(tensor, dtype, tensor.sizes(), tensor.strides());
@@ -47,7 +58,7 @@ View whole(const Tensor& tensor, DType dtype) {
 }  // namespace
 
 bool is_real(ScalarType type) {
-  return std::ranges::count(real_dtypes, type, &std::pair<ScalarType, DType>::first) != 0;
+  return std::ranges::any_of(real_dtypes, [&](const auto& each) { return each.first == type; });
 }
 DType dtype_of(ScalarType type) { return find(real_dtypes, type); }
 DType stored_dtype(ScalarType type) { return find(dtypes, type); }
@@ -89,6 +100,12 @@ View strided(const Tensor& tensor, DType dtype, IntArrayRef sizes, IntArrayRef s
   // `mutable_data` gives a lazy clone memory of its own, which a kernel that writes needs.
   const auto [memory, start] = place_of(tensor.storage().mutable_data());
   const int64_t first = start + tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize());
+  // Mostly a tensor is still as it was made.
+  if (first == 0 && offset == 0 && memory.dtype() == dtype &&
+      std::ranges::equal(memory.shape(), sizes) && std::ranges::equal(memory.strides(), strides) &&
+      memory.storage_offset() == 0) {
+    return memory;
+  }
   const int size = tenon::dtype_bits(dtype) / 8;
   TORCH_CHECK(first % size == 0, "a tensor on Tenon must start at a multiple of its element size");
   return memory.as_strided(dtype, shape_of(sizes), shape_of(strides), first / size + offset);
@@ -162,10 +179,15 @@ Expr clamped(const Expr& value, const Expr& low, const Expr& high) {
 }
 
 Tensor new_tensor(IntArrayRef sizes, ScalarType type, at::MemoryFormat format) {
+  if (format == at::MemoryFormat::Contiguous && is_plain(sizes, type)) {
+    return wrap(
+        translating([&] { return tenon::empty(stream(), shape_of(sizes), dtype_of(type)); }));
+  }
   return at::detail::empty_generic(sizes, &allocator(), keys, type, format);
 }
 
 Tensor new_strided(IntArrayRef sizes, IntArrayRef strides, ScalarType type) {
+  if (strides.equals(c10::contiguous_strides(sizes))) return new_tensor(sizes, type);
   return at::detail::empty_strided_generic(sizes, strides, &allocator(), keys, type);
 }
 

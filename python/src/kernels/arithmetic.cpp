@@ -6,6 +6,7 @@ namespace {
 
 using namespace tenon::expr;
 using enum Rule;
+using S = const Scalar&;
 
 Expr scaled(X x, const Scalar& alpha) {
   if (alpha.isComplex()) throw NotNative{"it is given a complex number"};
@@ -82,12 +83,34 @@ Expr filled(X x, const Mask& mask, const Scalar& number) {
   return select(mask.is_set, value(number, scalar_type_of(x.dtype())), x);
 }
 
+bool are_alike_floats(Arguments given) {
+  const Tensor &a = given[0].toTensor(), &b = given[1].toTensor();
+  const ScalarType type = a.scalar_type();
+  return (type == at::kFloat || type == at::kBFloat16 || type == at::kHalf) &&
+         b.scalar_type() == type && a.device() == b.device() && a.sizes().equals(b.sizes()) &&
+         a.is_contiguous() && b.is_contiguous() &&
+         (given.size() == 2 || (given[2].isInt() && given[2].toInt() == 1));
+}
+
+// Tenon has an operator for floats that are laid out alike, which needs no expression.
+template <View (*binary)(const tenon::Stream&, const View&, const View&), typename Function>
+void define_binary(const char* name, Rule rule, Function formula) {
+  define_body(name, [general = formula_body(name, rule, +formula)](
+                        Arguments given, const Tensor& target, Results& results) {
+    if (target.defined() || !are_alike_floats(given)) return general(given, target, results);
+    results.emplace_back(
+        wrap(binary(stream(), view(given[0].toTensor()), view(given[1].toTensor()))));
+  });
+}
+
 void define_arithmetic() {
-  pointwise("add.Tensor", any, [](X a, X b, const Scalar& alpha) { return a + scaled(b, alpha); });
-  pointwise("sub.Tensor", any, [](X a, X b, const Scalar& alpha) { return a - scaled(b, alpha); });
-  pointwise("rsub.Tensor", any, [](X a, X b, const Scalar& alpha) { return b - scaled(a, alpha); });
-  pointwise("mul.Tensor", any, [](X a, X b) { return a * b; });
-  pointwise("div.Tensor", to_float, [](X a, X b) { return a / b; });
+  define_binary<ops::add>("add.Tensor", any,
+                          [](X a, X b, S alpha) { return a + scaled(b, alpha); });
+  define_binary<ops::subtract>("sub.Tensor", any,
+                               [](X a, X b, S alpha) { return a - scaled(b, alpha); });
+  define_binary<ops::multiply>("mul.Tensor", any, [](X a, X b) { return a * b; });
+  define_binary<ops::divide>("div.Tensor", to_float, [](X a, X b) { return a / b; });
+  pointwise("rsub.Tensor", any, [](X a, X b, S alpha) { return b - scaled(a, alpha); });
   pointwise("floor_divide", numbers, floor_divide);
   pointwise({"remainder.Tensor", "remainder.Scalar_Tensor"}, numbers,
             [](X a, X b) { return a % b; });

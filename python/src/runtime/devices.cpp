@@ -42,8 +42,12 @@ struct Devices {
 // Tensors may be dropped after static objects have been, so this one never is.
 Devices& devices = *new Devices;
 
-thread_local c10::DeviceIndex current = 0;
-thread_local std::array<c10::StreamId, max_devices> current_streams{};
+struct Current {
+  c10::DeviceIndex device = 0;
+  const tenon::Stream* queue = nullptr;  // of that device's stream, once it has been looked up
+  std::array<c10::StreamId, max_devices> streams{};
+};
+constinit thread_local Current current;
 
 c10::Stream stream_with_id(c10::DeviceIndex index, c10::StreamId id) {
   return c10::Stream(c10::Stream::UNSAFE, c10::Device(device_type, index), id);
@@ -52,14 +56,10 @@ c10::Stream stream_with_id(c10::DeviceIndex index, c10::StreamId id) {
 const tenon::Stream& queue_of(c10::DeviceIndex index, c10::StreamId id) {
   const std::size_t place = id == 0 ? 0 : 1 + static_cast<std::size_t>(id) % (queue_count - 1);
   Slot& slot = devices.slots[index];
-  thread_local std::array<std::array<bool, queue_count>, max_devices> seen{};
-  if (!seen[index][place]) [[unlikely]] {
-    const tenon::Device& opened = device(index);
-    std::call_once(slot.starting[place], [&] {
-      slot.queues[place] = opened.create_stream(place == 0 ? "default" : c10::str("side ", place));
-    });
-    seen[index][place] = true;
-  }
+  const tenon::Device& opened = device(index);
+  std::call_once(slot.starting[place], [&] {
+    slot.queues[place] = opened.create_stream(place == 0 ? "default" : c10::str("side ", place));
+  });
   return slot.queues[place];
 }
 
@@ -84,7 +84,7 @@ c10::DeviceIndex device_count() {
 }
 
 c10::DeviceIndex checked_index(c10::DeviceIndex index) {
-  if (index < 0) return current;
+  if (index < 0) return current.device;
   TORCH_CHECK(index < device_count(), "there is no device tenon:", +index, ": Tenon's devices are ",
               c10::Join(" and ", device_names()), ", which TENON_DEVICE or tenon.use chooses");
   return index;
@@ -101,12 +101,16 @@ const tenon::Device& device(c10::DeviceIndex index) {
   return slot.device;
 }
 
-bool is_open(c10::DeviceIndex index) { return devices.slots[index < 0 ? current : index].is_open; }
+bool is_open(c10::DeviceIndex index) {
+  return devices.slots[index < 0 ? current.device : index].is_open;
+}
 bool is_in_bad_fork() { return devices.opener != 0 && devices.opener != getpid(); }
 
-c10::DeviceIndex current_device() noexcept { return current; }
+c10::DeviceIndex current_device() noexcept { return current.device; }
 void set_current_device(c10::DeviceIndex index) noexcept {
-  if (index >= 0) current = index;
+  if (index < 0) return;
+  current.device = index;
+  current.queue = nullptr;
 }
 
 c10::Stream default_stream(c10::DeviceIndex index) {
@@ -120,17 +124,22 @@ c10::Stream new_stream(c10::DeviceIndex index) {
 
 c10::Stream current_stream(c10::DeviceIndex index) {
   index = checked_index(index);
-  return stream_with_id(index, current_streams[index]);
+  return stream_with_id(index, current.streams[index]);
 }
 
 void set_current_stream(const c10::Stream& stream) {
-  current_streams[checked_index(stream.device_index())] = stream.id();
+  current.streams[checked_index(stream.device_index())] = stream.id();
+  current.queue = nullptr;
 }
 
 const tenon::Stream& queue_of(const c10::Stream& stream) {
   return queue_of(checked_index(stream.device_index()), stream.id());
 }
 
-const tenon::Stream& stream() { return queue_of(current, current_streams[current]); }
+const tenon::Stream& stream() {
+  Current& now = current;
+  if (now.queue == nullptr) now.queue = &queue_of(now.device, now.streams[now.device]);
+  return *now.queue;
+}
 
 }  // namespace torch_tenon

@@ -32,15 +32,18 @@ void set_current_device(c10::DeviceIndex index) noexcept;
 // Makes a device current while it lives.
 class OnDevice {
  public:
-  explicit OnDevice(c10::DeviceIndex index) : before_(current_device()) {
-    if (index != before_) set_current_device(checked_index(index));
+  explicit OnDevice(c10::DeviceIndex index) : before_(current_device()), moves_(index != before_) {
+    if (moves_) set_current_device(checked_index(index));
   }
-  ~OnDevice() { set_current_device(before_); }
+  ~OnDevice() {
+    if (moves_) set_current_device(before_);
+  }
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
 
  private:
   c10::DeviceIndex before_;
+  bool moves_;
 };
 
 c10::Stream default_stream(c10::DeviceIndex index);

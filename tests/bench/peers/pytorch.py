@@ -31,7 +31,7 @@ def milliseconds(step, repeats, warm_ups=1):
 
 
 def launch():
-    a, b = torch.randn(2, 16).to(device)
+    a, b = (torch.randn(16).to(device) for _ in range(2))
     count = 20_000
 
     def adds():

@@ -1,6 +1,6 @@
 // Running expressions. The device keeps the plan for each form of expression that it has met.
+#include <boost/container/flat_map.hpp>
 #include <boost/container/small_vector.hpp>
-#include <unordered_map>
 
 #include "operators/expressions/expression.hpp"
 #include "operators/ops/lowered.hpp"
@@ -52,7 +52,9 @@ struct Form {
   std::size_t add(const Expr& value) {
     const ExprState& state = state_of(value);
     const bool is_shared = Access::pointer(value).use_count() > 1 && state.depth > 0;
-    if (const auto known = shared.find(&state); known != shared.end()) return known->second;
+    if (is_shared) {
+      if (const auto known = shared.find(&state); known != shared.end()) return known->second;
+    }
     Node node{&state};
     if (state.op == Op::end) {
       const TensorState& tensor = state_of(state.tensor);
@@ -96,7 +98,7 @@ struct Form {
   Few<tenon_scalar> numbers;
   std::string_view requirement;
   std::uint64_t key = 0;  // of all that the plan depends on, which is not the numbers' values
-  std::unordered_map<const ExprState*, std::size_t> shared;
+  boost::container::small_flat_map<const ExprState*, std::size_t, 16> shared;
 };
 
 // The calls that compute a form.
