@@ -83,6 +83,7 @@ def save_in_background(state: Mapping[Any, Any], path: Path) -> Any:
 
 def load(path: Path) -> dict[Any, Any]:
     """A saved state, or the tensors of any safetensors file or model's folder, on the device."""
+    os.stat(path)
     tensors, metadata = C.load(os.fspath(path))
     if STRUCTURE not in metadata:
         return dict(tensors)

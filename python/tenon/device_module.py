@@ -19,6 +19,8 @@ OutOfMemoryError = torch.OutOfMemoryError
 empty_cache = accelerator.empty_cache
 set_stream = accelerator.set_stream
 _is_in_bad_fork = C.is_in_bad_fork
+# Without this, `torch.utils.checkpoint` would not restore the random state, which is always there.
+_initialized = True
 # `torch.cuda` has these functions in submodules too.
 random = memory = sys.modules[__name__]
 
@@ -118,10 +120,9 @@ class Stream(torch.Stream):
         return super().__new__(cls, on, priority=priority)  # type: ignore[call-arg]
 
 
-class Event(torch.Event):
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False) -> "Event":
-        options = {"enable_timing": enable_timing, "blocking": blocking}
-        return super().__new__(cls, "tenon", **options)  # type: ignore[call-arg]
+def Event(enable_timing: bool = False, blocking: bool = False) -> torch.Event:
+    """It is no subclass, since `elapsed_time` refuses those."""
+    return torch.Event("tenon", enable_timing=enable_timing, blocking=blocking)
 
 
 def current_stream(device: Device = None) -> torch.Stream:

@@ -9,14 +9,11 @@ from typing import Any, TypeVar
 
 import tenon_entry_points
 import torch
-from torch.utils._pytree import tree_leaves
 
 from . import device_module
 from ._native import C
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_library = torch.library.Library("aten", "IMPL")
 
 
 def load_entry_points() -> None:
@@ -29,11 +26,6 @@ def load_entry_points() -> None:
             warnings.warn(f"Tenon cannot import {entry.module}: {error!r}", stacklevel=1)
 
 
-def _first_on_tenon(values: Any) -> torch.Tensor | None:
-    tensors = (each for each in tree_leaves(values) if isinstance(each, torch.Tensor))
-    return next((each for each in tensors if each.device.type == "tenon"), None)
-
-
 def call(
     name: str,
     *operands: torch.Tensor | None,
@@ -44,9 +36,7 @@ def call(
 
     The operands include those that it writes. Autograd does not see the call.
     """
-    if (first := _first_on_tenon(operands)) is None:
-        raise ValueError(f"{name} needs an operand on Tenon")
-    with device_module.device_of(first):
+    with device_module.device_of(next(each for each in operands if each is not None)):
         C.call(name, operands, list((attributes or {}).items()), scalars)
 
 
@@ -72,18 +62,11 @@ def implements(
         return found.plugin == plugin and is_recent
 
     def register(function: Function) -> Function:
-        earlier = torch.library.get_kernel(overload, "PrivateUse1")
+        def kernel(*args: Any, **kwargs: Any) -> Any:
+            is_suited = suits(device_module.current_device())
+            return function(*args, **kwargs) if is_suited else NotImplemented
 
-        def kernel(keys: torch._C.DispatchKeySet, *args: Any, **kwargs: Any) -> Any:
-            first = _first_on_tenon((args, kwargs))
-            if suits(device_module.current_device() if first is None else first.device.index):
-                if (result := function(*args, **kwargs)) is not NotImplemented:
-                    return result
-            return earlier.call_boxed(keys, *args, **kwargs)
-
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            _library.impl(overload, kernel, "PrivateUse1", with_keyset=True, allow_override=True)
+        C.prefer(overload.overloadpacket.__name__, overload._schema.overload_name, kernel)
         return function
 
     return register

@@ -6,6 +6,7 @@
 #include "tenon/graph.hpp"
 #include "tenon/host_step.hpp"
 #include "tenon/ops.hpp"
+#include "tenon/runtime.hpp"
 #include "tenon/subscription.hpp"
 
 namespace tenon::testing {
@@ -112,6 +113,66 @@ TEST(HostSteps, RunAtOnceOrAtEachReplay) {
   graph.replay();
   EXPECT_THAT(to_vector<float>(stream, x), ElementsAre(4, 8, 12));
   EXPECT_EQ(sim.device().statistic(Statistic::host_steps), 3U);
+}
+
+TEST(HostFallbacks, AreCountedLoggedOnceAndCanBeForbidden) {
+  std::vector<std::string> lines;
+  set_log_sink([&](LogLevel, std::string_view line) { lines.emplace_back(line); });
+  const Stream stream = fresh_minimal().create_stream();
+  int runs = 0;
+  const auto fall_back = [&](const Stream& on) {
+    host_fallback(on, std::string("theirs"), "it is rare", [&] { ++runs; });
+  };
+  fall_back(stream);
+  fall_back(stream);
+  set_log_sink({});
+  EXPECT_THAT(lines, ElementsAre(HasSubstr("no kernel for theirs (it is rare)")));
+  EXPECT_EQ(stream.device().statistic(Statistic::host_fallbacks), 2U);
+  EXPECT_THAT(thrown_by([&] { capture(stream, [&] { fall_back(stream); }); }), HasSubstr("theirs"));
+
+  configure("TENON_FALLBACK", "error");
+  const Stream strict = fresh_minimal().create_stream();
+  configure("TENON_FALLBACK", "");
+  EXPECT_THAT(thrown_by([&] { fall_back(strict); }), HasSubstr("TENON_FALLBACK=error"));
+  EXPECT_EQ(runs, 2);
+}
+
+TEST(WaitChecks, EndEachKindOfWaitAndLeaveTheWorkToFinish) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  auto gate = sim.hold(stream);
+  const Tensor x = full(stream, {2}, 3);
+  set_wait_check([] { throw Error(ErrorCode::busy, "interrupted"); });
+  EXPECT_EQ(thrown_by([&] { stream.synchronize(); }), "interrupted");
+  EXPECT_EQ(thrown_by([&] { stream.record().wait(); }), "interrupted");
+  EXPECT_EQ(thrown_by([&] { stream.device().synchronize(); }), "interrupted");
+  EXPECT_EQ(thrown_by([&] { to_vector<float>(stream, x); }), "interrupted");
+  set_wait_check([] {});
+  gate.open();
+  EXPECT_THAT(to_vector<float>(stream, ops::add(stream, x, x)), ElementsAre(6, 6));
+  set_wait_check(nullptr);
+  shutdown();
+  EXPECT_EQ(sim.count(NPUSIM_LIVE_HANDLES), 0U);
+}
+
+TEST(DeviceChoices, AreAllOfAPluginsUnlessTheNameHasAnIndex) {
+  EXPECT_THAT(device_choices("npusim,seed=3"), ElementsAre("npusim:0,seed=3", "npusim:1,seed=3"));
+  EXPECT_THAT(device_choices("npusim:1"), ElementsAre("npusim:1"));
+  EXPECT_THAT(thrown_by([] { device_choices("chip"); }), HasSubstr("no plugin named 'chip'"));
+}
+
+TEST(AsStrided, ReadsBytesAsAnotherDtypeAndAWholeWriteClearsTheirBadData) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const Tensor bytes = empty(stream, {8}, DType::u8);
+  const Tensor floats = bytes.as_strided(DType::f32, {2, 1}, {1, 1}, 0);
+  EXPECT_THAT(thrown_by([&] { bytes.as_strided(DType::f32, {2}, {1}, 1); }),
+              HasSubstr("2 elements"));
+  ops::gather(stream, full(stream, {1, 1}, 1), full(stream, {2}, 5, DType::i32), floats);
+  EXPECT_THAT(thrown_by([&] { stream.synchronize(); }), HasSubstr("out of range"));
+  fill(stream, floats, 2);
+  EXPECT_THAT(to_vector<float>(sim.create_stream(), bytes.as_strided(DType::f32, {}, {}, 1)),
+              ElementsAre(2));
 }
 
 TEST(AsStrided, ViewsAnyPartOfTheSharedMemoryAndNoMore) {

@@ -122,6 +122,13 @@ TEST_P(Expressions, TakeAnIntegerDivisorOfZeroForBadData) {
   EXPECT_EQ(result(a % expr::maximum(b, 3)), "i32[2] 1 2");
 }
 
+TEST_P(Expressions, ThatAreCheckedQuoteTheirRequirement) {
+  const Tensor x = of(f32, {4, -1});
+  EXPECT_EQ(result(expr::checked(2, x < 5, "it must be small")), "i64[2] 2 2");
+  EXPECT_THAT(thrown_by([&] { result(expr::sqrt(expr::checked(x, x >= 0, "no root of it"))); }),
+              ::testing::HasSubstr("no root of it"));
+}
+
 TEST_P(Expressions, AreReplayed) {
   const Tensor x = longs({10, 20}), divisor = longs({3});
   const Graph graph =

@@ -143,6 +143,18 @@ TEST_P(Math, AttentionWithMasksAndValuesOfAnotherWidth) {
   }
 }
 
+TEST_P(Math, AttentionHasTheGradientOfARowThatTheLeastFloatMasksWholly) {
+  const Tensor query = full(stream, {1, 1, 1, 1}, 1), key = full(stream, {1, 4, 1, 1}, 1);
+  const Tensor sums = empty(stream, {1, 1, 1});
+  const auto options =
+      ops::AttentionOptions().mask(full(stream, {4}, std::numeric_limits<float>::lowest()));
+  const Tensor out = ops::attention(stream, query, key, key, options, sums);
+  const std::array grads{clone(stream, query), clone(stream, key), clone(stream, key)};
+  ops::attention_backward(stream, query, key, key, out, sums, query, grads[0], grads[1], grads[2],
+                          options);
+  EXPECT_EQ(shown(grads[2].view({4})), "f32[4] 0.25 0.25 0.25 0.25");
+}
+
 TEST_P(Math, AttentionDropsTheSameWeightsInBothPassesAndOthersInTheNextDraw) {
   // Each query has one key, so its weight is 0 or 2, and so are its result and the value's
   // gradient.

@@ -1,4 +1,7 @@
 // The gradients of attention, whose weights are computed again from `logsumexp`.
+#include <cmath>
+#include <ranges>
+
 #include "attention_blocks.hpp"
 #include "operators.hpp"
 
@@ -47,6 +50,32 @@ struct Queries {
   }
 };
 
+// A huge bias, such as the least f32 on all of a row, leaves `logsumexp` no digits for the sum of
+// the weights, which then add up to more than 1. Each gradient is linear in the row of `grad_out`,
+// so that is divided by their sum.
+void renormalise(Queries& queries, Blocks& blocks, Tile& tile, const Matrix& scores) {
+  const auto is_coarse = [&](Index r) { return std::abs(queries.logsumexp[r]) > 0x1p12F; };
+  if (std::ranges::none_of(std::views::iota(Index{0}, tile.rows()), is_coarse)) return;
+  float sums[tile_rows]{};
+  for (Index k = 0; k < tile.keys_seen(); k += tile_keys) {
+    const Block& block = blocks.at(k);
+    for (const Step& step : tile.steps(k, queries.finite && block.finite())) {
+      multiply(step.rows_of(queries.scaled), block.keys.columns, step.part_of(scores), false);
+      for (Index r = step.first_row; r < step.end_row; ++r) {
+        if (!is_coarse(r)) continue;
+        float* const row = scores.floats() + r * tile_stride;
+        const Index seen = tile.add_bias(r, k, step, row);
+        for (Index i = 0; i < seen; ++i) sums[r] += std::exp(row[i] - queries.logsumexp[r]);
+      }
+    }
+  }
+  for (Index r = 0; r < tile.rows(); ++r) {
+    if (!(sums[r] > 0)) continue;
+    scale_row(queries.grad_out, r, 1 / sums[r]);
+    queries.mean_grad[r] /= sums[r];
+  }
+}
+
 // sums += tile^T rows, for the keys that begin at this step.
 void add_to_keys(const Step& step, const Matrix& tile, const Matrix& rows, const Matrix& sums) {
   const Index count = step.end_key - step.first_key;
@@ -57,12 +86,13 @@ void add_to_keys(const Step& step, const Matrix& tile, const Matrix& rows, const
 void differentiate(const Operand* operands, const Problem& p, Blocks& blocks, Tile& tile,
                    const Tile& next, const Sums& sums) {
   Scratch scratch;
-  const Queries queries(operands, p, tile, scratch);
+  Queries queries(operands, p, tile, scratch);
   const Matrix grad_queries = zeros(tile.rows(), p.depth, scratch);
   const auto new_tile = [&] {
     return plain_matrix(scratch.take(tile_rows * tile_stride), tile.rows(), tile_keys, tile_stride);
   };
   const Matrix weights = new_tile(), grads = new_tile();
+  if (p.bias) renormalise(queries, blocks, tile, weights);
   for (Index k = 0; k < tile.keys_seen(); k += tile_keys) {
     const Block& block = blocks.at(k);
     const std::span<const Step> steps = tile.steps(k, queries.finite && block.finite());

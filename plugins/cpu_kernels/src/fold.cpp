@@ -51,7 +51,9 @@ struct Plan {
       pieces = divide_up(run.extent, block_length);
       blocks = folded.count() * pieces;
       direct = !converts && run.strides[0] == 1;
-      width = pieces > 1 ? 1 : (direct ? 4 : 1) * block_length / std::max(run.extent, lane_unit);
+      // A power of two, so that the usual numbers of channels share out evenly among threads.
+      const Index fitting = (direct ? 4 : 1) * block_length / std::max(run.extent, lane_unit);
+      width = pieces > 1 ? 1 : static_cast<Index>(std::bit_floor<std::uint64_t>(fitting));
     } else {
       blocks = divide_up(count, block_rows);
       direct = !converts && strip.strides[0] == 1;

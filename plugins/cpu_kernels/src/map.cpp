@@ -9,8 +9,9 @@ using Causes = Routine::Causes;
 
 constexpr Causes cause(std::size_t port) { return Causes{1} << port; }
 
-// An output as large as this would not stay in the caches until it is used.
-constexpr Index least_streamed_bytes = 24 << 20;
+// Once a map reads and writes this much, its output would not stay in the caches until it is used.
+// Below it, ordinary stores are the quicker.
+constexpr Index least_streamed_bytes = 64 << 20;
 
 // Visits some of the tiles, in the order of the axes.
 class Cursor {
@@ -180,12 +181,14 @@ class Machine {
   // It has no gaps, but is not written in place if that would change an input before its last use.
   void classify_output(std::size_t output) {
     bool is_input = false;
+    Index bytes = size(output);
     for (std::size_t i = 0; i < routine_.read_ports; ++i) {
+      if ((varying_ & cause(i)) != 0 && patch(i, 0).data != nullptr) bytes += size(i);
       if (patch(i, 0).data != patch(output, 0).data) continue;
       if (routine_.ports[i].step > routine_.ports[output].step || size(i) != size(output)) return;
       is_input = true;
     }
-    const bool streams = !is_input && tiling_.elements * size(output) >= least_streamed_bytes;
+    const bool streams = !is_input && tiling_.elements * bytes >= least_streamed_bytes;
     (streams ? streamed_ : in_place_) |= cause(output);
   }
 

@@ -105,13 +105,12 @@ PYBIND11_MODULE(_C, module) {
 
   module.def("version", tenon::version);
   module.def("configure", tenon::configure);
-  module.def("ledger", ledger);
   module.def("bucket_sizes",
              [](std::string_view text) { return tenon::Buckets::parse(text).sizes(); });
   bind_devices(module);
   bind_marks(module);
   bind_checkpoints(module);
-  bind_decompositions(module);
+  bind_python_kernels(module);
   bind_operators(module);
   bind_sharing(module);
 }

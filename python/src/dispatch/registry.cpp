@@ -6,6 +6,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
+#include <map>
 #include <tenon/trace.hpp>
 
 #include "dispatch/fallback.hpp"
@@ -18,8 +19,6 @@ std::vector<void (*)()>& blocks() {
   static std::vector<void (*)()> all;
   return all;
 }
-
-auto& kinds = *new std::map<std::string, std::string>;
 
 std::size_t count_outs(const c10::FunctionSchema& schema) {
   return std::ranges::count_if(schema.arguments(), &c10::Argument::is_out);
@@ -122,9 +121,9 @@ class Kernel final : public c10::OperatorKernel {
   std::optional<int> dtype_;
 };
 
-void add(const c10::OperatorHandle& op, const Body& body, Out rule, std::string_view kind) {
+void add(const c10::OperatorHandle& op, const Body& body, Out rule) {
   const std::string name = c10::toString(op.operator_name());
-  enter_in_ledger(name, kind);
+  TORCH_CHECK(!op.hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1), name, " has two kernels");
   library_for(c10::DispatchKey::PrivateUse1)
       .impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
                               std::make_unique<Kernel>(op.schema(), body, rule)));
@@ -177,27 +176,21 @@ Body on_a_copy(const Body& in_place) {
 
 }  // namespace
 
-void define_body(const Names& names, const Body& body, Out out, std::string_view kind) {
+void define_body(const Names& names, const Body& body, Out out) {
   for (const std::string& full : names) {
     const std::size_t dot = full.find('.');
     std::string name = "aten::" + full.substr(0, dot);
     const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(
         name.c_str(), dot == std::string::npos ? "" : &full[dot + 1]);
-    add(op, body, out, kind);
+    add(op, body, out);
     if (is_in_place(op.schema())) {
       name.pop_back();
-      for (const auto& form : forms_of(op.schema(), name)) add(form, on_a_copy(body), out, kind);
+      for (const auto& form : forms_of(op.schema(), name)) add(form, on_a_copy(body), out);
     } else if (count_outs(op.schema()) == 0) {
-      for (const auto& form : forms_of(op.schema(), name)) add(form, body, out, kind);
-      for (const auto& form : forms_of(op.schema(), name + '_')) add(form, body, out, kind);
+      for (const auto& form : forms_of(op.schema(), name)) add(form, body, out);
+      for (const auto& form : forms_of(op.schema(), name + '_')) add(form, body, out);
     }
   }
-}
-
-const std::map<std::string, std::string>& ledger() { return kinds; }
-
-void enter_in_ledger(const std::string& name, std::string_view kind) {
-  TORCH_CHECK(kinds.emplace(name, kind).second, name, " has two kernels on Tenon");
 }
 
 torch::Library& library_for(c10::DispatchKey key) {

@@ -6,7 +6,6 @@
 
 #include <functional>
 #include <initializer_list>
-#include <map>
 #include <string_view>
 
 #include "dispatch/operands.hpp"
@@ -40,14 +39,9 @@ enum class Out : std::uint8_t {
   cast,   // a dtype that the result can be cast to
 };
 
-// Registers each overload, and its other forms that have a kernel on the CPU. A body for an
-// in-place overload gives no result.
-void define_body(const Names& names, const Body& body, Out out = Out::exact,
-                 std::string_view kind = "native");
-
-// Each overload that has a kernel here, and its kind.
-const std::map<std::string, std::string>& ledger();
-void enter_in_ledger(const std::string& name, std::string_view kind);
+// Registers each overload, with its `out=`, in-place or functional forms. A body for an in-place
+// overload need give no result.
+void define_body(const Names& names, const Body& body, Out out = Out::exact);
 
 // For registering ATen's operators with PyTorch directly. It lives as long as the process.
 torch::Library& library_for(c10::DispatchKey key);

@@ -124,7 +124,7 @@ void unscale(const Tensors& grads, T overflow, T inverse_scale) {
 }
 
 void update_scale(T scale, T streak, T overflow, double growth, double backoff, int64_t interval) {
-  const View old = view(scale.view({})), clean = view(streak.view({}));
+  const View old = view(scale).view({}), clean = view(streak).view({});
   const Expr failed = Expr(view(overflow.reshape({}))) != 0, longer = Expr(clean) + 1;
   const Expr grown = Expr(old) * growth, grows = longer == interval;
   ops::map(

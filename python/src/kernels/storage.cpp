@@ -80,26 +80,21 @@ bool can_take_data_of(const Tensor& self, const Tensor& from) {
          self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
 }
 
-template <typename Function>
-void define_unboxed(const char* name, Function function) {
-  library_for(c10::DispatchKey::PrivateUse1).impl(name, function);
-  enter_in_ledger(c10::str("aten::", name), "native");
-}
-
 KERNELS {
   // The commonest are unboxed, since they do so little else.
-  define_unboxed("empty.memory_format", TORCH_FN(empty));
-  define_unboxed("empty_strided", TORCH_FN(empty_strided));
-  define_unboxed("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
-  define_unboxed("view", TORCH_FN(at::native::view));
-  define_unboxed("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
-  define_unboxed("unfold", TORCH_FN(at::native::unfold));
-  define_unboxed("view_as_real", TORCH_FN(at::native::view_as_real));
-  define_unboxed("view_as_complex", TORCH_FN(at::native::view_as_complex));
-  define_unboxed("is_set_to", TORCH_FN(at::native::is_set_to));
-  define_unboxed("set_.source_Storage", TORCH_FN(at::native::set_));
-  define_unboxed("set_.source_Tensor", TORCH_FN(at::native::set_tensor_));
-  define_unboxed("_has_compatible_shallow_copy_type", TORCH_FN(can_take_data_of));
+  torch::Library& aten = library_for(c10::DispatchKey::PrivateUse1);
+  aten.impl("empty.memory_format", TORCH_FN(empty));
+  aten.impl("empty_strided", TORCH_FN(empty_strided));
+  aten.impl("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
+  aten.impl("view", TORCH_FN(at::native::view));
+  aten.impl("_reshape_alias", TORCH_FN(at::native::_reshape_alias));
+  aten.impl("unfold", TORCH_FN(at::native::unfold));
+  aten.impl("view_as_real", TORCH_FN(at::native::view_as_real));
+  aten.impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
+  aten.impl("is_set_to", TORCH_FN(at::native::is_set_to));
+  aten.impl("set_.source_Storage", TORCH_FN(at::native::set_));
+  aten.impl("set_.source_Tensor", TORCH_FN(at::native::set_tensor_));
+  aten.impl("_has_compatible_shallow_copy_type", TORCH_FN(can_take_data_of));
   library_for(c10::DispatchKey::AutogradPrivateUse1)
       .impl("_has_compatible_shallow_copy_type", torch::CppFunction::makeFallthrough());
 

@@ -85,8 +85,9 @@ def factors_backward(
 
 
 @decomposes(aten.embedding_renorm_.default)
-def embedding_renorm_(weight: Tensor, ids: Tensor, limit: float, order: float) -> None:
+def embedding_renorm_(weight: Tensor, ids: Tensor, limit: float, order: float) -> Tensor:
     ids = ids.flatten().long()
     rows = torch.embedding(weight, ids)
     norms = torch.linalg.vector_norm(rows, order, 1, keepdim=True)
-    weight.index_copy_(0, ids, torch.where(norms > limit, rows * (limit / (norms + 1e-7)), rows))
+    rows = torch.where(norms > limit, rows * (limit / (norms + 1e-7)), rows)
+    return weight.index_copy_(0, ids, rows)

@@ -51,11 +51,17 @@ def multi_head_attention(
 ) -> tuple[Tensor, Tensor | None]:
     q, k, v = (
         functional.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2)
-        for x, weight, bias in zip((query, key, value), weights.chunk(3), biases.chunk(3), strict=True)
+        for x, weight, bias in zip(
+            (query, key, value), weights.chunk(3), biases.chunk(3), strict=True
+        )
     )
     if mask is not None:
         mask = mask[:, None, None] if mask_type == PADDING_MASK else mask
-        mask = q.new_zeros(mask.shape).masked_fill_(mask, -torch.inf) if mask.dtype == torch.bool else mask
+        mask = (
+            q.new_zeros(mask.shape).masked_fill_(mask, -torch.inf)
+            if mask.dtype == torch.bool
+            else mask
+        )
     shares = None
     if wants_weights:
         scores = q @ k.mT * q.size(-1) ** -0.5
@@ -90,7 +96,7 @@ def encoder_layer(x: Tensor, *arguments: Any) -> Tensor:
 
 @decomposes(aten._nested_tensor_from_mask_left_aligned.default)
 def can_nest(*_: Tensor) -> bool:
-    """With this answer `TransformerEncoder` keeps to padded tensors, as Tenon has no nested ones."""
+    """Tenon has no nested tensors, so `TransformerEncoder` must keep to padded ones."""
     return False
 
 

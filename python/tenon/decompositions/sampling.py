@@ -17,7 +17,9 @@ ZEROS, BORDER, REFLECTION = range(3)
 def _brought_inside(place: Tensor, size: int, padding: int, aligns_corners: bool) -> Tensor:
     if padding == REFLECTION:
         low, span = (0, size - 1) if aligns_corners else (-0.5, size)
-        place = (span - ((place - low).abs() % (2 * span) - span).abs() + low) if span else place * 0
+        place = (
+            (span - ((place - low).abs() % (2 * span) - span).abs() + low) if span else place * 0
+        )
     if padding == ZEROS:
         return place
     # On the border itself there is no gradient.
@@ -51,8 +53,11 @@ def _taps(
 def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, aligns_corners: bool) -> Tensor:
     sizes = x.shape[2:]
     require(
-        grid.dim() == x.dim() and len(grid) == len(x) and grid.size(-1) == len(sizes) and all(sizes),
-        f"grid_sampler(): a grid of size {list(grid.shape)} does not suit an input of {list(x.shape)}",
+        grid.dim() == x.dim()
+        and len(grid) == len(x)
+        and grid.size(-1) == len(sizes)
+        and all(sizes),
+        f"grid_sampler(): the grid {list(grid.shape)} does not suit the input {list(x.shape)}",
     )
     require(x.dtype == grid.dtype, "grid_sampler(): expected input and grid to have same dtype")
     require(mode != CUBIC or len(sizes) == 2, "grid_sampler(): bicubic only supports 4D input")

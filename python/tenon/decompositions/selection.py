@@ -12,7 +12,9 @@ Picked = tuple[Tensor, Tensor]
 
 def _sorted(x: Tensor, dim: int, name: str) -> Picked:
     values, places = torch.atleast_1d(x).sort(dim=dim, stable=True)
-    require(values.size(dim), f"{name}(): Expected reduction dim to have non-zero size.", IndexError)
+    require(
+        values.size(dim), f"{name}(): Expected reduction dim to have non-zero size.", IndexError
+    )
     return values, places
 
 

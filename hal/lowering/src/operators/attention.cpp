@@ -262,7 +262,12 @@ void lower_attention_backward(Recipe& recipe) {
       const View weights = attention.times(queries, keys, true);
       const View slopes = attention.times(grads, values, true);
       const Expr seen = sighted & attention.sees(part);
-      const Expr weight = exp(attention.score(weights, part) - shift);
+      Expr weight = exp(attention.score(weights, part) - shift);
+      if (bias) {
+        // A huge bias leaves `logsumexp` no digits for the sum of the weights.
+        const View rough = recipe.evaluate(weights.shape, select(seen, weight, 0));
+        weight = rough / folded(recipe, schemas::fold::sum, rough, shift.shape);
+      }
       const Expr kept = state ? attention.dropout(part) : Expr();
       const Expr slope = weight * ((kept ? slopes * kept : slopes) - centre) * attention.scale();
       recipe.assign({{weights, select(seen, kept ? weight * kept : weight, 0)},
