@@ -62,7 +62,7 @@ def _forwarding(theirs: Call, ours: Call) -> Call:
     return forward
 
 
-class _ClassOnTenon(wrapt.ObjectProxy):  # type: ignore[misc]
+class _ClassOnTenon(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """A class of `torch.cuda`, of which the program gets Tenon's."""
 
     def __init__(self, theirs: type, ours: Call) -> None:
@@ -108,7 +108,7 @@ def install() -> None:
     ):
         wrapt.wrap_function_wrapper(owner, name, _with_renamed)
     generator = torch.Generator
-    torch.Generator = _ClassOnTenon(generator, generator)  # type: ignore[misc]
+    torch.Generator = _ClassOnTenon(generator, generator)  # type: ignore[misc, assignment]
     torch.Tensor.is_cuda = property(_is_cuda)  # type: ignore[assignment]
     # A checkpoint that a GPU wrote names it.
     torch.serialization.register_package(
@@ -121,4 +121,4 @@ def install() -> None:
         ),
     )
     wrapt.wrap_function_wrapper(threading.Thread, "_bootstrap_inner", _run_thread)
-    _Renaming().__enter__()
+    _Renaming().__enter__()  # type: ignore[no-untyped-call]

@@ -117,7 +117,7 @@ def get_device_capability(device: Device = None) -> tuple[int, int]:
 class Stream(torch.Stream):
     def __new__(cls, device: Device = None, priority: int = 0) -> "Stream":
         on = torch.device("tenon", _index(device))
-        return super().__new__(cls, on, priority=priority)  # type: ignore[call-arg]
+        return super().__new__(cls, on, priority=priority)
 
 
 def Event(enable_timing: bool = False, blocking: bool = False) -> torch.Event:

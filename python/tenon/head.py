@@ -35,13 +35,13 @@ class _FusedHead(torch.autograd.Function):
         is_scalar = REDUCTIONS[settings[1]] != "none"
         ctx.has_gradients = learns and is_scalar and hidden.dtype != torch.float16
         one = hidden.new_ones((), dtype=torch.float32) if ctx.has_gradients else None
-        loss: Tensor
-        loss, *gradients = _run(operands, settings, one)
+        results: list[Tensor] = _run(operands, settings, one)
+        loss, *gradients = results
         ctx.save_for_backward(*(gradients if ctx.has_gradients else operands))
         return loss
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         if ctx.has_gradients:
             gradients = [each if each is None else each * grad for each in ctx.saved_tensors]
@@ -72,5 +72,5 @@ def fused_head(
         each is not None and each.requires_grad for each in (hidden, weight, bias)
     )
     settings = ignore_index, REDUCTIONS.index(reduction)
-    loss: Tensor = _FusedHead.apply(hidden, weight, bias, labels, settings, learns)
+    loss: Tensor = _FusedHead.apply(hidden, weight, bias, labels, settings, learns)  # type: ignore[no-untyped-call]
     return loss

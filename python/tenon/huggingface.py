@@ -46,7 +46,7 @@ def _random_state_file(trainer: Any, folder: str) -> Path:
 
 def _save_random_state(original: Call, trainer: Any, args: Any, kwargs: Any) -> None:
     original(*args, **kwargs)
-    (folder,) = (*args, *kwargs.values())
+    (folder,) = args or kwargs.values()
     if _is_tenon(trainer.args.device):
         state = device_module.get_rng_state(trainer.args.device)
         torch.save(state, _random_state_file(trainer, folder))
@@ -54,7 +54,7 @@ def _save_random_state(original: Call, trainer: Any, args: Any, kwargs: Any) -> 
 
 def _load_random_state(original: Call, trainer: Any, args: Any, kwargs: Any) -> None:
     original(*args, **kwargs)
-    (folder,) = (*args, *kwargs.values())
+    (folder,) = args or kwargs.values()
     if folder is not None and _is_tenon(trainer.args.device):
         if (file := _random_state_file(trainer, folder)).exists():
             device_module.set_rng_state(torch.load(file, weights_only=True), trainer.args.device)
@@ -91,7 +91,7 @@ def _prepare_backend(original: Call, state: Any, args: Any, kwargs: Any) -> Any:
     return backend, kind
 
 
-class _Moving(wrapt.ObjectProxy):  # type: ignore[misc]
+class _Moving(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """A safetensors file or slice, opened for the CPU, whose tensors go to a device as read."""
 
     def __init__(self, wrapped: Any, device: object) -> None:

@@ -120,8 +120,9 @@ def test_a_vendors_kernel_serves_only_its_generation_and_sdk(python, device, cal
 
         x = torch.ones(3, device="tenon", requires_grad=True)
         y = torch.ones(3, device="tenon").add_(x, alpha=2).add_(1).add_(x[0])
+        assert (y.tolist(), len(calls)) == ([5] * 3, {calls})
         y.sum().backward()
-        assert (y.tolist(), x.grad.tolist(), len(calls)) == ([5] * 3, [5, 2, 2], {calls})
+        assert x.grad.tolist() == [5, 2, 2]
         """,
         TENON_DEVICE=device,
     )

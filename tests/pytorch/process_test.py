@@ -1,7 +1,9 @@
 """What shows only in a process of its own: settings, loading, signals, fork and exit."""
 
+import re
 import signal
 import sys
+from pathlib import Path
 
 from conftest import BUILD
 
@@ -130,6 +132,13 @@ def test_a_script_for_cuda_runs_unchanged(python):
         TENON_FALLBACK="error",
     )
     assert (done.stdout, done.stderr) == ("tenon:0\n", "")
+
+
+def test_the_manuals_python_runs(python):
+    page = (Path(__file__).resolve().parents[2] / "docs/pytorch.md").read_text()
+    blocks = re.findall(r"^```python\n(.*?)^```$", page, re.S | re.M)
+    done = python("\n".join(blocks), TENON_DEVICE="npusim", TENON_FALLBACK="error")
+    assert len(blocks) > 3 and float(done.stdout) < 0.1
 
 
 def test_the_profiler_sees_spans_and_steps(command):

@@ -55,6 +55,19 @@ def test_conjugated_and_negated_views_are_copied_with_their_signs():
     assert torch.equal(z.to("tenon").conj().imag.cpu().resolve_neg(), -z.imag)
 
 
+def test_a_complex_rotation_and_its_gradient_need_no_fallback():
+    results = []
+    for device in ("cpu", "tenon"):
+        x = torch.arange(24.0, device=device).view(3, 4, 2).requires_grad_()
+        angles = torch.arange(4.0, device=device)
+        with tenon.at_most(host_fallbacks=0):
+            turns = torch.polar(torch.ones_like(angles), angles) * 2 * (1 + 2j)
+            y = torch.view_as_real(torch.view_as_complex(x) * turns)
+            y.square().sum().backward()
+        results.append([y, x.grad])
+    assert_close(*results)
+
+
 def test_a_stream_reads_anothers_result_with_no_wait_and_no_record_stream():
     side = torch.tenon.Stream()
     assert side != torch.tenon.default_stream() != torch.tenon.Stream() != side

@@ -1,5 +1,6 @@
 // Elementwise arithmetic, comparisons and logic.
 #include "dispatch/pointwise.hpp"
+#include "kernels/complex.hpp"
 
 namespace torch_tenon {
 namespace {
@@ -94,22 +95,32 @@ bool are_alike_floats(Arguments given) {
 
 // Tenon has an operator for floats that are laid out alike, which needs no expression.
 template <View (*binary)(const tenon::Stream&, const View&, const View&), typename Function>
-void define_binary(const char* name, Rule rule, Function formula) {
-  define_body(name, [general = formula_body(name, rule, +formula)](
-                        Arguments given, const Tensor& target, Results& results) {
+Body binary_body(const char* name, Rule rule, Function formula) {
+  return [general = formula_body(name, rule, +formula)](Arguments given, const Tensor& target,
+                                                        Results& results) {
     if (target.defined() || !are_alike_floats(given)) return general(given, target, results);
     results.emplace_back(
         wrap(binary(stream(), view(given[0].toTensor()), view(given[1].toTensor()))));
-  });
+  };
+}
+
+void multiply(Arguments given, const Tensor& target, Results& results) {
+  static const Body real = binary_body<ops::multiply>("mul", any, [](X a, X b) { return a * b; });
+  const Tensor &a = given[0].toTensor(), &b = given[1].toTensor();
+  if (target.defined() || (!a.is_complex() && !b.is_complex())) return real(given, target, results);
+  results.emplace_back(multiply_complex(a, b));
 }
 
 void define_arithmetic() {
-  define_binary<ops::add>("add.Tensor", any,
-                          [](X a, X b, S alpha) { return a + scaled(b, alpha); });
-  define_binary<ops::subtract>("sub.Tensor", any,
-                               [](X a, X b, S alpha) { return a - scaled(b, alpha); });
-  define_binary<ops::multiply>("mul.Tensor", any, [](X a, X b) { return a * b; });
-  define_binary<ops::divide>("div.Tensor", to_float, [](X a, X b) { return a / b; });
+  define_body("add.Tensor", binary_body<ops::add>("add", any, [](X a, X b, S alpha) {
+                return a + scaled(b, alpha);
+              }));
+  define_body("sub.Tensor", binary_body<ops::subtract>("sub", any, [](X a, X b, S alpha) {
+                return a - scaled(b, alpha);
+              }));
+  define_body("div.Tensor",
+              binary_body<ops::divide>("div", to_float, [](X a, X b) { return a / b; }));
+  define_body("mul.Tensor", multiply);
   pointwise("rsub.Tensor", any, [](X a, X b, S alpha) { return b - scaled(a, alpha); });
   pointwise("floor_divide", numbers, floor_divide);
   pointwise({"remainder.Tensor", "remainder.Scalar_Tensor"}, numbers,

@@ -8,6 +8,7 @@
 #include <tenon/host_step.hpp>
 
 #include "dispatch/registry.hpp"
+#include "kernels/complex.hpp"
 #include "runtime/pinned.hpp"
 
 namespace torch_tenon {
@@ -127,11 +128,16 @@ void download(const Tensor& source, const Tensor& target, bool non_blocking) {
 }
 
 void copy_on_device(const Tensor& source, const Tensor& target) {
-  if (source.is_conj() == target.is_conj() && source.is_neg() == target.is_neg() &&
-      (source.dtype() == target.dtype() ||
-       (is_real(source.scalar_type()) && is_real(target.scalar_type())))) {
-    return move(source.sizes().equals(target.sizes()) ? source : source.expand(target.sizes()),
-                target);
+  const bool conjugates = source.is_conj() != target.is_conj();
+  const bool negates = source.is_neg() != target.is_neg();
+  const bool are_real = is_real(source.scalar_type()) && is_real(target.scalar_type());
+  const bool keeps_dtype = source.dtype() == target.dtype();
+  const bool turns_complex =
+      keeps_dtype && source.is_complex() && source.sizes().size() <= tenon::Shape::max_rank;
+  if (turns_complex || (!negates && !conjugates && (keeps_dtype || are_real))) {
+    move(source.sizes().equals(target.sizes()) ? source : source.expand(target.sizes()), target);
+    if (turns_complex) negate_parts(target, negates, negates != conjugates);
+    return;
   }
   const std::string reason = c10::str("it converts ", source.dtype(), " to ", target.dtype());
   tenon::host_fallback(stream(), "aten::copy_", reason, [&] {

@@ -143,9 +143,9 @@ def is_random(entry: Any, sample: Any, form: str = "plain") -> bool:
             self.drew |= seeded and not torch.equal(before, torch.get_rng_state())
             return result
 
-    with Watch() as watch:
+    with Watch() as watch:  # type: ignore[no-untyped-call]
         run(entry, sample, CPU, form)
-    return watch.drew
+    return bool(watch.drew)
 
 
 def compare(got: Any, expected: Any, tolerance: Tolerance, values: bool) -> None:

@@ -86,8 +86,8 @@ class Worker:
         outcome = Outcome(trials=1)
         try:
             if self.connection.poll(self.timeout):
-                outcome = self.connection.recv()
-                return outcome
+                answer: Outcome = self.connection.recv()
+                return answer
             outcome.fail(f"no answer in {self.timeout:g} s")
         except EOFError:
             self.process.join()

@@ -80,7 +80,8 @@ def encoder_layer(x: Tensor, *arguments: Any) -> Tensor:
     mask, mask_type = (*arguments[17:], None, None)[:2]
 
     def attend(y: Tensor) -> Tensor:
-        return multi_head_attention(y, y, y, *attention, mask, False, True, mask_type)[0]
+        given: Any = (y, y, y, *attention, mask, False, True, mask_type)
+        return multi_head_attention(*given)[0]
 
     def feed_forward(y: Tensor) -> Tensor:
         y = functional.linear(y, *inner)
@@ -119,6 +120,39 @@ def rrelu(
 def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     require(a.dim() == b.dim() == 3 and len(a) == len(b), "addbmm takes two batches of one size")
     return torch.addmm(x, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+def _substitute(lower: Tensor, rest: Tensor, has_unit_diagonal: bool) -> None:
+    """Makes `rest` the solution of `lower @ solution = rest`, by halves."""
+    if (half := lower.size(-1) // 2) == 0:
+        if not has_unit_diagonal:
+            rest /= lower
+        return
+    top, bottom = rest[..., :half, :], rest[..., half:, :]
+    _substitute(lower[..., :half, :half], top, has_unit_diagonal)
+    bottom -= lower[..., half:, :half] @ top
+    _substitute(lower[..., half:, half:], bottom, has_unit_diagonal)
+
+
+@decomposes(aten.linalg_solve_triangular.default)
+def solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool, unitriangular: bool) -> Any:
+    """Linear attention solves such systems, a chunk of tokens at a time."""
+    if (
+        min(a.dim(), b.dim()) < 2
+        or a.dtype != b.dtype
+        or a.dtype not in (torch.float, torch.double)
+    ):
+        return NotImplemented
+    if not left:
+        turned = solve_triangular(
+            a.mT, b.mT, upper=not upper, left=True, unitriangular=unitriangular
+        )
+        return turned.mT
+    require(a.size(-2) == a.size(-1) == b.size(-2), "linalg.solve_triangular: the shapes disagree")
+    rest = b.expand(*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), -1, -1)
+    rest = rest.flip(-2) if upper else rest.clone(memory_format=torch.contiguous_format)
+    _substitute(a.flip(-2, -1) if upper else a, rest, unitriangular)
+    return rest.flip(-2) if upper else rest
 
 
 @decomposes(aten.multi_margin_loss_backward.default)

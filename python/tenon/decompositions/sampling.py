@@ -90,7 +90,8 @@ def max_unpool(x: Tensor, places: Tensor, sizes: Sequence[int], *_: Sequence[int
     require(leading in (1, 2) and x.shape == places.shape, "max_unpool: the shapes do not agree")
     require(all(x.shape[1:]), "max_unpool: only the batch may be empty")
     out = x.new_zeros(*x.shape[:leading], math.prod(sizes))
-    return out.scatter_(-1, places.flatten(leading), x.flatten(leading)).unflatten(-1, sizes)
+    out.scatter_(-1, places.flatten(leading), x.flatten(leading))
+    return out.view(*x.shape[:leading], *sizes)
 
 
 @decomposes(aten.fractional_max_pool2d.default, aten.fractional_max_pool3d.default)
