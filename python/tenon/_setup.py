@@ -16,8 +16,13 @@ def _finish() -> None:
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         return
     for index in range(device_module.device_count()):
-        if C.is_open(index):
-            device_module.synchronize(index)
+        try:
+            if C.is_open(index):
+                device_module.synchronize(index)
+                C.settle_autograd(index)
+        except (RuntimeError, IndexError) as error:
+            with device_module.device(index):
+                C.fail_exit(f"the program ended without hearing of this: {error}")
 
 
 def register() -> None:

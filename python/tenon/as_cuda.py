@@ -1,6 +1,7 @@
 """Makes a program that was written for `cuda` use Tenon."""
 
 import functools
+import multiprocessing.spawn
 import re
 import sys
 import threading
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 import wrapt
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from . import device_module
 
@@ -74,6 +76,11 @@ class _ClassOnTenon(wrapt.ObjectProxy):  # type: ignore[type-arg]
             return _with_renamed(self._self_ours, None, args, kwargs)
         return self.__wrapped__(*args, **kwargs)
 
+    def __instancecheck__(self, value: object) -> bool:
+        """Tenon's streams and events are PyTorch's general ones."""
+        bases = {"Stream": torch.Stream, "Event": torch.Event}
+        return isinstance(value, bases.get(self.__wrapped__.__name__, self.__wrapped__))
+
 
 def _replace(module: Any, ours: Any) -> None:
     for name in dir(ours):
@@ -89,24 +96,58 @@ def _is_cuda(tensor: torch.Tensor) -> bool:
     return tensor.device.type == ("tenon" if _is_program(1) else "cuda")
 
 
-def _run_thread(run: Call, thread: threading.Thread, args: Any, kwargs: Any) -> Any:
+def _run_renaming(run: Call, _: Any, args: Any, kwargs: Any) -> Any:
     with _Renaming():
         return run(*args, **kwargs)
+
+
+def _with_default_device(function: Call, _: Any, args: Any, kwargs: Any) -> Any:
+    """For those whose first argument is a device type, and CUDA's if it is left out."""
+    is_given = args or kwargs.keys() & {"device", "device_type"}
+    return _with_renamed(function, None, args if is_given else ["tenon"], kwargs)
+
+
+def _on_one_device(_: Call, parallel: Any, args: Any, kwargs: Any) -> Any:
+    """`DataParallel` splits batches with CUDA's internals, so its first device does all."""
+    args, kwargs = tree_map_only(
+        torch.Tensor, lambda x: x.to(parallel.src_device_obj), (args, kwargs)
+    )
+    return parallel.module(*args, **kwargs)
+
+
+class _Installing:
+    def __reduce__(self) -> Any:
+        return install, ()
+
+
+def _with_installing(prepare: Call, _: Any, args: Any, kwargs: Any) -> Any:
+    """A spawned child unpickles this before it runs the script."""
+    return prepare(*args, **kwargs) | {"tenon": _Installing()}
 
 
 def install() -> None:
     for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
         _replace(module, device_module)
     _replace(torch.cuda.amp, device_module.amp)
-    for owner, name in (
-        (torch.autocast, "__init__"),
-        (torch.amp.GradScaler, "__init__"),
-        (torch.amp, "custom_fwd"),
-        (torch.amp, "custom_bwd"),
-        (torch, "load"),
-        (torch, "set_default_device"),
+    _replace(torch.cuda.nvtx, device_module.nvtx)
+    torch.cuda.default_generators = device_module.default_generators  # type: ignore[assignment]
+    for owner, name, wrapper in (
+        (torch.autocast, "__init__", _with_renamed),
+        (torch.amp.GradScaler, "__init__", _with_default_device),
+        (torch.amp, "custom_fwd", _with_renamed),
+        (torch.amp, "custom_bwd", _with_renamed),
+        (torch, "is_autocast_enabled", _with_default_device),
+        (torch, "get_autocast_dtype", _with_renamed),
+        (torch, "load", _with_renamed),
+        (torch, "set_default_device", _with_renamed),
+        (torch.nn.DataParallel, "forward", _on_one_device),
+        (torch.autograd, "_engine_run_backward", _run_renaming),
+        (threading.Thread, "_bootstrap_inner", _run_renaming),
+        (multiprocessing.spawn, "get_preparation_data", _with_installing),
     ):
-        wrapt.wrap_function_wrapper(owner, name, _with_renamed)
+        wrapt.wrap_function_wrapper(owner, name, wrapper)
+    torch.get_autocast_gpu_dtype = functools.partial(torch.get_autocast_dtype, "tenon")
+    torch.compiler.set_default_backend("eager")
     generator = torch.Generator
     torch.Generator = _ClassOnTenon(generator, generator)  # type: ignore[misc, assignment]
     torch.Tensor.is_cuda = property(_is_cuda)  # type: ignore[assignment]
@@ -120,5 +161,4 @@ def install() -> None:
             else None
         ),
     )
-    wrapt.wrap_function_wrapper(threading.Thread, "_bootstrap_inner", _run_thread)
     _Renaming().__enter__()  # type: ignore[no-untyped-call]

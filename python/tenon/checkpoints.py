@@ -5,6 +5,7 @@ A tensor is stored under its keys, joined by dots. Everything else is JSON in th
 
 import collections
 import json
+import numbers
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -20,18 +21,23 @@ FORMAT = 1
 
 
 def _describe(value: object, keys: tuple[str, ...], tensors: dict[str, torch.Tensor]) -> object:
-    """`value` as JSON. Its tensors go to `tensors`, on the current device."""
+    """`value` as JSON. Its tensors go to `tensors`, on the host or the current device."""
     name = ".".join(keys)
     if isinstance(value, torch.Tensor):
+        if value.dtype == torch.complex128 or value.dim() > 8 or value.layout != torch.strided:
+            raise TypeError(f"cannot save '{name}', which is sparse, complex128 or of over 8 axes")
         while name in tensors:
             name += "_"
-        tensors[name] = value.detach().resolve_conj().resolve_neg().to("tenon")
+        plain = value.detach().resolve_conj().resolve_neg()
+        tensors[name] = plain if plain.is_cpu else plain.to("tenon")
         return {"tensor": name, "on_host": value.is_cpu}
     if isinstance(value, Mapping):
         items = [
             [_describe(key, keys, tensors), _describe(each, (*keys, str(key)), tensors)]
             for key, each in value.items()
         ]
+        if isinstance(value, collections.Counter):
+            return {"counter": items}
         # A module's `state_dict` keeps its layers' versions there.
         return {"dict": items, "versions": getattr(value, "_metadata", None)}
     if isinstance(value, list | tuple):
@@ -39,27 +45,32 @@ def _describe(value: object, keys: tuple[str, ...], tensors: dict[str, torch.Ten
         return {kind: [_describe(each, (*keys, str(i)), tensors) for i, each in enumerate(value)]}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, numbers.Real):  # such as NumPy's
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
     raise TypeError(
         f"cannot save '{name}', which is a {type(value).__name__}: a state holds tensors, numbers,"
         " strings, None, lists, tuples and dicts"
     )
 
 
-def _rebuild(described: Any, tensors: dict[str, torch.Tensor]) -> Any:
+def _rebuild(described: Any, checkpoint: Any) -> Any:
     match described:
         case {"tensor": name, "on_host": on_host}:
-            return tensors[name].cpu() if on_host else tensors[name]
+            (tensor,) = checkpoint.load([name]).values()
+            return tensor.cpu() if on_host else tensor
         case {"dict": items, "versions": versions}:
-            pairs = [(_rebuild(key, tensors), _rebuild(each, tensors)) for key, each in items]
+            pairs = [(_rebuild(key, checkpoint), _rebuild(each, checkpoint)) for key, each in items]
             if versions is None:
                 return dict(pairs)
             state: Any = collections.OrderedDict(pairs)
             state._metadata = versions
             return state
+        case {"counter": items}:
+            return collections.Counter(_rebuild({"dict": items, "versions": None}, checkpoint))
         case {"list": items}:
-            return [_rebuild(each, tensors) for each in items]
+            return [_rebuild(each, checkpoint) for each in items]
         case {"tuple": items}:
-            return tuple(_rebuild(each, tensors) for each in items)
+            return tuple(_rebuild(each, checkpoint) for each in items)
     return described
 
 
@@ -84,13 +95,13 @@ def save_in_background(state: Mapping[Any, Any], path: Path) -> Any:
 def load(path: Path) -> dict[Any, Any]:
     """A saved state, or the tensors of any safetensors file or model's folder, on the device."""
     os.stat(path)
-    tensors, metadata = C.load(os.fspath(path))
-    if STRUCTURE not in metadata:
-        return dict(tensors)
+    checkpoint = C.Checkpoint(os.fspath(path))
+    if STRUCTURE not in (metadata := checkpoint.metadata()):
+        return dict(checkpoint.load(checkpoint.names()))
     structure = json.loads(metadata[STRUCTURE])
     if structure["format"] != FORMAT:
         raise ValueError(f"{path} has state format {structure['format']}, from a later Tenon")
-    state: dict[Any, Any] = _rebuild(structure["state"], tensors)
+    state: dict[Any, Any] = _rebuild(structure["state"], checkpoint)
     return state
 
 

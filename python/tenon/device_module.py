@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -89,6 +90,12 @@ class DeviceProperties:
     def plugin(self) -> str:
         return self.tenon_name.partition(":")[0]
 
+    @property
+    def major(self) -> int:
+        return self.generation
+
+    minor = 0
+
 
 def get_device_properties(device: Device = None) -> DeviceProperties:
     found = C.device(_index(device))
@@ -120,9 +127,13 @@ class Stream(torch.Stream):
         return super().__new__(cls, on, priority=priority)
 
 
-def Event(enable_timing: bool = False, blocking: bool = False) -> torch.Event:
+def Event(
+    enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+) -> torch.Event:
     """It is no subclass, since `elapsed_time` refuses those."""
-    return torch.Event("tenon", enable_timing=enable_timing, blocking=blocking)
+    return torch.Event(
+        "tenon", enable_timing=enable_timing, blocking=blocking, interprocess=interprocess
+    )
 
 
 def current_stream(device: Device = None) -> torch.Stream:
@@ -170,6 +181,19 @@ def max_memory_reserved(device: Device = None) -> int:
 
 def reset_peak_memory_stats(device: Device = None) -> None:
     accelerator.reset_peak_memory_stats(_index(device))
+
+
+reset_max_memory_allocated = reset_peak_memory_stats
+
+
+def memory_summary(device: Device = None, abbreviated: bool = False) -> str:
+    counts = C.device(_index(device)).statistics()
+    sizes = {name.removesuffix("_bytes"): n for name, n in counts.items() if "_bytes" in name}
+    return "\n".join(f"{name:16}{size / 2**20:12,.1f} MiB" for name, size in sizes.items())
+
+
+def ipc_collect() -> None:
+    """No memory is shared with other processes, so there is none to collect."""
 
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
@@ -230,6 +254,21 @@ def get_rng_state_all() -> list[torch.Tensor]:
 def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:
     for index, state in enumerate(new_states):
         set_rng_state(state, index)
+
+
+class nvtx:
+    """NVTX's ranges, as spans of Tenon's profile."""
+
+    _open = threading.local()
+
+    @classmethod
+    def range_push(cls, name: str) -> None:
+        vars(cls._open).setdefault("spans", []).append(span := C.Span())
+        span.begin(name)
+
+    @classmethod
+    def range_pop(cls) -> None:
+        cls._open.spans.pop().end()
 
 
 # Mixed precision.

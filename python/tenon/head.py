@@ -33,7 +33,9 @@ class _FusedHead(torch.autograd.Function):
         # One pass gives the gradients too, unless they need what only the backward pass is told:
         # each token's factor, or the loss scale that keeps float16 from vanishing.
         is_scalar = REDUCTIONS[settings[1]] != "none"
-        ctx.has_gradients = learns and is_scalar and hidden.dtype != torch.float16
+        ctx.has_gradients = (
+            learns and is_scalar and torch.float16 not in (hidden.dtype, weight.dtype)
+        )
         one = hidden.new_ones((), dtype=torch.float32) if ctx.has_gradients else None
         results: list[Tensor] = _run(operands, settings, one)
         loss, *gradients = results
@@ -68,6 +70,8 @@ def fused_head(
         raise ValueError(f"{reduction} is not a valid value for reduction")
     if hidden.device.type != "tenon":
         raise ValueError(f"fused_head runs on Tenon, and hidden is on {hidden.device}")
+    if torch.is_autocast_enabled("tenon"):
+        hidden, weight = (each.to(torch.get_autocast_dtype("tenon")) for each in (hidden, weight))
     learns = torch.is_grad_enabled() and any(
         each is not None and each.requires_grad for each in (hidden, weight, bias)
     )

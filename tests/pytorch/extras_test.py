@@ -1,5 +1,6 @@
 """What PyTorch lacks: checkpoints, the fused head, buckets, and vendors' operators."""
 
+import collections
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ def trained_state():
 def test_a_state_comes_back_as_it_was(tmp_path):
     state = trained_state()
     state["model.0.bias"] = torch.arange(6).view(2, 3).T
+    state["schedule"] = {"milestones": collections.Counter([3, 3, 7]), "empty": torch.ones(0, 2)}
     tenon.save(state, tmp_path / "state.safetensors")
     loaded = tenon.load(tmp_path / "state.safetensors")
     assert repr(loaded) == repr(state)
@@ -82,6 +84,16 @@ def test_the_fused_head_is_linear_and_cross_entropy(reduction, dtype):
     tolerance = 1e-4 if dtype == torch.float32 else 2e-2
     assert_close(got, expected, tolerance)
     assert_close([each.grad.float() for each in ours], [each.grad for each in theirs], tolerance)
+
+
+def test_the_fused_head_follows_autocast():
+    hidden, weight = (torch.randn(5, 8, device="tenon", requires_grad=True) for _ in range(2))
+    labels = torch.arange(5, device="tenon")
+    with torch.autocast("tenon", torch.bfloat16):
+        loss = tenon.fused_head(hidden, weight, labels)
+    loss.backward()
+    assert torch.equal(loss, tenon.fused_head(hidden.bfloat16(), weight.bfloat16(), labels))
+    assert weight.grad.dtype == torch.float32
 
 
 def test_buckets_stop_compiles():

@@ -60,8 +60,8 @@ def test_ctrl_c_ends_a_wait(python):
         """
         import os, signal, threading, tenon, torch
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        x = torch.eye(2048, device="tenon")
-        for _ in range(3000):  # minutes of work
+        x = torch.eye(4096, device="tenon")
+        for _ in range(300):  # minutes of work
             x = x @ x
         waits = tenon.statistics()["host_waits"]
 
@@ -100,6 +100,20 @@ def test_forked_loader_workers_and_exit_with_work_queued_are_clean(python):
     assert (done.stdout, done.stderr) == ("780\n", "")
 
 
+def test_exit_straight_after_a_backward_pass_is_clean(python):
+    python(
+        """
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import tenon, torch
+        x = torch.ones(3, device="tenon", requires_grad=True)
+        # The autograd thread then runs only while the main one cannot.
+        x.register_hook(lambda _: os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0)))
+        x.sum().backward()
+        """
+    )
+
+
 def test_a_script_for_cuda_runs_unchanged(python):
     done = python(
         """
@@ -132,6 +146,43 @@ def test_a_script_for_cuda_runs_unchanged(python):
         TENON_FALLBACK="error",
     )
     assert (done.stdout, done.stderr) == ("tenon:0\n", "")
+
+
+def test_a_script_for_cuda_is_renamed_in_defaults_backward_passes_and_children(python):
+    done = python(
+        """
+        import torch
+        from torch.utils.checkpoint import checkpoint
+
+        def child(rank):
+            print(torch.ones(1).cuda().device)
+
+        if __name__ == "__main__":
+            assert torch.amp.GradScaler().is_enabled()
+            with torch.autocast("cuda", torch.bfloat16):
+                assert torch.is_autocast_enabled() and torch.is_autocast_enabled("cuda")
+                assert torch.get_autocast_dtype("cuda") == torch.bfloat16
+            x = torch.ones(3, device="cuda", requires_grad=True)
+            x.register_hook(lambda grad: grad + torch.ones(3).cuda())
+            double = lambda y: y * torch.full((3,), 2.0, device="cuda")
+            torch.cuda.nvtx.range_push("backward")
+            checkpoint(double, x, use_reentrant=False).sum().backward()
+            torch.cuda.nvtx.range_pop()
+            assert x.grad.tolist() == [3] * 3 and "reserved" in torch.cuda.memory_summary()
+            model = torch.nn.DataParallel(torch.nn.Linear(3, 2).cuda())
+            assert model(torch.ones(4, 3)).is_cuda and torch.compile(model.module)(x).is_cuda
+            assert isinstance(torch.cuda.Event(), torch.cuda.Event)
+            torch.multiprocessing.spawn(child)
+        """,
+        before=["-m", "tenon"],
+        TENON_DEVICE="npusim",
+    )
+    assert done.stdout == "tenon:0\n"
+
+
+def test_bad_data_that_was_never_read_fails_the_exit(python):
+    script = "import tenon, torch; torch.ones(3, device='tenon')[torch.tensor([7])] = 1"
+    assert "aten::_index_put" in python(script, status=1).stderr
 
 
 def test_the_manuals_python_runs(python):

@@ -1,4 +1,4 @@
-// Tenon's checkpoints, of tensors on the current device.
+// Tenon's checkpoints, of tensors on the current device and on the host.
 #include <tenon/checkpoint.hpp>
 
 #include "bindings/bindings.hpp"
@@ -10,9 +10,20 @@ namespace {
 namespace py = pybind11;
 using ByName = std::map<std::string, Tensor>;
 
+// A pinned copy, which takes none of the device's memory.
+View pinned(const Tensor& on_host) {
+  const Tensor dense = on_host.contiguous();
+  View copy =
+      tenon::empty_pinned(device(), shape_of(dense.sizes()), stored_dtype(dense.scalar_type()));
+  std::copy_n(static_cast<const std::byte*>(dense.const_data_ptr()), dense.nbytes(),
+              copy.write<std::byte>().begin());
+  return copy;
+}
+
 tenon::NamedTensors views_of(const ByName& tensors) {
   tenon::NamedTensors views;
-  for (const auto& [name, tensor] : tensors) views.emplace(name, bits(tensor));
+  for (const auto& [name, tensor] : tensors)
+    views.emplace(name, tensor.is_cpu() ? pinned(tensor) : bits(tensor));
   return views;
 }
 
@@ -20,11 +31,13 @@ tenon::SaveOptions with(const tenon::Metadata& metadata) {
   return tenon::SaveOptions().metadata(metadata);
 }
 
-std::pair<ByName, tenon::Metadata> load(const std::string& path) {
-  const tenon::Checkpoint checkpoint(path);
+ByName load(const tenon::Checkpoint& checkpoint, const std::vector<std::string>& names) {
   ByName tensors;
-  for (const auto& [name, each] : tenon::load(stream(), checkpoint)) tensors[name] = wrap(each);
-  return {tensors, checkpoint.metadata()};
+  if (names.empty()) return tensors;
+  for (const auto& [name, each] :
+       tenon::load(stream(), checkpoint, tenon::LoadOptions().only(names)))
+    tensors[name] = wrap(each);
+  return tensors;
 }
 
 }  // namespace
@@ -33,8 +46,11 @@ void bind_checkpoints(py::module_& module) {
   py::class_<tenon::PendingSave>(module, "PendingSave")
       .def("done", &tenon::PendingSave::done)
       .def("wait", &tenon::PendingSave::wait, WithoutGil());
-  module.def("load", load, WithoutGil());
-  module.def("wait_for_saves", tenon::wait_for_saves, WithoutGil());
+  py::class_<tenon::Checkpoint>(module, "Checkpoint")
+      .def(py::init<std::string>())
+      .def("names", &tenon::Checkpoint::names)
+      .def("metadata", &tenon::Checkpoint::metadata)
+      .def("load", load, WithoutGil());
   module.def(
       "save",
       [](const std::string& path, const ByName& tensors, const tenon::Metadata& metadata) {

@@ -1,6 +1,7 @@
 // The module itself: devices, settings, counters and marks.
 #include <torch/csrc/Exceptions.h>
 
+#include <future>
 #include <tenon/buckets.hpp>
 #include <tenon/runtime.hpp>
 #include <tenon/trace.hpp>
@@ -22,6 +23,16 @@ void check_signals() {
   if (PyThread_get_thread_ident() != main_thread || Py_IsInitialized() == 0) return;
   const py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+// A device's autograd thread lets go of Python's objects after `backward` has returned, and ends
+// the process if the interpreter is closing by then. So it is given one more task, which has none.
+void settle_autograd(c10::DeviceIndex index) {
+  std::async(std::launch::async, [index] {
+    const OnDevice on(index);
+    const Tensor leaf = new_tensor({0}, at::kFloat).set_requires_grad(true);
+    leaf.backward(new_tensor({0}, at::kFloat));
+  }).get();
 }
 
 void set_python_error(const tenon::Error& error) {
@@ -55,6 +66,7 @@ void bind_devices(py::module_& module) {
   module.def("choose_devices",
              [](std::string_view name) { choose_devices(tenon::device_choices(name)); });
   module.def("device_names", device_names);
+  module.def("settle_autograd", settle_autograd, WithoutGil());
   module.def("is_open", is_open);
   module.def("is_in_bad_fork", is_in_bad_fork);
   module.def("default_generator", [](c10::DeviceIndex index) { return default_generator(index); });
@@ -104,6 +116,10 @@ PYBIND11_MODULE(_C, module) {
   register_autocast();
 
   module.def("version", tenon::version);
+  // A callback that throws is logged, and makes the status of the program's exit 1.
+  module.def("fail_exit", [](const std::string& why) {
+    stream().on_completion([why](const std::exception_ptr&) { throw std::runtime_error(why); });
+  });
   module.def("configure", tenon::configure);
   module.def("bucket_sizes",
              [](std::string_view text) { return tenon::Buckets::parse(text).sizes(); });

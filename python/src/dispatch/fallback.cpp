@@ -5,6 +5,7 @@
 #include <c10/util/hash.h>
 #include <torch/library.h>
 
+#include <list>
 #include <tenon/host_step.hpp>
 
 #include "dispatch/operands.hpp"
@@ -23,6 +24,19 @@ void replace_generator(c10::IValue& argument) {
 void without_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const OnDevice on(device_among(torch::jit::last(*stack, op.schema().arguments().size())));
   run_on_cpu(op, stack, "Tenon's PyTorch backend has none for any device");
+}
+
+void refuse_layout(const c10::OperatorHandle& op, torch::jit::Stack*) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(),
+                              ": Tenon has no sparse, nested or quantised ",
+                              "tensors; keep those on the CPU, and give embeddings sparse=False");
+}
+
+template <void (*kernel)(const c10::OperatorHandle&, torch::jit::Stack*)>
+void fall_back_to(c10::DispatchKey key) {
+  static auto& libraries = *new std::list<torch::Library>;
+  libraries.emplace_back(torch::Library::IMPL, "_", key, __FILE__, __LINE__)
+      .fallback(torch::CppFunction::makeFromBoxedFunction<kernel>());
 }
 
 }  // namespace
@@ -65,9 +79,12 @@ torch::jit::Stack run_on_cpu(const char* name, torch::jit::Stack arguments,
 }
 
 void register_fallback() {
-  static auto& all = *new torch::Library(torch::Library::IMPL, "_", c10::DispatchKey::PrivateUse1,
-                                         __FILE__, __LINE__);
-  all.fallback(torch::CppFunction::makeFromBoxedFunction<&without_kernel>());
+  using enum c10::DispatchKey;
+  fall_back_to<without_kernel>(PrivateUse1);
+  for (const auto key :
+       {SparsePrivateUse1, SparseCsrPrivateUse1, NestedTensorPrivateUse1, QuantizedPrivateUse1}) {
+    fall_back_to<refuse_layout>(key);
+  }
 }
 
 }  // namespace torch_tenon

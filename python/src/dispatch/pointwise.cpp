@@ -28,11 +28,27 @@ Expr promoted(const Scalar& number, ScalarType type) {
   return type == at::kBool ? Expr(number.toBool()) : value(number);
 }
 
-Expr promoted(const c10::IValue& operand, ScalarType type) {
-  if (!operand.isTensor()) return promoted(operand.toScalar(), type);
+// An integer that meets a narrower type wraps into it.
+Expr wrapped(const Scalar& number, ScalarType type) {
+  if (!at::isIntegralType(type, /*includeBool=*/false) || type == at::kLong)
+    return promoted(number, type);
+  const int spare = 64 - 8 * static_cast<int>(c10::elementSize(type));
+  const std::uint64_t high = static_cast<std::uint64_t>(number.toLong()) << spare;
+  return at::isSignedType(type) ? static_cast<int64_t>(high) >> spare
+                                : static_cast<int64_t>(high >> spare);
+}
+
+Expr promoted(const c10::IValue& operand, ScalarType type, Rule rule) {
+  if (!operand.isTensor()) {
+    return rule == Rule::to_bool ? wrapped(operand.toScalar(), type)
+                                 : promoted(operand.toScalar(), type);
+  }
   const Tensor& tensor = operand.toTensor();
-  if (tensor.dim() == 0 && tensor.is_cpu()) return promoted(tensor.item(), type);
-  return as(view(tensor), dtype_of(type));
+  if (tensor.dim() == 0 && tensor.is_cpu()) return wrapped(tensor.item(), type);
+  // A float with no axes keeps its digits as a number does, and yields its dtype all the same.
+  const bool is_kept =
+      tensor.dim() == 0 && tensor.scalar_type() == at::kFloat && at::isReducedFloatingType(type);
+  return is_kept ? Expr(view(tensor)) : as(view(tensor), dtype_of(type));
 }
 
 bool is_absent(const c10::IValue& operand) {
@@ -108,7 +124,7 @@ Body formula_body(const std::string& name, Rule rule, const std::vector<Role>& r
       TORCH_CHECK(roles[i] != Role::mask || arguments[i].toTensor().scalar_type() == at::kBool,
                   name, " expected a boolean mask, but got one with dtype ",
                   arguments[i].toTensor().scalar_type());
-      operands[i] = promoted(arguments[i], roles[i] == Role::mask ? at::kBool : type);
+      operands[i] = promoted(arguments[i], roles[i] == Role::mask ? at::kBool : type, rule);
     }
     const Expr result = formula(operands, arguments);
     if (rule == Rule::to_bool) type = at::kBool;

@@ -4,6 +4,7 @@
 #include <ATen/TensorUtils.h>
 
 #include "dispatch/registry.hpp"
+#include "kernels/folds.hpp"
 
 namespace torch_tenon {
 namespace {
@@ -169,12 +170,12 @@ void index_put(const Tensor& self, const Tensors& indices, Tensor values, bool a
   TORCH_CHECK(values.dtype() == self.dtype(),
               "Index put requires the source and destination dtypes ", "match, got ", self.dtype(),
               " for the destination and ", values.dtype(), " for the source.");
-  at::assert_no_overlap(self, values);
   for (const Tensor& index : indices) {
     if (index.defined()) at::assert_no_overlap(self, index);
   }
   if (accumulate) dtype_of(self.scalar_type());
   if (!accumulate && is_real(self.scalar_type()) && put_under_mask(self, indices, values)) return;
+  at::assert_no_overlap(self, values);
   const Selection selection(self, indices);
   while (values.dim() > std::ssize(selection.shape) && values.size(0) == 1) values = values[0];
   TORCH_CHECK(at::is_expandable_to(values.sizes(), selection.shape),
@@ -183,9 +184,9 @@ void index_put(const Tensor& self, const Tensors& indices, Tensor values, bool a
   if (c10::multiply_integers(selection.shape) == 0) return;
   if (values.dim() == 0) values = values.to(self.device());
   const auto [table, places, axis, shape] = selection.access();
-  ops::put(stream(), table, axis, places,
-           tenon::reshape(stream(), bits(values.expand(selection.shape)), shape),
-           accumulate ? ops::Combine::add : ops::Combine::set);
+  put_combined(table, axis, places,
+               tenon::reshape(stream(), bits(values.expand(selection.shape)), shape),
+               accumulate ? ops::Combine::add : ops::Combine::set);
 }
 
 KERNELS {

@@ -10,6 +10,7 @@
 
 #include "dispatch/registry.hpp"
 #include "dispatch/structured.hpp"
+#include "kernels/folds.hpp"
 
 namespace torch_tenon {
 namespace {
@@ -59,7 +60,7 @@ void reduce_into(const View& table, int axis, const View& index, const View& val
     // Any of the values will do as the start of a minimum or a maximum.
     ops::put(stream(), table, axis, index, combine >= Combine::minimum ? values : neutral);
   }
-  ops::put(stream(), table, axis, index, values, combine);
+  put_combined(table, axis, index, values, combine);
   if (name != "mean") return;
   const View counts = tenon::full(stream(), table.shape(), include_self, DType::i32);
   ops::put(stream(), counts, axis, index, tenon::full(stream(), {}, 1, DType::i32), Combine::add);
@@ -156,8 +157,8 @@ void put(const Tensor& self, const Tensor& index, const Tensor& source, bool acc
   at::assert_no_overlap(self, index);
   at::assert_no_overlap(self, source);
   const Tensor dense = self.contiguous();
-  ops::put(stream(), view(dense.view({-1})), 0, flat_places(self, index),
-           view(source.reshape({-1})), accumulate ? Combine::add : Combine::set);
+  put_combined(view(dense.view({-1})), 0, flat_places(self, index), view(source.reshape({-1})),
+               accumulate ? Combine::add : Combine::set);
   if (!dense.is_same(self)) self.copy_(dense);
 }
 
@@ -225,7 +226,7 @@ void define_index_family() {
         alpha.equal(1)
             ? view(source)
             : computed(as(Expr(view(source)) * value(alpha, self.scalar_type()), table.dtype()));
-    ops::put(stream(), table, axis, along(index, table, axis), values, Combine::add);
+    put_combined(table, axis, along(index, table, axis), values, Combine::add);
   });
   define("index_reduce_", [](T self, int64_t dim, T index, T source, std::string_view name,
                              bool include_self) {

@@ -17,9 +17,13 @@ using MaybeScale = std::optional<double>;
 
 bool can_fuse(T query, T key, T value, const std::optional<Tensor>& mask, double dropout,
               bool causal, bool grouped) {
+  // `torch.func` has no rules for the fused operator.
+  constexpr c10::DispatchKeySet transformed(
+      {c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper});
+  if (mask && mask->defined() && mask->key_set().has_any(transformed)) return false;
   for (T each : {query, key, value}) {
-    if (each.dim() != 4 || each.is_nested() || !each.is_floating_point() ||
-        !is_real(each.scalar_type()) || each.sym_numel() == 0 ||
+    if (each.key_set().has_any(transformed) || each.dim() != 4 || each.is_nested() ||
+        !each.is_floating_point() || !is_real(each.scalar_type()) || each.sym_numel() == 0 ||
         each.sym_size(0) != query.sym_size(0)) {
       return false;
     }

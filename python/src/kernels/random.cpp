@@ -102,8 +102,12 @@ void integers(T self, int64_t first, int64_t last, G generator) {
   if (span == UINT64_MAX) return fill_flat(self, drawn);
   if (span > INT64_MAX) throw NotNative{"its range is wider than 2^63"};
   const Expr positive = drawn & INT64_MAX;
-  fill_flat(self,
-            (span == INT64_MAX ? positive : positive % static_cast<int64_t>(span + 1)) + first);
+  const Expr whole =
+      (span == INT64_MAX ? positive : positive % static_cast<int64_t>(span + 1)) + first;
+  if (!self.is_floating_point()) return fill_flat(self, whole);
+  // Rounding must not take it out of the range.
+  const Expr held = as(whole, dtype_of(self.scalar_type()));
+  fill_flat(self, select(cast(held, DType::i64) > last, first, held));
 }
 
 // The integers up to which the dtype holds them all.

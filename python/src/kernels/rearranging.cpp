@@ -51,7 +51,7 @@ Tensor flip(const Tensor& self, const Ints& dims) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (flipped[axis]) x = reordered(x, axis, x.extent(axis) - 1 - expr::index(0));
   }
-  return wrap(x);
+  return self.is_contiguous() ? wrap(x) : new_like(self, self.scalar_type()).copy_(wrap(x));
 }
 
 Tensor roll(const Tensor& self, const Ints& shifts, const Ints& dims) {

@@ -30,6 +30,15 @@ View summed(const Expr& values, const tenon::Shape& axes) {
   return axes.empty() ? all : ops::sum(stream(), all, ops::Axes(axes).kept());
 }
 
+void put_combined(const View& table, int axis, const View& index, const View& values,
+                  ops::Combine combine) {
+  const bool widens =
+      combine == ops::Combine::add && (table.dtype() == DType::f16 || table.dtype() == DType::bf16);
+  const View sums = widens ? tenon::cast(stream(), table, DType::f32) : table;
+  ops::put(stream(), sums, axis, index, values, combine);
+  if (widens) tenon::copy(stream(), sums, table);
+}
+
 void pick(const View& x, const tenon::Shape& axes, bool largest, const View& values,
           const View& places) {
   int64_t mask = 0;

@@ -30,17 +30,20 @@ Expr cubic(const Expr& distance, double a) {
                 select(x < 2, (((x - 5) * x + 8) * x - 4) * a, 0));
 }
 
-Taps nearest(const Stretch& s) {
+// PyTorch passes over the given factor where the size stays, or doubles.
+Taps nearest(Stretch s) {
+  if (s.outputs == s.inputs) s.scale = 1;
+  if (s.outputs == 2 * s.inputs) s.scale = 0.5;
   return {s.inputs, s.outputs, 1,
           [=](const Expr& output, const Expr&) { return s.inside(s.real(output) * s.scale); }};
 }
 
-Taps nearest_exact(const Stretch& s) {
+Taps nearest_exact(Stretch s) {
   return {s.inputs, s.outputs, 1,
           [=](const Expr& output, const Expr&) { return s.inside(s.centre(output)); }};
 }
 
-Taps linear(const Stretch& s) {
+Taps linear(Stretch s) {
   const auto source = [=](const Expr& output) {
     return s.inputs == s.outputs ? s.real(output) : maximum(s.source(output), 0);
   };
@@ -52,7 +55,7 @@ Taps linear(const Stretch& s) {
       }};
 }
 
-Taps bicubic(const Stretch& s) {
+Taps bicubic(Stretch s) {
   return {s.inputs, s.outputs, 4,
           [=](const Expr& output, const Expr& tap) {
             return s.inside(floor(s.source(output)) + tap - 1);
@@ -64,7 +67,7 @@ Taps bicubic(const Stretch& s) {
 
 // The filter widens as the image shrinks.
 template <int width>
-Taps antialiased(const Stretch& s) {
+Taps antialiased(Stretch s) {
   const double widening = std::max(s.scale, 1.0), reach = widening * width / 2;
   const auto place = [=](const Expr& output, const Expr& tap) {
     return maximum(trunc(s.centre(output) - reach + 0.5), 0) + tap;
@@ -81,7 +84,7 @@ Taps antialiased(const Stretch& s) {
           /*normalises=*/true};
 }
 
-using Method = Taps (*)(const Stretch&);
+using Method = Taps (*)(Stretch);
 
 // `settings` are the arguments that end with the scales, perhaps after `align_corners`.
 AllTaps stretches(Method method, T data, IntArrayRef input, IntArrayRef output, Arguments settings,

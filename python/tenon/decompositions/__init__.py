@@ -9,6 +9,7 @@ from .table import decomposes
 __all__ = ["bags", "counting", "distances", "layers", "numbers", "sampling", "selection"]
 
 aten = torch.ops.aten
+_autocast = torch.library.Library("aten", "IMPL", "AutocastPrivateUse1")
 
 # PyTorch has these itself.
 BORROWED = (
@@ -32,3 +33,6 @@ BORROWED = (
 def register() -> None:
     for overload in BORROWED:
         decomposes(overload)(decomposition_table[overload])
+    # PyTorch keeps off these under autocast, but asks only CUDA's. Kernels run with autocast off.
+    _autocast.impl(aten._native_multi_head_attention.default, layers.multi_head_attention)
+    _autocast.impl(aten._transformer_encoder_layer_fwd.default, layers.encoder_layer)
