@@ -91,6 +91,16 @@ def _prepare_backend(original: Call, state: Any, args: Any, kwargs: Any) -> Any:
     return backend, kind
 
 
+def _kernelize(original: Call, _: None, args: Any, kwargs: Any) -> Any:
+    return args[0] if _is_tenon(kwargs.get("device")) else original(*args, **kwargs)
+
+
+def _mend_hub_kernels(module: ModuleType) -> None:
+    """Loading would ask the Hub's library for kernels, which refuses a device it does not know."""
+    if hasattr(module, "_kernels_kernelize"):
+        wrapt.wrap_function_wrapper(module, "_kernels_kernelize", _kernelize)
+
+
 class _Moving(wrapt.ObjectProxy):  # type: ignore[type-arg]
     """A safetensors file or slice, opened for the CPU, whose tensors go to a device as read."""
 
@@ -129,6 +139,7 @@ def _wrapping(name: str, wrapper: Call) -> Callable[[ModuleType], object]:
 def register() -> None:
     hooks = {
         "transformers.training_args": _mend_training_arguments,
+        "transformers.integrations.hub_kernels": _mend_hub_kernels,
         "transformers.trainer": _mend_trainer,
         "transformers.pipelines.base": _wrapping("Pipeline.__init__", _start_pipeline),
         "accelerate.state": _wrapping("PartialState._prepare_backend", _prepare_backend),
