@@ -43,16 +43,16 @@ install_python() {
   .cache/venv/bin/pip install --quiet --disable-pip-version-check "$@" >&2
 }
 
-# install_pytorch [VERSION] makes a Python with PyTorch and python/requirements.txt, and sets
-# `torch_python` to it. Without a version, TENON_PYTHON may name one that has them already.
+# Sets `torch_python` to a Python with PyTorch and python/requirements.txt. TENON_PYTHON may name one.
 install_pytorch() {
-  local version=${1-2.13}
-  local folder=$PWD/.cache/torch-$version
+  torch_python=${TENON_PYTHON-}
+  [[ -n $torch_python ]] || install_pytorch_version 2.13
+}
+
+# The same with that minor version, in a folder of its own.
+install_pytorch_version() {
+  local version=$1 folder=$PWD/.cache/torch-$1
   torch_python=$folder/bin/python
-  if (($# == 0)) && [[ -n ${TENON_PYTHON-} ]]; then
-    torch_python=$TENON_PYTHON
-    return
-  fi
   cmp -s python/requirements.txt "$folder/installed" && return
   say "Installing PyTorch $version and Hugging Face's libraries into $folder"
   rm -rf "$folder"
