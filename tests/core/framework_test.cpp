@@ -131,7 +131,8 @@ TEST(HostFallbacks, AreCountedLoggedOnceAndCanBeForbidden) {
   EXPECT_THAT(thrown_by([&] { capture(stream, [&] { fall_back(stream); }); }), HasSubstr("theirs"));
 
   configure("TENON_FALLBACK", "error");
-  const Stream strict = fresh_minimal().create_stream();
+  Simulator sim;
+  const Stream strict = sim.create_stream();
   configure("TENON_FALLBACK", "");
   EXPECT_THAT(thrown_by([&] { fall_back(strict); }), HasSubstr("TENON_FALLBACK=error"));
   EXPECT_EQ(runs, 2);

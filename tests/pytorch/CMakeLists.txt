@@ -7,8 +7,10 @@ endif()
 function(add_pytest name file marks)
   add_test(NAME ${name}
     COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider -m ${marks} ${file})
-  set_tests_properties(${name} PROPERTIES ${ARGN}
-    ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1")
+  # A wheel is built by the same compiler, under the same name, so that its cache is of use.
+  set(settings PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONDONTWRITEBYTECODE=1
+    CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
+  set_tests_properties(${name} PROPERTIES ${ARGN} ENVIRONMENT "${settings}")
 endfunction()
 
 file(GLOB files CONFIGURE_DEPENDS *_test.py)

@@ -207,6 +207,7 @@ Tensor wrap(const View& contiguous) {
   return tensor;
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): as ATen's out= functions do
 const Tensor& assign(const Tensor& out, const Expr& result) {
   const View target = view(out);
   if (out.numel() == 0) return out;
@@ -214,6 +215,7 @@ const Tensor& assign(const Tensor& out, const Expr& result) {
   ops::map(stream(), narrows ? as(result, target.dtype()) : result, target);
   return out;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 View computed(const Expr& result) { return ops::map(stream(), result); }
 
