@@ -11,7 +11,7 @@
   model_packages=(python3-venv)
   speech_packages=(libavformat-dev libswresample-dev libkissfft-dev pocketsphinx-testdata)
   test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libopenmpi-dev openmpi-bin oclgrind
-    libsndfile1-dev abigail-tools fortunes clang dpkg-dev file git)
+    libsndfile1-dev abigail-tools fortunes clang dpkg-dev file git libboost-context-dev glslc)
   fuzz_packages=(clang-19 libclang-rt-19-dev)
   lint_packages=(clang-format-19 shellcheck)
 }
@@ -41,6 +41,16 @@ install_packages() {
 install_python() {
   [[ -x .cache/venv/bin/pip ]] || python3 -m venv .cache/venv
   .cache/venv/bin/pip install --quiet --disable-pip-version-check "$@" >&2
+}
+
+# Without a toolkit, installs NVIDIA's headers, NVRTC and cuBLASLt, and sets CUDA_HOME to them.
+install_cuda() {
+  [[ ! -e ${CUDA_HOME:-/usr/local/cuda}/include/nvrtc.h ]] || return 0
+  say "Installing NVIDIA's headers and libraries into .cache/venv"
+  install_packages python3-venv
+  install_python -r plugins/cuda/requirements.txt
+  CUDA_HOME=$(echo "$PWD"/.cache/venv/lib/python3*/site-packages/nvidia/cu13)
+  export CUDA_HOME
 }
 
 # Sets `torch_python` to a Python with PyTorch and python/requirements.txt. TENON_PYTHON may name one.

@@ -122,6 +122,7 @@ Tensor head_loss(Tape& tape, const Variable& hidden, const Variable& weight, con
                  const Tensor& labels, const Tensor& loss_scale, HeadOptions options) {
   const Stream& stream = tape.stream();
   options.bias(bias.value);
+  if (hidden.value.dtype() != DType::f32) options.rounding(ops::Rounding::any);
   if (!tape.training()) {
     return fused_head(stream, hidden.value, weight.value, labels, options).loss();
   }

@@ -24,15 +24,6 @@ struct Input {
   std::span<T> values;
 };
 
-// What tensors can still take, by the device's size and by its limit. Either is 0 if there is none.
-std::uint64_t free_bytes(const Device& device) {
-  std::uint64_t most = UINT64_MAX;
-  for (const std::uint64_t bound : {device.memory_bytes(), device.memory_limit()}) {
-    if (bound != 0) most = std::min(most, bound);
-  }
-  return most - std::min(most, device.statistic(Statistic::live_bytes));
-}
-
 // `seen` holds places among all the logits, and may repeat them.
 void penalize(const Stream& stream, const Tensor& logits, const Tensor& seen, double penalty) {
   const Tensor table = logits.view({-1, 1});
@@ -56,7 +47,7 @@ Engine::Engine(const Stream& stream, const Llama& model, std::span<const Request
     chunk_ = std::max(chunk_, std::min(prompt, longest_chunk));
   }
 
-  const auto room = static_cast<std::int64_t>(free_bytes(stream.device()) / 2 /
+  const auto room = static_cast<std::int64_t>(stream.device().free_bytes() / 2 /
                                               model.cache_bytes_per_token() / length_);
   const std::int64_t slots = std::max<std::int64_t>(
       1, std::min({options.batch, std::ssize(requests), room,

@@ -117,7 +117,7 @@ LlamaConfig::LlamaConfig(const std::filesystem::path& folder) {
 }
 
 Llama::Llama(const Stream& stream, const std::filesystem::path& folder, LlamaConfig config,
-             const Progress& progress)
+             std::optional<DType> dtype, const Progress& progress)
     : config_(std::move(config)) {
   const NamedTensors weights = load(stream, folder.string(), LoadOptions().progress(progress));
   const auto find = [&](const std::string& name) {
@@ -168,10 +168,13 @@ Llama::Llama(const Stream& stream, const std::filesystem::path& folder, LlamaCon
                        take_linear(layer + ".mlp.down_proj", hidden, config_.intermediate)});
   }
   frequencies_ = upload(stream, config_.rope_frequencies, {std::ssize(config_.rope_frequencies)});
+  const bool is_accelerator = stream.device().kind() == DeviceKind::accelerator;
+  dtype_ = dtype.value_or(is_accelerator ? layers_.at(0).query.weight.dtype() : DType::f32);
+  if (dtype_ != DType::f32) rounding_ = ops::Rounding::any;
 }
 
 std::uint64_t Llama::cache_bytes_per_token() const {
-  return 2 * sizeof(float) * config_.layers * config_.key_heads * config_.head_size;
+  return 2 * (dtype_bits(dtype_) / 8) * config_.layers * config_.key_heads * config_.head_size;
 }
 
 KvCache Llama::make_cache(const Stream& stream, std::int64_t slots, std::int64_t length) const {
@@ -179,8 +182,8 @@ KvCache Llama::make_cache(const Stream& stream, std::int64_t slots, std::int64_t
   const Shape shape{slots, length, config_.key_heads, config_.head_size};
   KvCache cache;
   for (std::int64_t index = 0; index < config_.layers; ++index) {
-    cache.keys.push_back(empty(stream, shape));
-    cache.values.push_back(empty(stream, shape));
+    cache.keys.push_back(empty(stream, shape, dtype_));
+    cache.values.push_back(empty(stream, shape, dtype_));
   }
   return cache;
 }
@@ -194,17 +197,31 @@ Tensor Llama::forward(const Stream& stream, const Batch& batch, const KvCache& c
     if (index + 1 == layers_.size()) x = ops::gather(stream, x, batch.last);
     feed_forward(stream, layers_[index], x);
   }
-  return ops::linear(stream, ops::rms_norm(stream, x, final_norm_, config_.epsilon), head_);
+  return ops::linear(stream, normalise(stream, x, final_norm_), head_, {},
+                     empty(stream, {x.extent(0), config_.vocabulary}), rounding_);
+}
+
+Tensor Llama::normalise(const Stream& stream, const Tensor& x, const Tensor& weight) const {
+  return ops::rms_norm(stream, x, weight, config_.epsilon, empty(stream, x.shape(), dtype_));
+}
+
+Tensor Llama::project(const Stream& stream, const Tensor& x, const Linear& linear) const {
+  return ops::linear(stream, x, linear.weight, linear.bias, {}, rounding_);
+}
+
+void Llama::add_projection(const Stream& stream, const Tensor& x, const Linear& linear,
+                           const Tensor& sum) const {
+  ops::matmul_add(stream, x, linear.weight.transpose(0, 1), sum, rounding_);
+  if (linear.bias) ops::add(stream, sum, linear.bias, sum);
 }
 
 void Llama::attend(const Stream& stream, const Layer& layer, const Batch& batch, const Tensor& keys,
                    const Tensor& values, const Tensor& x) const {
   const std::int64_t rows = batch.tokens.extent(0);
   const std::int64_t width = batch.tokens.extent(1);
-  const Tensor normed = ops::rms_norm(stream, x, layer.attention_norm, config_.epsilon);
-  const auto project = [&](const Linear& linear) {
-    return ops::linear(stream, normed, linear.weight, linear.bias)
-        .view({rows, width, -1, config_.head_size});
+  const Tensor normed = normalise(stream, x, layer.attention_norm);
+  const auto by_head = [&](const Linear& linear) {
+    return project(stream, normed, linear).view({rows, width, -1, config_.head_size});
   };
   const auto rotate = [&](const Tensor& heads) {
     return ops::rope(stream, heads, batch.positions, frequencies_, heads);
@@ -213,25 +230,22 @@ void Llama::attend(const Stream& stream, const Layer& layer, const Batch& batch,
     ops::scatter(stream, heads, batch.cache_rows,
                  cache.view({-1, config_.key_heads, config_.head_size}), Batch::padding_row);
   };
-  store(rotate(project(layer.key)), keys);
-  store(project(layer.value), values);
-  const Tensor mixed = ops::attention(stream, rotate(project(layer.query)), keys, values,
+  store(rotate(by_head(layer.key)), keys);
+  store(by_head(layer.value), values);
+  const Tensor mixed = ops::attention(stream, rotate(by_head(layer.query)), keys, values,
                                       ops::AttentionOptions()
                                           .causal()
                                           .key_lengths(batch.ends)
                                           .query_offsets(batch.starts)
                                           .slots(batch.slots));
-  ops::matmul_add(stream, mixed.view({rows * width, -1}), layer.output.weight.transpose(0, 1), x);
-  if (layer.output.bias) ops::add(stream, x, layer.output.bias, x);
+  add_projection(stream, mixed.view({rows * width, -1}), layer.output, x);
 }
 
 void Llama::feed_forward(const Stream& stream, const Layer& layer, const Tensor& x) const {
-  const Tensor normed = ops::rms_norm(stream, x, layer.mlp_norm, config_.epsilon);
-  const Tensor gate = ops::linear(stream, normed, layer.gate.weight, layer.gate.bias);
-  const Tensor up = ops::linear(stream, normed, layer.up.weight, layer.up.bias);
+  const Tensor normed = normalise(stream, x, layer.mlp_norm);
+  const Tensor gate = project(stream, normed, layer.gate), up = project(stream, normed, layer.up);
   ops::multiply(stream, ops::silu(stream, gate, gate), up, gate);
-  ops::matmul_add(stream, gate, layer.down.weight.transpose(0, 1), x);
-  if (layer.down.bias) ops::add(stream, x, layer.down.bias, x);
+  add_projection(stream, gate, layer.down, x);
 }
 
 }  // namespace tenon::generate

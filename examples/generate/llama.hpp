@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "hub/tokenizer.hpp"
 #include "tenon/checkpoint.hpp"
+#include "tenon/rounding.hpp"
 
 namespace tenon::generate {
 
@@ -44,9 +46,11 @@ struct Batch {
 
 class Llama {
  public:
-  // The weights keep their stored dtype; activations and the cache are f32.
+  // The weights keep their stored dtype. `dtype` is that of the cache and of what goes into
+  // products: by default the weights' on an accelerator, and else f32. The sum of the layers and
+  // the logits are always f32.
   Llama(const Stream& stream, const std::filesystem::path& folder, LlamaConfig config,
-        const Progress& progress = {});
+        std::optional<DType> dtype = {}, const Progress& progress = {});
 
   const LlamaConfig& config() const { return config_; }
 
@@ -67,11 +71,17 @@ class Llama {
     Linear gate, up, down;
   };
 
+  Tensor normalise(const Stream& stream, const Tensor& x, const Tensor& weight) const;
+  Tensor project(const Stream& stream, const Tensor& x, const Linear& linear) const;
+  void add_projection(const Stream& stream, const Tensor& x, const Linear& linear,
+                      const Tensor& sum) const;
   void attend(const Stream& stream, const Layer& layer, const Batch& batch, const Tensor& keys,
               const Tensor& values, const Tensor& x) const;
   void feed_forward(const Stream& stream, const Layer& layer, const Tensor& x) const;
 
   LlamaConfig config_;
+  DType dtype_ = DType::f32;
+  ops::Rounding rounding_ = ops::Rounding::exact;
   Tensor embedding_, final_norm_, head_, frequencies_;
   std::vector<Layer> layers_;
 };

@@ -16,6 +16,7 @@ namespace {
 struct Flags {
   examples::CommonFlags common;
   std::string model;
+  std::optional<DType> dtype;
   Prompt prompt{.source = "--prompt"};  // also the defaults of a file's prompts
   std::optional<std::string> prompts_file;
   bool chat = false;
@@ -23,9 +24,9 @@ struct Flags {
 };
 
 Llama load_model(const Stream& stream, const std::filesystem::path& folder,
-                 const LlamaConfig& config) {
+                 const LlamaConfig& config, std::optional<DType> dtype) {
   ProgressLine bar("loading");
-  return {stream, folder, config, bar.function()};
+  return {stream, folder, config, dtype, bar.function()};
 }
 
 int generate(Flags flags) {
@@ -55,7 +56,7 @@ int generate(Flags flags) {
 
   if (!requests.empty()) {
     const Stream stream = device.create_stream("generate");
-    const Llama model = load_model(stream, folder, config);
+    const Llama model = load_model(stream, folder, config, flags.dtype);
     flags.engine.graphs = !flags.common.no_graphs;
     Engine engine(stream, model, requests, maker.complete(flags.engine));
     engine.warm_up();
@@ -119,6 +120,10 @@ void add_flags(CLI::App& app, Flags& flags) {
       ->check(examples::between(0, 1));
   app.add_option("--seed", flags.prompt.seed, "Makes the draws repeatable")
       ->transform(examples::whole_number());
+  app.add_option_function<std::string>(
+         "--dtype", [&](const std::string& name) { flags.dtype = parse_dtype(name); },
+         "Of activations and the cache (default: the weights' on an accelerator, else f32)")
+      ->check(CLI::IsMember({"f32", "bf16", "f16"}));
   app.add_option("--batch", flags.engine.batch, "The most requests that run at once")
       ->transform(examples::whole_number(1, INT32_MAX))
       ->capture_default_str();

@@ -61,6 +61,16 @@ std::byte* map_huge_pages(std::uint64_t bytes) {
 
 }  // namespace
 
+std::uint64_t available_bytes() {
+  std::ifstream info("/proc/meminfo");
+  std::uint64_t kibibytes = 0;
+  for (std::string word; info >> word;) {
+    if (word == "MemAvailable:" && info >> kibibytes)
+      return std::min(kibibytes << 10, memory_bytes());
+  }
+  return memory_bytes();
+}
+
 tenon_device_info describe_host() {
   hal::reserve_standard_descriptors();
   tenon_device_info info{.kind = TENON_DEVICE_CPU,

@@ -21,6 +21,8 @@ struct tenon_buffer {
 namespace tenon::cpu {
 
 tenon_device_info describe_host();
+// What the kernel could give this process without swapping.
+std::uint64_t available_bytes();
 
 inline std::byte* address_of(tenon_buffer* buffer) { return buffer->data; }
 

@@ -205,7 +205,9 @@ constexpr tenon_plugin plugin{
         },
     .release_event = [](tenon_event* event) { event->release(); },
     .elapsed_time = elapsed_time,
-    .find_table = find_table};
+    .find_table = find_table,
+    .free_memory = [](tenon_device*,
+                      std::uint64_t* bytes) { return guard([&] { *bytes = available_bytes(); }); }};
 
 }  // namespace
 }  // namespace tenon::cpu

@@ -2,6 +2,8 @@
 
 #include <CL/cl_ext.h>
 
+#include <future>
+
 #include "tenon/hal/descriptor.hpp"
 #include "tenon/hal/prepare.hpp"
 
@@ -120,6 +122,7 @@ tenon_device_info describe(cl_device_id device) {
   tenon_device_info info{
       .size = sizeof info,
       .kind = kind_of(device),
+      .traits = TENON_TRAIT_SPECIALISES,
       .memory_bytes = property<cl_ulong>(clGetDeviceInfo, device, CL_DEVICE_GLOBAL_MEM_SIZE),
       .max_allocation_bytes =
           property<cl_ulong>(clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
@@ -161,9 +164,37 @@ hal::Failure fault(cl_int state) {
   return {TENON_DEVICE_LOST, "a command ended with error " + std::to_string(state), state};
 }
 
-void wait_for(const Event& event) {
+cl_int sleep_until(const Event& event) {
+  // The driver may call back after this has returned, or never if the command fails.
+  using Signal = std::promise<void>;
   cl_event handle = event.get();
-  if (const cl_int code = clWaitForEvents(1, &handle); code != CL_SUCCESS) {
+  if (state_of(event) > CL_COMPLETE) {
+    auto* const signal = new Signal;
+    const std::future<void> ended = signal->get_future();
+    const auto wake = [](cl_event, cl_int, void* given) {
+      std::unique_ptr<Signal>(static_cast<Signal*>(given))->set_value();
+    };
+    if (clSetEventCallback(handle, CL_COMPLETE, wake, signal) != CL_SUCCESS)
+      wake(handle, 0, signal);
+    while (ended.wait_for(std::chrono::seconds(1)) != std::future_status::ready) {
+      if (state_of(event) <= CL_COMPLETE) break;
+    }
+  }
+  // Only this makes the command's writes visible to the host.
+  return clWaitForEvents(1, &handle);
+}
+
+cl_int finish(cl_command_queue queue) {
+  Event last;
+  if (clEnqueueMarkerWithWaitList(queue, 0, nullptr, last.receive()) == CL_SUCCESS &&
+      clFlush(queue) == CL_SUCCESS) {
+    sleep_until(last);
+  }
+  return clFinish(queue);
+}
+
+void wait_for(const Event& event) {
+  if (const cl_int code = sleep_until(event); code != CL_SUCCESS) {
     const cl_int state = state_of(event);
     throw fault(state < 0 ? state : code);
   }

@@ -104,6 +104,12 @@ cl_int state_of(const Event& event);
 // The failure of a command that ended in this negative state.
 hal::Failure fault(cl_int state);
 
+// These two are clWaitForEvents, for an event whose queue is flushed, and clFinish. The thread
+// sleeps even where the driver's own wait spins, as NVIDIA's does.
+cl_int sleep_until(const Event& event);
+cl_int finish(cl_command_queue queue);
+
+// Throws if the command failed.
 void wait_for(const Event& event);
 
 // One of the CL_PROFILING_COMMAND_* times of a finished command.

@@ -1,4 +1,4 @@
-// The kernels table: the planner's kernels and GEMM calls, put on a queue.
+// The kernels table: the operators' kernels and products, put on a queue.
 #include <clblast_c.h>
 
 #include <limits>
@@ -21,12 +21,16 @@ cl_mem memory_of(const tenon_buffer* buffer) {
   return buffer == nullptr ? nullptr : buffer->memory.get();
 }
 
+std::int64_t offset_of(const gpu::Matrices& matrices) {
+  return static_cast<std::int64_t>(matrices.first.offset / sizeof(float));
+}
+
 // CLBlast's kernels index with 32-bit integers, also in their padded copies.
 bool fits_clblast(const gpu::Gemm& gemm) {
   constexpr std::int64_t padding = 256;
   const auto fits = [&](const gpu::Matrices& matrices, std::int64_t rows, std::int64_t columns) {
     const std::int64_t stored_rows = matrices.transposed ? columns : rows;
-    return matrices.offset + (gemm.batch - 1) * matrices.batch_stride +
+    return offset_of(matrices) + (gemm.batch - 1) * matrices.batch_stride +
                (stored_rows + padding) * (matrices.row_stride + padding) <=
            std::numeric_limits<std::int32_t>::max() / 3;
   };
@@ -48,7 +52,7 @@ void note_clblast_failure(tenon_device& device, cl_int code) {
       code == CL_INVALID_BUFFER_SIZE || code == CL_OUT_OF_RESOURCES) {
     hal::log(std::exchange(device.warned_of_shortage, true) ? TENON_LOG_INFO : TENON_LOG_WARNING,
              text + "this matrix product");
-  } else if (device.clblast.exchange(false)) {
+  } else if (device.programs.clblast.exchange(false)) {
     hal::log(TENON_LOG_WARNING, text + "all matrix products on this device");
   }
 }
@@ -71,19 +75,17 @@ class Launcher final : public gpu::Queue {
     command_.finish();
   }
 
-  void run(gpu::Kernel which, std::uint32_t groups,
-           std::span<const gpu::Argument> arguments) override {
-    Kernel& kernel = stream_.kernels[static_cast<std::size_t>(which)];
-    if (!kernel) kernel = stream_.device->programs.create_kernel(which);
+  void run(const gpu::Kernel& which, std::uint32_t groups, std::span<tenon_buffer* const> buffers,
+           std::span<const std::byte> parameters) override {
+    Kernel& kernel = stream_.kernels[&which];
+    if (!kernel) kernel = static_cast<const BuiltProgram&>(which).create_kernel();
     cl_uint index = 0;
-    for (const gpu::Argument& argument : arguments) {
-      cl_mem memory = memory_of(argument.buffer);
-      check(argument.value != nullptr
-                ? clSetKernelArg(kernel.get(), index, argument.size, argument.value)
-                : clSetKernelArg(kernel.get(), index, sizeof(cl_mem), &memory),
-            "clSetKernelArg");
-      ++index;
+    for (const tenon_buffer* buffer : buffers) {
+      cl_mem memory = memory_of(buffer);
+      check(clSetKernelArg(kernel.get(), index++, sizeof(cl_mem), &memory), "clSetKernelArg");
     }
+    check(clSetKernelArg(kernel.get(), index, parameters.size(), parameters.data()),
+          "clSetKernelArg");
     const std::size_t local = gpu::group_size;
     const std::size_t global = local * groups;
     check(clEnqueueNDRangeKernel(stream_.queue.get(), kernel.get(), 1, nullptr, &global, &local, 0,
@@ -94,12 +96,12 @@ class Launcher final : public gpu::Queue {
 
   // A call for each matrix: the batched routine would be a second long compile.
   bool gemm(const gpu::Gemm& gemm) override {
-    if (!stream_.device->clblast || !fits_clblast(gemm)) return false;
+    if (!stream_.device->programs.clblast || !fits_clblast(gemm)) return false;
     stream_.device->used_clblast = true;
     const auto form = [](const gpu::Matrices& matrices) {
       return matrices.transposed ? CLBlastTransposeYes : CLBlastTransposeNo;
     };
-    const auto& [batch, m, n, k, a, b, out, accumulate] = gemm;
+    const auto& [batch, m, n, k, a, b, out, no_bias, accumulate, tf32, no_workspace] = gemm;
     cl_command_queue queue = stream_.queue.get();
     const std::scoped_lock lock(clblast_mutex);
     if (stream_.device->clblast_pause > 0) {
@@ -110,11 +112,12 @@ class Launcher final : public gpu::Queue {
     // Last to first, since a matrix at an offset may need temporary buffers that the first does
     // not: a refusal then comes before any of `out` has changed.
     for (std::int64_t i = batch - 1; i >= 0; --i) {
-      const cl_int code = CLBlastSgemm(
-          CLBlastLayoutRowMajor, form(a), form(b), m, n, k, 1, memory_of(a.buffer),
-          a.offset + i * a.batch_stride, a.row_stride, memory_of(b.buffer),
-          b.offset + i * b.batch_stride, b.row_stride, accumulate ? 1 : 0, memory_of(out.buffer),
-          out.offset + i * out.batch_stride, out.row_stride, &queue, nullptr);
+      const cl_int code =
+          CLBlastSgemm(CLBlastLayoutRowMajor, form(a), form(b), m, n, k, 1,
+                       memory_of(a.first.buffer), offset_of(a) + i * a.batch_stride, a.row_stride,
+                       memory_of(b.first.buffer), offset_of(b) + i * b.batch_stride, b.row_stride,
+                       accumulate ? 1 : 0, memory_of(out.first.buffer),
+                       offset_of(out) + i * out.batch_stride, out.row_stride, &queue, nullptr);
       // A call that fails may have queued copies of its inputs, but no write to `out`.
       queued_ = true;
       if (code == CL_SUCCESS) continue;
@@ -136,8 +139,7 @@ class Launcher final : public gpu::Queue {
 tenon_status prepare(tenon_device* device, const tenon_signature* signature, tenon_kernel** kernel,
                      std::uint32_t* flags) {
   return guard([&] {
-    const gpu::Operator planned(*signature, device->programs.has_f64());
-    for (const gpu::Kernel used : planned.kernels()) device->programs.create_kernel(used);
+    const gpu::Operator planned(*signature, device->programs);
     *flags = planned.needs_workspace() ? TENON_KERNEL_NEEDS_WORKSPACE : 0;
     *kernel = new tenon_kernel{planned};
   });

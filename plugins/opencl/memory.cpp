@@ -33,8 +33,8 @@ void place(tenon_device& device, cl_mem memory, const tenon_stream* stream) {
   cl_int code = clEnqueueMigrateMemObjects(
       queue, 1, &memory, CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED, 0, nullptr, placed.receive());
   if (code == CL_SUCCESS && stream == nullptr) {
-    code = clFinish(queue);
-    // clFinish does not tell how the commands ended.
+    code = finish(queue);
+    // That does not tell how the commands ended.
     if (code == CL_SUCCESS) code = state_of(placed);
   }
   check_allocation(code, "clEnqueueMigrateMemObjects");

@@ -1,11 +1,12 @@
 // What stands behind the ABI's handles, and the tables that work on them.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <mutex>
+#include <unordered_map>
 
 #include "driver.hpp"
+#include "gpu_kernels/operator.hpp"
 #include "pending.hpp"
 #include "programs.hpp"
 #include "tenon/hal/gc.h"
@@ -16,7 +17,7 @@
 namespace tenon::opencl {
 
 struct Settings {
-  std::string cache_folder = default_cache_folder();
+  gpu::DiskCache cache{std::nullopt};
   bool clblast = true;
 };
 
@@ -112,7 +113,6 @@ struct tenon_device {
   // Nothing but markers, so that reading the clock does not wait for a map.
   tenon::opencl::Queue clock_queue;
   tenon::opencl::Programs programs;
-  std::atomic<bool> clblast;  // turned off if CLBlast cannot work on this device
   // Under CLBlast's lock.
   bool warned_of_shortage = false;
   int clblast_refusals = 0;         // CL_OUT_OF_RESOURCES, since the last product that it computed
@@ -137,7 +137,7 @@ struct tenon_stream {
   bool adopted = false;
   tenon::opencl::Queue untimed_queue{};  // the one before `keep_times`
   // A kernel object holds its arguments, so streams, which are on different threads, share none.
-  std::array<tenon::opencl::Kernel, tenon::gpu::kernel_names.size()> kernels{};
+  std::unordered_map<const tenon::gpu::Kernel*, tenon::opencl::Kernel> kernels{};
   tenon::opencl::Command native{};  // between begin_native and end_native
   std::uint32_t unflushed = 0;
   // Whether a command has begun since the last event was recorded.

@@ -8,8 +8,7 @@ tenon_device::tenon_device(tenon::opencl::Context owned, cl_device_id device,
       context(std::move(owned)),
       mapping_queue(tenon::opencl::create_queue(context.get(), device)),
       clock_queue(tenon::opencl::create_queue(context.get(), device, CL_QUEUE_PROFILING_ENABLE)),
-      programs(context.get(), device, settings.cache_folder),
-      clblast(settings.clblast) {}
+      programs(context.get(), device, settings.cache, settings.clblast) {}
 
 namespace tenon::opencl {
 namespace {
@@ -18,17 +17,12 @@ using hal::guard;
 
 Settings settings_from(const char* const* list) {
   const hal::Options options(list, {"cache", "clblast"});
-  Settings settings;
-  if (const auto folder = options.text("cache")) {
-    settings.cache_folder = *folder == "off" ? "" : *folder;
-  }
   const std::string_view clblast = options.text("clblast").value_or("on");
   if (clblast != "on" && clblast != "off") {
     throw hal::Failure(TENON_INVALID_ARGUMENT,
                        "option 'clblast' is on or off, not '" + std::string(clblast) + "'");
   }
-  settings.clblast = clblast == "on";
-  return settings;
+  return {gpu::DiskCache(options.text("cache")), clblast == "on"};
 }
 
 cl_device_id device_at(std::uint32_t index) {
@@ -81,9 +75,9 @@ tenon_status create_stream(tenon_device* device, tenon_stream** stream) {
 // may follow them, and this does not wait for that where an event marks their end.
 void destroy_stream(tenon_stream* stream) {
   if (!stream->adopted || stream->unmarked) {
-    clFinish(stream->queue.get());
-  } else if (cl_event last = stream->after_commands.get()) {
-    clWaitForEvents(1, &last);
+    finish(stream->queue.get());
+  } else if (stream->after_commands) {
+    sleep_until(stream->after_commands);
   }
   delete stream;
 }

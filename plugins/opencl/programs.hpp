@@ -1,48 +1,43 @@
-// The kernels' programs: built on first use, and kept on disk.
+// The kernels' programs, which the driver compiles.
 #pragma once
 
-#include <map>
-#include <mutex>
-#include <string>
-#include <string_view>
+#include <atomic>
 
 #include "driver.hpp"
-#include "gpu_kernels/planner.hpp"
+#include "gpu_kernels/compiler.hpp"
 
 namespace tenon::opencl {
 
-// Where programs are kept unless an option says otherwise; empty if the user has no such place.
-std::string default_cache_folder();
+// A program with one kernel.
+struct BuiltProgram final : gpu::Kernel {
+  BuiltProgram(Program built, std::string function)
+      : program(std::move(built)), name(std::move(function)) {}
 
-// One device's programs. Any thread may call.
-class Programs {
+  opencl::Kernel create_kernel() const;
+
+  Program program;
+  std::string name;
+};
+
+class Programs final : public gpu::Compiler {
  public:
-  // With an empty `cache_folder`, nothing is read from disk or written to it.
-  Programs(cl_context context, cl_device_id device, std::string cache_folder);
+  Programs(cl_context context, cl_device_id device, gpu::DiskCache cache, bool use_clblast);
 
-  bool has_f64() const { return has_f64_; }
+  bool has_f64() const override { return has_f64_; }
+  std::optional<gpu::Library> library() override;
 
-  // A new kernel object, after building its program if need be. Declines if the device cannot
-  // build or run it.
-  Kernel create_kernel(gpu::Kernel kernel);
+  std::atomic<bool> clblast;  // turned off if CLBlast cannot work on this device
 
  private:
-  struct Entry {
-    std::mutex building;
-    Program program;
-  };
-
-  cl_program program(std::string_view file);
-  Program load_or_compile(std::string_view file) const;
-  Program load(const std::string& binary) const;
-  Program compile(std::string_view file, const std::string& source) const;
+  Compiled compile(const gpu::Source& source) override;
+  std::unique_ptr<gpu::Kernel> load(const gpu::Source& source, const std::string& binary) override;
+  // Declines if the device cannot run the program's kernel.
+  std::unique_ptr<BuiltProgram> checked(Program program, const gpu::Source& source) const;
 
   cl_context context_;
   cl_device_id device_;
-  std::string cache_folder_;
   bool has_f64_;
   std::string options_;
-  std::map<std::string_view, Entry> entries_;  // the keys never change
 };
 
 }  // namespace tenon::opencl

@@ -176,7 +176,7 @@ FIELD(tenon_copy, source_offset, 32, 8);
 FIELD(tenon_copy, bytes, 40, 8);
 FIELD(tenon_copy, correlation, 48, 8);
 
-SIZE(tenon_plugin, 144);
+SIZE(tenon_plugin, 152);
 FIELD(tenon_plugin, size, 0, 4);
 FIELD(tenon_plugin, abi_major, 4, 2);
 FIELD(tenon_plugin, abi_minor, 6, 2);
@@ -197,6 +197,7 @@ FIELD(tenon_plugin, stream_wait_event, 112, 8);
 FIELD(tenon_plugin, release_event, 120, 8);
 FIELD(tenon_plugin, elapsed_time, 128, 8);
 FIELD(tenon_plugin, find_table, 136, 8);
+FIELD(tenon_plugin, free_memory, 144, 8);
 
 SIZE(tenon_profile_record, 48);
 FIELD(tenon_profile_record, size, 0, 4);

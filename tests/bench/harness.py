@@ -27,6 +27,8 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 BUILD = ROOT / "build"
 CACHE = ROOT / ".cache"
+# A bundle from tests/gpu/run has its programs, and nothing to build them with.
+IN_BUNDLE = (BUILD / "lib/bundled").exists()
 
 # The environment for a peer that cannot write into an existing tensor. With it PyTorch reuses freed
 # memory, and so pays for no page faults.
@@ -114,6 +116,8 @@ def known_targets() -> set[str]:
 @cache
 def build(*targets: str) -> None:
     """Builds CMake targets, and skips the row if one was left out of this build."""
+    if IN_BUNDLE:
+        return
     for target in targets:
         if target not in known_targets():
             raise Skip(f"{target} is not part of this build")
@@ -185,6 +189,29 @@ def python(script: str, *arguments: object, env: dict[str, str] | None = None) -
     """peers/`script`.py, whose last line of output is the measure's value as JSON."""
     command = [peer_python(), HERE / "peers" / f"{script}.py", *arguments]
     return lambda: json.loads(run(*command, env=env).splitlines()[-1])
+
+
+def backend_python() -> str:
+    """The Python that Tenon's backend for PyTorch is built for."""
+    build("tenon_python")
+    if IN_BUNDLE:
+        if not (BUILD / "python/tenon").exists():
+            raise Skip("this bundle has no backend for PyTorch")
+        return sys.executable
+    settings = (BUILD / "CMakeCache.txt").read_text()
+    return re.search(r"^Python_EXECUTABLE:\w+=(.*)", settings, re.M)[1]
+
+
+def torch_programs(kind: str, script: str, *arguments: object) -> tuple[Measure, Measure]:
+    """peers/`script`.py on Tenon's device of that kind, and on PyTorch's own."""
+    build(f"tenon_plugin_{kind}")
+    command = [backend_python(), HERE / "peers" / f"{script}.py"]
+
+    def on(device: str, env: dict[str, str]) -> Measure:
+        return lambda: json.loads(run(*command, device, *arguments, env=env).splitlines()[-1])
+
+    settings = {"PYTHONPATH": str(BUILD / "python"), "TENON_DEVICE": f"{kind}:0"}
+    return on("tenon", settings), on(kind, {})
 
 
 @cache

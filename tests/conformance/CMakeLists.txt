@@ -38,16 +38,20 @@ endfunction()
 # A fallback must not pass for a kernel, so each run names the kernels that the plugin should have.
 set(cpu_kernels general attention-f64 attention_backward-f64 convolution-f64
   convolution_backward_input-f64 convolution_backward_weight-f64)
-set(gpu_kernels copy matmul@1 fill gather scatter random sample binary select unary reduce argmax
-  conv1d layer_norm rms_norm group_norm softmax attention@1 rope gelu_backward layer_norm_backward
-  attention_backward@1 cross_entropy_rows cross_entropy_backward ctc_loss adamw unscale
-  update_loss_scale)
 list(JOIN cpu_kernels , cpu_kernels)
+file(STRINGS ${PROJECT_SOURCE_DIR}/tests/gpu/kernels.txt gpu_kernels REGEX "^[a-z]")
+file(STRINGS ${PROJECT_SOURCE_DIR}/tests/gpu/quick_checks.txt quick_checks REGEX "^[A-Za-z*]")
 list(JOIN gpu_kernels , gpu_kernels)
+list(JOIN quick_checks : quick_checks)
 
 tenon_add_conformance(cpu cpu --expect ${cpu_kernels})
 tenon_add_conformance(minimal minimal)
-tenon_add_conformance(opencl opencl --expect ${gpu_kernels})
+tenon_add_conformance(opencl_runtime opencl --runtime-only)
+tenon_add_conformance(opencl opencl --expect ${gpu_kernels} --small --one-form --filter=${quick_checks})
+tenon_add_conformance(opencl_long opencl --expect ${gpu_kernels} --timeout 3600)
+if(TARGET tenon_plugin_opencl)
+  set_tests_properties(conform_opencl_long PROPERTIES LABELS long TIMEOUT 14400)
+endif()
 tenon_add_conformance(lowerings cpu --lowerings --expect all --small --filter=Operator.*)
 tenon_add_conformance(lowerings_long cpu --lowerings --expect all --filter=Operator.*)
 if(TARGET tenon_plugin_cpu)

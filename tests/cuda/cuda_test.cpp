@@ -2,13 +2,13 @@
 // driver, and plays the part of an application with CUDA code of its own.
 #include <thread>
 
+#include "libraries.hpp"
 #include "reference/reference.hpp"
 #include "stand_in/stand_in.hpp"
 #include "support/support.hpp"
 #include "tenon/hal/gc.h"
 #include "tenon/hal/graph.h"
 #include "tenon/hal/interop.h"
-#include "tenon/hal/operators.hpp"
 #include "tenon/hal/profiler.h"
 #include "tool/inputs.hpp"
 #include "tool/launch.hpp"
@@ -17,8 +17,9 @@
 namespace tenon::conform {
 namespace {
 
+using stand_in::Cublas;
 using ::testing::AllOf;
-using ::testing::Contains;
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 const std::string plugin = tenon::testing::build_dir() / "lib/tenon/plugins/libtenon_cuda.so";
@@ -41,6 +42,60 @@ TEST(CudaDriver, AnUnusableOneIsExplained) {
   tenon::testing::write_file(dir / "libcuda.so.1", "");
   EXPECT_THAT(why_unusable({"LD_LIBRARY_PATH=" + dir.path().string()}),
               HasSubstr("no NVIDIA driver: " + dir / "libcuda.so.1"));
+}
+
+const std::string major = std::to_string(CUDA_VERSION / 1000);
+
+TEST(CudaDriver, WithoutNvrtcItSaysHowToInstallThat) {
+  const tenon::testing::TempDir dir;
+  tenon::testing::write_file(dir / ("libnvrtc.so." + major), "");
+  EXPECT_THAT(
+      why_unusable({"LD_LIBRARY_PATH=" + dir.path().string() + ":" + stand_in_folder.string()}),
+      AllOf(HasSubstr("libnvrtc.so"), HasSubstr("pip install 'nvidia-cuda-nvrtc")));
+}
+
+std::string devices_with(const std::string& library_path) {
+  return tenon::testing::run({"LD_LIBRARY_PATH=" + library_path,
+                              tenon::testing::build_dir() / "bin/tenon", "devices"})
+      .out;
+}
+
+TEST(CudaDriver, TheListOfDevicesSaysWhatWasFound) {
+  const std::string folder = stand_in_folder;
+  EXPECT_THAT(devices_with(folder), HasSubstr("(NVRTC), cuBLASLt " + major + ".0.0"));
+  EXPECT_THAT(devices_with(folder + "/without_cublas:" + folder),
+              HasSubstr("(NVRTC), no cuBLASLt"));
+}
+
+TEST(CudaLibraries, AreFoundInTheWheelsOfAVirtualEnvironment) {
+  const tenon::testing::TempDir dir;
+  const auto folder = dir.path() / "my [venv]/lib/python3.12/site-packages/nvidia/cu13/lib";
+  std::filesystem::create_directories(folder);
+  std::filesystem::copy_file(stand_in_folder / "libnvrtc.so", folder / ("libother.so." + major));
+  EXPECT_THAT(tenon::testing::thrown_by([] { cuda::open_library("other", "package"); }),
+              HasSubstr("pip install 'package"));
+  setenv("VIRTUAL_ENV", (dir / "my [venv]").c_str(), 1);
+  EXPECT_EQ(cuda::open_library("other", "package").path.parent_path(), canonical(folder));
+}
+
+// The status of a check of one operator, with that change to its kernel.
+int conformance_with(const std::string& change, const std::string& check) {
+  return tenon::testing::run(
+             {"STAND_IN_BREAK=" + change, "LD_LIBRARY_PATH=" + stand_in_folder.string(),
+              tenon::testing::build_dir() / "bin/tenon-conform", plugin, "--options", "cache=off",
+              "--small", "--one-form", "--filter", "Operator." + check})
+      .status;
+}
+
+TEST(CudaKernels, OneThatLacksABarrierOrHasAWrongIndexFails) {
+  EXPECT_EQ(conformance_with("", "sample_special_rows"), 0);
+  EXPECT_EQ(conformance_with("BARRIER();\n  return SCRATCH=>return SCRATCH", "sample_special_rows"),
+            1);
+  EXPECT_EQ(
+      conformance_with("BARRIER();\n  SCRATCH(THREAD)=>SCRATCH(THREAD)", "sample_special_rows"), 1);
+  EXPECT_EQ(conformance_with("", "rope"), 0);
+  EXPECT_EQ(conformance_with("token >= p.tokens=>token > p.tokens", "rope"), 1);
+  EXPECT_EQ(conformance_with("first + i < end) store=>first + i <= end) store", "rope"), 1);
 }
 
 TEST(CudaDriver, ALackOfMemoryAtItsStartPasses) {
@@ -84,7 +139,7 @@ CUcontext current_context() {
   return context;
 }
 
-// Large enough for the planner to ask for a GEMM.
+// Large enough to go to the library.
 Call product(Inputs& in, int transpose_a, int transpose_b, int accumulate) {
   return {"matmul",
           {in.floats(transpose_a != 0 ? Shape{2, 65, 67} : Shape{2, 67, 65}),
@@ -149,9 +204,8 @@ class Cuda : public ::testing::Test {
   void TearDown() override {
     EXPECT_EQ(stand_in::live_contexts(), 0);
     EXPECT_EQ(current_context(), nullptr);
-    stand_in::set_cublas_works(true);
-    stand_in::set_products_fail(false);
-    stand_in::set_compute_capability(9);
+    stand_in::set_cublas(Cublas::works);
+    stand_in::set_compute_capability(90);
     stand_in::take_launches();
   }
 
@@ -342,10 +396,10 @@ TEST_F(Cuda, AFailedProductLosesTheDeviceAndItsStreamsEndIdle) {
   const Buffer middle = device.allocate(100);
   const Buffer result = device.pinned(Bytes(100));
   tenon_stream* other = device.create_stream();
-  stand_in::set_products_fail(true);
+  stand_in::set_cublas(Cublas::fails);
   EXPECT_EQ(device.kernels().launch(device.stream(), launch.kernel().handle, &launch.descriptor()),
             TENON_DEVICE_LOST);
-  EXPECT_THAT(take_explanation().text, HasSubstr("cublasSgemmStridedBatched"));
+  EXPECT_THAT(take_explanation().text, HasSubstr("cublasLtMatmul"));
 
   queue_copy(other, middle, source);
   queue_copy(other, result, middle);
@@ -358,12 +412,12 @@ TEST_F(Cuda, DeclinesAGraphWhoseProductFails) {
   Device device;
   const Call call = product(in, 0, 0, 0);
   Launch launch(device, call);
-  stand_in::set_products_fail(true);
+  stand_in::set_cublas(Cublas::fails);
   EXPECT_THAT(tenon::testing::thrown_by([&] { replay(device, launch); }),
               HasSubstr("TENON_UNSUPPORTED"));
 }
 
-// As a device in a static variable is, if it was opened before cuBLAS was first needed.
+// As a device in a static variable is, if it was opened before cuBLASLt was first needed.
 TEST_F(Cuda, ADeviceMayBeClosedAfterCublasHasEnded) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto multiply_and_exit = [&] {
@@ -379,31 +433,42 @@ TEST_F(Cuda, ADeviceMayBeClosedAfterCublasHasEnded) {
   EXPECT_EXIT(multiply_and_exit(), ::testing::ExitedWithCode(0), "");
 }
 
-TEST_F(Cuda, MultipliesWithItsOwnKernelWithoutCublas) {
-  stand_in::set_cublas_works(false);
-  Device device;
-  const Call call = product(in, 0, 0, 0);
-  const Launch launch(device, call);
-  launch.queue(device.stream());
-  finish(device.stream());
-  const auto launches = stand_in::take_launches();
-  ASSERT_EQ(launches.size(), 1U);
-  EXPECT_EQ(launches[0].kernel, "tenon_matmul");
+TEST_F(Cuda, MultipliesWithItsOwnKernelIfCublasCannotStartOrDeclines) {
+  for (const Cublas behaviour : {Cublas::cannot_start, Cublas::declines}) {
+    stand_in::set_cublas(behaviour);
+    Device device;
+    const Call call = product(in, 0, 0, 1);
+    Launch launch(device, call);
+    launch.upload();
+    launch.queue(device.stream());
+    EXPECT_EQ(wrong_in(call, launch.download()), "");
+    EXPECT_THAT(stand_in::take_launches(), ElementsAre("tenon_product_tiles"));
+  }
 }
 
-// How many products cuBLAS is given, for a kernel that is prepared now.
+TEST_F(Cuda, AsksTheHeuristicsOnceForEachProduct) {
+  Device device;
+  const Call call = product(in, 0, 1, 0);
+  const Launch launch(device, call);
+  const int before = stand_in::calls("cublasLtMatmulAlgoGetHeuristic");
+  for (int i = 0; i < 3; ++i) launch.queue(device.stream());
+  finish(device.stream());
+  EXPECT_EQ(stand_in::calls("cublasLtMatmulAlgoGetHeuristic") - before, 1);
+}
+
+// How many products cuBLASLt is given, for a kernel that is prepared now.
 int products_by_cublas(Device& device, const Call& call) {
-  const int before = stand_in::calls("cublasSgemmStridedBatched");
+  const int before = stand_in::calls("cublasLtMatmul");
   const Launch launch(device, call);
   launch.queue(device.stream());
   finish(device.stream());
-  return stand_in::calls("cublasSgemmStridedBatched") - before;
+  return stand_in::calls("cublasLtMatmul") - before;
 }
 
 TEST_F(Cuda, ALackOfMemoryForCublasIsAnErrorThatPasses) {
   const Call call = product(in, 0, 0, 0);
   Device device;
-  stand_in::set_cublas_works(false);
+  stand_in::set_cublas(Cublas::cannot_start);
   EXPECT_EQ(products_by_cublas(device, product(in, 1, 0, 0)), 0);  // this loads the kernels
 
   const OwnContext own(0);
@@ -418,17 +483,17 @@ TEST_F(Cuda, ALackOfMemoryForCublasIsAnErrorThatPasses) {
   EXPECT_THAT(error(), AllOf(HasSubstr("TENON_OUT_OF_MEMORY"), HasSubstr("nearly full")));
   cuMemFree(hog);
 
-  stand_in::set_cublas_works(true);
+  stand_in::set_cublas(Cublas::works);
   stand_in::fail_creation(1);
-  EXPECT_THAT(error(), AllOf(HasSubstr("TENON_OUT_OF_MEMORY"), HasSubstr("cublasCreate")));
+  EXPECT_THAT(error(), AllOf(HasSubstr("TENON_OUT_OF_MEMORY"), HasSubstr("cublasLtCreate")));
   EXPECT_EQ(products_by_cublas(device, call), 1);
 }
 
 TEST_F(Cuda, AKernelHoldsNothingInTheDriver) {
   Device device;
   const tenon_operand_type type{sizeof type, TENON_F32, 1, TENON_LAYOUT_CONTIGUOUS};
-  const tenon_operand_type* const types = &type;
-  const tenon_signature signature{sizeof signature, 1, "fill", 1, 0, &types};
+  const tenon_operand_type* const types[]{&type, &type};
+  const tenon_signature signature{sizeof signature, 1, "copy", 2, 0, types};
   device.prepare(signature);
   stand_in::fail_creation(1);
   tenon_kernel* kernel = nullptr;
@@ -438,60 +503,53 @@ TEST_F(Cuda, AKernelHoldsNothingInTheDriver) {
   EXPECT_EQ(stand_in::fail_creation(0), 1);
 }
 
-// The call that the schema gives as its example, with every operand present.
-Call example_of(const hal::Schema& schema) {
-  std::vector<Array> operands;
-  for (const hal::OperandSchema& operand : schema.operands) {
-    Shape shape;
-    for (const char letter : operand.dimensions) {
-      const std::size_t given = schema.example.find(letter);
-      const char digit = std::isdigit(letter) != 0 ? letter : '8';
-      shape.push_back((given == std::string_view::npos ? digit : schema.example[given + 1]) - '0');
-    }
-    tenon_dtype dtype = TENON_F32;
-    while (!hal::contains(operand.dtypes, dtype)) --dtype;
-    operands.emplace_back(dtype, shape);
-  }
-  std::vector<std::int64_t> attributes;
-  for (const hal::AttributeSchema& attribute : schema.attributes)
-    attributes.push_back(attribute.least);
-  return {schema.name, operands, attributes, std::vector<double>(schema.scalars.size())};
-}
-
-TEST_F(Cuda, EachOperatorLaunchesCompiledKernelsOnItsOperands) {
-  stand_in::set_cublas_works(false);
-  Device device;
-  const auto interop =
-      device.table<tenon_interop_table>(TENON_INTEROP_TABLE, TENON_INTEROP_VERSION);
-  for (const hal::Schema* schema : hal::standard_operators) {
-    // The GPU source lacks these.
-    if (schema->version != 1 || schema->name.starts_with("convolution") ||
-        (hal::is_general(schema->name) && schema->name != "copy" && schema->name != "matmul")) {
-      continue;
-    }
-    const Call call = example_of(*schema);
-    const Launch launch(device, call);
-    ASSERT_EQ(launch.declined(), "") << schema->name;
+TEST_F(Cuda, RunsOnATuringCardAndOnOneThatNvrtcDoesNotKnow) {
+  for (const int capability : {75, 137}) {
+    stand_in::set_compute_capability(capability);
+    Device device;
+    const Call call{"copy", {in.floats({5}), in.out({5})}};
+    Launch launch(device, call);
+    launch.upload();
     launch.queue(device.stream());
-    finish(device.stream());
-    std::vector<std::uint64_t> parameters;
-    for (const stand_in::Launch& seen : stand_in::take_launches()) {
-      EXPECT_EQ(seen.threads, 128U);
-      parameters.insert(parameters.end(), seen.wide_parameters.begin(), seen.wide_parameters.end());
-    }
-    for (std::size_t i = 0; i < call.operands.size(); ++i) {
-      void* memory = interop.native_memory(launch.descriptor().operands[i]->buffer);
-      EXPECT_THAT(parameters, Contains(reinterpret_cast<std::uint64_t>(memory)))
-          << schema->name << ": " << schema->operands[i].name;
-    }
+    EXPECT_EQ(launch.download().operands[1].values(), call.operands[0].values());
   }
 }
 
-TEST_F(Cuda, DeclinesKernelsOnAnOlderGpu) {
-  stand_in::set_compute_capability(7);
+TEST_F(Cuda, WhatOthersHaveTakenIsNotFree) {
+  const Device device;
+  const OwnContext other(0);
+  CUdeviceptr hog = 0;
+  std::uint64_t before = 0, after = 0;
+  require_ok(api.free_memory(device.handle(), &before), "free_memory");
+  cuMemAlloc(&hog, 1 << 30);
+  require_ok(api.free_memory(device.handle(), &after), "free_memory");
+  cuMemFree(hog);
+  EXPECT_EQ(before - after, 1U << 30);
+}
+
+// An hour from its anchor, a time in the driver's float would move in steps of 250 us.
+TEST_F(Cuda, TimesKeepTheirPrecisionInALongRun) {
+  using namespace std::chrono_literals;
+  stand_in::hold_time(true);
   Device device;
-  const Call call = product(in, 0, 0, 0);
-  EXPECT_THAT(Launch(device, call).declined(), HasSubstr("compute capability 8.0"));
+  const auto profiler =
+      device.table<tenon_profiler_table>(TENON_PROFILER_TABLE, TENON_PROFILER_VERSION);
+  require_ok(profiler.start(device.handle(), null_terminated({}).data()), "profiler.start");
+  tenon_copy copy = copy_of(device.allocate(8), 0, device.pinned(Bytes(8)), 0, 8);
+  for (const std::chrono::nanoseconds pause : {3'600'000'000'000ns, 1'100ns, 700ns}) {
+    stand_in::skip_time(pause);
+    ++copy.correlation;
+    queue(device.stream(), copy);
+    finish(device.stream());
+  }
+  std::vector<std::int64_t> starts;
+  std::uint64_t dropped = 0;
+  const auto sink = [](void* user, const tenon_profile_record* record) {
+    static_cast<decltype(starts)*>(user)->push_back(record->start);
+  };
+  require_ok(profiler.collect(device.handle(), sink, &starts, &dropped), "profiler.collect");
+  stand_in::hold_time(false);
+  EXPECT_THAT(starts, ElementsAre(3'600'000'000'000, 3'600'000'001'100, 3'600'000'001'800));
 }
 
 // The stand-in ends the process if anything is left when the context is released.

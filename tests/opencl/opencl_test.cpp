@@ -83,29 +83,11 @@ TEST_F(ProgramCache, BuildsOnlyWhatIsUsedAndOnlyOnce) {
   EXPECT_EQ(inode_of(entries()[0]), written);
 }
 
-TEST_F(ProgramCache, RebuildsADamagedEntry) {
+TEST_F(ProgramCache, KeepsDevicesApart) {
   run_kernel(dir_.path());
-  const fs::path entry = entries().at(0);
-  const std::string whole = read_file(entry);
-  std::string flipped = whole;
-  flipped[whole.size() / 2] ^= 1;
-  for (const std::string& damaged : {std::string(), whole.substr(0, whole.size() / 2), flipped}) {
-    write_file(entry, damaged);
-    EXPECT_THAT(run_kernel(dir_.path()), ElementsAre(HasSubstr(entry.string() + " is damaged")));
-    EXPECT_THAT(entries(), ElementsAre(entry));
-  }
+  strict_driver::pretend(CL_DEVICE_SINGLE_FP_CONFIG, 0);
   EXPECT_THAT(run_kernel(dir_.path()), IsEmpty());
-}
-
-TEST_F(ProgramCache, KeepsDevicesApartAndRefusesAnEntryUnderAnotherName) {
-  run_kernel(dir_.path());
-  const fs::path first = entries().at(0);
-  strict_driver::hide_f64 = true;
-  run_kernel(dir_.path());
-  const std::vector<fs::path> both = entries();
-  ASSERT_EQ(both.size(), 2);
-  write_file(both[both[0] == first ? 1 : 0], read_file(first));
-  EXPECT_THAT(run_kernel(dir_.path()), ElementsAre(HasSubstr("is damaged")));
+  EXPECT_EQ(entries().size(), 2);
 }
 
 TEST_F(ProgramCache, WorksWithoutAFolder) {
@@ -327,6 +309,21 @@ TEST_F(Adoption, AnAllocationDoesNotAskAboutEachPendingRelease) {
   clReleaseEvent(gate);
 }
 
+TEST_F(Adoption, AThreadWaitsOutsideTheDriver) {
+  const Stream stream = adopted();
+  cl_event gate = clCreateUserEvent(context_, nullptr);
+  ASSERT_EQ(clEnqueueBarrierWithWaitList(queue_, 1, &gate, nullptr), CL_SUCCESS);
+  const int callbacks = strict_driver::callbacks, waits = strict_driver::host_waits;
+  const Event event = stream.record();
+  const std::jthread waiter([&] { event.wait(); });
+  while (strict_driver::callbacks == callbacks && strict_driver::host_waits == waits) {
+    std::this_thread::yield();
+  }
+  EXPECT_EQ(strict_driver::host_waits, waits);
+  clSetUserEventStatus(gate, CL_COMPLETE);
+  clReleaseEvent(gate);
+}
+
 TEST_F(Adoption, ALostDeviceLeavesNothingRunningOnTheQueue) {
   const Stream stream = adopted();
   const Tensor x = full(stream, {100'000}, 1);
@@ -348,7 +345,7 @@ TEST_F(Adoption, AfterALossElsewhereOnlyTenonsOwnCommandsAreAwaited) {
   EXPECT_FALSE(strict_driver::was_drained(queue_));
 }
 
-// The planner's ways that only large shapes take.
+// The operators' ways that only large shapes take.
 
 Tensor random(const Stream& stream, const Shape& shape, int seed, DType dtype = DType::f32) {
   Tensor tensor = empty(stream, shape, dtype);

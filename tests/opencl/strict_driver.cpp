@@ -164,6 +164,13 @@ LAYER clWaitForEvents(cl_uint count, const cl_event* events) {
   return REAL(clWaitForEvents)(count, events);
 }
 
+LAYER clSetEventCallback(cl_event event, cl_int state,
+                         void(CL_CALLBACK* notify)(cl_event, cl_int, void*), void* user) {
+  ++callbacks;
+  require_flushed(event, "a callback awaits an event whose queue was not flushed");
+  return REAL(clSetEventCallback)(event, state, notify, user);
+}
+
 LAYER clEnqueueMarkerWithWaitList(cl_command_queue queue, cl_uint count, const cl_event* waits,
                                   cl_event* event) {
   const cl_int code = REAL(clEnqueueMarkerWithWaitList)(queue, count, waits, event);

@@ -32,6 +32,7 @@ inline std::atomic<int> clblast_refusals = 0;
 
 inline std::atomic<int> clblast_kernels = 0;  // that were queued
 inline std::atomic<int> event_queries = 0;
+inline std::atomic<int> callbacks = 0;
 // Waits of one queue for another that the layer has checked.
 inline std::atomic<int> checked_waits = 0;
 inline std::atomic<int> clblast_builds = 0;

@@ -79,6 +79,9 @@ class TENON_API Device {
   std::string sdk_version() const;
   // 0 if the plugin does not know.
   std::uint64_t memory_bytes() const;
+  // About what new tensors can take now, within the memory limit and beside other programs. It is
+  // huge if the plugin knows nothing of its memory.
+  std::uint64_t free_bytes() const;
   bool has(Trait trait) const;
   // Whether the plugin itself provides "kernels", "gc", "graph", "profiler", "storage" or
   // "interop".

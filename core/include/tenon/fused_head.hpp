@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "tenon/communicator.hpp"
+#include "tenon/rounding.hpp"
 #include "tenon/training.hpp"
 
 namespace tenon {
@@ -29,6 +30,9 @@ class TENON_API HeadOptions {
   HeadOptions& reduction(ops::LossReduction reduction);
   // The most memory for logits, which sets how many tokens are taken at once. Default 96 MiB.
   HeadOptions& workspace_bytes(std::uint64_t bytes);
+  // What its three products may do; in two of them the first operand is the logits' f32 gradient.
+  // Default: exact.
+  HeadOptions& rounding(ops::Rounding rounding);
 
   // This rank's weight and bias are the classes from `first_class` on, of `class_count`; all ranks
   // have the same tokens. Every rank gets the whole loss and the whole gradient for `hidden`.

@@ -18,6 +18,7 @@ struct HeadSettings {
   std::int32_t ignore_index = -100;
   ops::LossReduction reduction = ops::LossReduction::mean;
   std::uint64_t workspace_bytes = std::uint64_t{96} << 20;
+  ops::Rounding rounding = ops::Rounding::exact;
   Communicator vocabulary_ranks;
   std::int64_t first_class = 0;
   std::int64_t class_count = 0;  // 0 until the vocabulary is split
@@ -202,7 +203,7 @@ class HeadRun {
     // NaN in an ignored row would reach the weight's gradient, as 0 times NaN.
     const Tensor hidden = ops::select(stream_, chunk_of(ignored_).view({rows, 1}),
                                       cast(stream_, zero_, hidden_.dtype()), chunk_of(hidden_));
-    ops::linear(stream_, hidden, weight_, settings_.bias, logits);
+    ops::linear(stream_, hidden, weight_, settings_.bias, logits, settings_.rounding);
 
     Tensor row_max = empty(stream_, {rows});
     const Tensor row_sum = empty(stream_, {rows});
@@ -231,8 +232,9 @@ class HeadRun {
     const Tensor row_scale = chunk_of(row_scale_);
     dispatch(stream_, wording, schemas::cross_entropy_backward::schema,
              {&logits, &labels, &logsumexp, &row_scale, &logits}, {}, classes);
-    write_chunk(out_.grad_hidden,
-                [&](const Tensor& target) { ops::matmul(stream_, logits, weight_, {}, target); });
+    write_chunk(out_.grad_hidden, [&](const Tensor& target) {
+      ops::matmul(stream_, logits, weight_, {}, target, settings_.rounding);
+    });
     if (weight_is_transposed()) {
       add_product(hidden, logits, out_.grad_weight.transpose(0, 1));
     } else {
@@ -246,9 +248,9 @@ class HeadRun {
   // Adds the transpose of `a` times `b` to `total`, which the first chunk starts.
   void add_product(const Tensor& a, const Tensor& b, const Tensor& total) const {
     if (begin_ == 0) {
-      ops::matmul(stream_, a.transpose(0, 1), b, {}, total);
+      ops::matmul(stream_, a.transpose(0, 1), b, {}, total, settings_.rounding);
     } else {
-      ops::matmul_add(stream_, a.transpose(0, 1), b, total);
+      ops::matmul_add(stream_, a.transpose(0, 1), b, total, settings_.rounding);
     }
   }
 
@@ -309,6 +311,11 @@ HeadOptions& HeadOptions::reduction(ops::LossReduction reduction) {
 
 HeadOptions& HeadOptions::workspace_bytes(std::uint64_t bytes) {
   unshared(settings_).workspace_bytes = bytes;
+  return *this;
+}
+
+HeadOptions& HeadOptions::rounding(ops::Rounding rounding) {
+  unshared(settings_).rounding = rounding;
   return *this;
 }
 

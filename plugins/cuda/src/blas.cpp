@@ -1,117 +1,234 @@
+// cuBLASLt is column-major, so it sees each matrix transposed, and is asked for out^T = b^T a^T.
+// Its bias then runs along our n.
 #include "blas.hpp"
 
-#include <cublas_v2.h>
-#include <dlfcn.h>
+#include <cublasLt.h>
 
 #include <atomic>
 #include <climits>
 #include <cstdlib>
 
 #include "device.hpp"
+#include "libraries.hpp"
 
 namespace tenon::cuda {
 namespace {
 
-#define TENON_CUBLAS_FUNCTIONS(X) \
-  X(cublasCreate)                 \
-  X(cublasDestroy)                \
-  X(cublasSetStream)              \
-  X(cublasSetWorkspace)           \
-  X(cublasSgemmStridedBatched)
+#define TENON_CUBLAS_FUNCTIONS(X)         \
+  X(cublasLtGetVersion)                   \
+  X(cublasLtCreate)                       \
+  X(cublasLtDestroy)                      \
+  X(cublasLtMatmulDescCreate)             \
+  X(cublasLtMatmulDescDestroy)            \
+  X(cublasLtMatmulDescSetAttribute)       \
+  X(cublasLtMatrixLayoutCreate)           \
+  X(cublasLtMatrixLayoutDestroy)          \
+  X(cublasLtMatrixLayoutSetAttribute)     \
+  X(cublasLtMatmulPreferenceCreate)       \
+  X(cublasLtMatmulPreferenceDestroy)      \
+  X(cublasLtMatmulPreferenceSetAttribute) \
+  X(cublasLtMatmulAlgoGetHeuristic)       \
+  X(cublasLtMatmul)
 
 struct Library {
   TENON_CUBLAS_FUNCTIONS(TENON_DECLARE_FUNCTION)
 };
 
-Library load() {
-  const std::string name = "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR);
-  void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-  // The toolkit's usual place is often not on the loader's path.
-  const std::string reason = library == nullptr ? dlerror() : "";
-  if (library == nullptr) {
-    library = dlopen(("/usr/local/cuda/lib64/" + name).c_str(), RTLD_NOW | RTLD_LOCAL);
-  }
-  if (library == nullptr) throw hal::Failure(TENON_UNSUPPORTED, reason);
-  Library functions;
-  TENON_CUBLAS_FUNCTIONS(TENON_BIND_FUNCTION)
-  return functions;
+const Library& api() {
+  static const Library loaded = [] {
+    void* const library = open_library("cublasLt", "nvidia-cublas").handle;
+    Library functions;
+    TENON_CUBLAS_FUNCTIONS(TENON_BIND_FUNCTION)
+    return functions;
+  }();
+  return loaded;
 }
 
-const Library& cublas() {
-  static const Library library = load();
-  return library;
-}
-
-// cuBLAS is loaded late, so at exit its state is destroyed early: before a device that a static
-// variable holds. This is set just before that.
+// The library is loaded late, so at exit its state is destroyed early: before a device that a
+// static variable holds. This is set just before that.
 std::atomic<bool> exiting = false;
 
-void check(cublasStatus_t result, const char* call) {
-  if (result == CUBLAS_STATUS_SUCCESS) return;
+constexpr std::size_t most_choices = 4096;
+// Several times what a new handle takes.
+constexpr std::size_t ample_memory = 256 << 20;
+
+// False if the call declined.
+bool accepted(cublasStatus_t result, const char* call) {
+  if (result == CUBLAS_STATUS_SUCCESS) return true;
+  if (result == CUBLAS_STATUS_NOT_SUPPORTED || result == CUBLAS_STATUS_INVALID_VALUE ||
+      result == CUBLAS_STATUS_ARCH_MISMATCH) {
+    return false;
+  }
   throw hal::Failure(result == CUBLAS_STATUS_ALLOC_FAILED ? TENON_OUT_OF_MEMORY : TENON_IO_ERROR,
                      std::string(call) + " failed with status " + std::to_string(result), result);
 }
 
-// Several times what a new handle takes.
-constexpr std::size_t ample_memory = 256 << 20;
+#define TENON_CUBLAS(name, ...) accepted(api().name(__VA_ARGS__), #name)
+
+// Owns a descriptor, which `destroy` names the function for.
+template <typename Handle, auto destroy>
+struct Descriptor {
+  Descriptor() = default;
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (handle != nullptr && !exiting) (api().*destroy)(handle);
+  }
+
+  Handle handle = nullptr;
+};
+using Layout = Descriptor<cublasLtMatrixLayout_t, &Library::cublasLtMatrixLayoutDestroy>;
+using Operation = Descriptor<cublasLtMatmulDesc_t, &Library::cublasLtMatmulDescDestroy>;
+using Wishes = Descriptor<cublasLtMatmulPreference_t, &Library::cublasLtMatmulPreferenceDestroy>;
 
 std::size_t free_memory() {
-  std::size_t free = 0;
-  std::size_t total = 0;
-  cuda::check(driver.cuMemGetInfo(&free, &total), "cuMemGetInfo");
+  std::size_t free = 0, total = 0;
+  TENON_CUDA(cuMemGetInfo, &free, &total);
   return free;
 }
 
-float* first_element(const gpu::Matrices& matrices) {
-  return reinterpret_cast<float*>(matrices.buffer->pointer + matrices.offset * sizeof(float));
+CUdeviceptr address_of(const gpu::Address& address) {
+  return address.buffer == nullptr ? 0 : address.buffer->pointer + address.offset;
 }
 
-cublasOperation_t operation(const gpu::Matrices& matrices) {
-  return matrices.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+void* pointer_to(const gpu::Address& address) {
+  return reinterpret_cast<void*>(address_of(address));
+}
+
+// The heuristics never see the pointers. Tensor cores need no more than 16 bytes.
+std::uint32_t alignment_of(const gpu::Gemm& gemm) {
+  CUdeviceptr bits = 16;
+  for (const gpu::Address& each : {gemm.a.first, gemm.b.first, gemm.out.first, gemm.bias}) {
+    bits |= address_of(each);
+  }
+  return 1U << std::countr_zero(bits);
+}
+
+// `rows` and `columns` are those of the operand, whether or not it is stored transposed.
+bool describe(Layout& layout, const gpu::Matrices& matrices, std::int64_t batch, std::int64_t rows,
+              std::int64_t columns) {
+  if (matrices.transposed) std::swap(rows, columns);
+  const cudaDataType type = matrices.dtype == TENON_BF16  ? CUDA_R_16BF
+                            : matrices.dtype == TENON_F16 ? CUDA_R_16F
+                                                          : CUDA_R_32F;
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t name, auto value) {
+    return TENON_CUBLAS(cublasLtMatrixLayoutSetAttribute, layout.handle, name, &value,
+                        sizeof value);
+  };
+  return TENON_CUBLAS(cublasLtMatrixLayoutCreate, &layout.handle, type, columns, rows,
+                      matrices.row_stride) &&
+         set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(batch)) &&
+         set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrices.batch_stride);
 }
 
 }  // namespace
 
-std::unique_ptr<Blas> Blas::create() {
-  // A new handle multiplies in full f32: TF32 is used only when asked for.
-  cublasHandle_t handle = nullptr;
-  const cublasStatus_t result = cublas().cublasCreate(&handle);
-  // cuBLAS gives this for any failure of the CUDA runtime's start, a lack of memory included.
-  if (result == CUBLAS_STATUS_NOT_INITIALIZED && free_memory() < ample_memory) {
-    throw hal::Failure(TENON_OUT_OF_MEMORY, "cublasCreate failed on a nearly full device", result);
+class Blas::Choice {
+ public:
+  Choice(cublasLtHandle_t handle, const gpu::Gemm& gemm)
+      : found_(describe(first_, gemm.b, gemm.batch, gemm.k, gemm.n) &&
+               describe(second_, gemm.a, gemm.batch, gemm.m, gemm.k) &&
+               describe(out_, gemm.out, gemm.batch, gemm.m, gemm.n) && describe_operation(gemm) &&
+               choose(handle, gemm)) {}
+
+  bool run(cublasLtHandle_t handle, const gpu::Gemm& gemm, CUstream stream) {
+    const float alpha = 1, beta = gemm.accumulate ? 1 : 0;
+    void* const out = pointer_to(gemm.out.first);
+    return found_ && set_bias(gemm) &&
+           TENON_CUBLAS(cublasLtMatmul, handle, operation_.handle, &alpha, pointer_to(gemm.b.first),
+                        first_.handle, pointer_to(gemm.a.first), second_.handle, &beta, out,
+                        out_.handle, out, out_.handle, &best_.algo, pointer_to(gemm.workspace),
+                        abilities.workspace_bytes, stream);
   }
-  check(result, "cublasCreate");
+
+ private:
+  bool set(cublasLtMatmulDescAttributes_t name, auto value) {
+    return TENON_CUBLAS(cublasLtMatmulDescSetAttribute, operation_.handle, name, &value,
+                        sizeof value);
+  }
+
+  bool set_bias(const gpu::Gemm& gemm) {
+    return gemm.bias.buffer == nullptr ||
+           set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, address_of(gemm.bias));
+  }
+
+  bool describe_operation(const gpu::Gemm& gemm) {
+    const bool rounds = gemm.allows_tf32 && gemm.a.dtype == TENON_F32;
+    return TENON_CUBLAS(cublasLtMatmulDescCreate, &operation_.handle,
+                        rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F) &&
+           set(CUBLASLT_MATMUL_DESC_TRANSA, gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
+           set(CUBLASLT_MATMUL_DESC_TRANSB, gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N) &&
+           set(CUBLASLT_MATMUL_DESC_EPILOGUE,
+               gemm.bias.buffer != nullptr ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT) &&
+           set_bias(gemm);
+  }
+
+  bool choose(cublasLtHandle_t handle, const gpu::Gemm& gemm) {
+    Wishes wishes;
+    const auto wish = [&](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+      return TENON_CUBLAS(cublasLtMatmulPreferenceSetAttribute, wishes.handle, name, &value,
+                          sizeof value);
+    };
+    const std::uint32_t alignment = alignment_of(gemm);
+    int count = 0;
+    return TENON_CUBLAS(cublasLtMatmulPreferenceCreate, &wishes.handle) &&
+           wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, abilities.workspace_bytes) &&
+           // If k is split, its parts are added in f32 and in a fixed order.
+           wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}) &&
+           wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment) &&
+           wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment) &&
+           wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment) &&
+           wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment) &&
+           TENON_CUBLAS(cublasLtMatmulAlgoGetHeuristic, handle, operation_.handle, first_.handle,
+                        second_.handle, out_.handle, out_.handle, wishes.handle, 1, &best_,
+                        &count) &&
+           count > 0;
+  }
+
+  Operation operation_;
+  Layout first_, second_, out_;
+  cublasLtMatmulHeuristicResult_t best_{};
+  bool found_;
+};
+
+std::string Blas::version() {
+  const std::size_t number = api().cublasLtGetVersion();
+  return std::to_string(number / 10000) + '.' + std::to_string(number / 100 % 100) + '.' +
+         std::to_string(number % 100);
+}
+
+Blas::Blas() {
+  const cublasStatus_t result = api().cublasLtCreate(&handle_);
+  // This stands for any failure of the CUDA runtime's start, a lack of memory included.
+  if (result == CUBLAS_STATUS_NOT_INITIALIZED && free_memory() < ample_memory) {
+    throw hal::Failure(TENON_OUT_OF_MEMORY, "cublasLtCreate failed on a nearly full device",
+                       result);
+  }
+  if (!accepted(result, "cublasLtCreate")) {
+    throw hal::Failure(TENON_UNSUPPORTED, "it does not support this GPU", result);
+  }
   [[maybe_unused]] static const int registered = std::atexit([] { exiting = true; });
-  return std::make_unique<Blas>(handle);
 }
 
 Blas::~Blas() {
-  if (!exiting) cublas().cublasDestroy(handle_);
+  if (!exiting) api().cublasLtDestroy(handle_);
 }
 
-bool Blas::gemm(const gpu::Gemm& gemm, CUstream stream, CUdeviceptr workspace) {
-  if (std::max({gemm.batch, gemm.m, gemm.n, gemm.k, gemm.a.row_stride, gemm.b.row_stride,
-                gemm.out.row_stride}) > INT_MAX) {
+bool Blas::gemm(const gpu::Gemm& gemm, CUstream stream) {
+  const auto& [batch, m, n, k, a, b, out, bias, accumulate, allows_tf32, workspace] = gemm;
+  if (std::max({batch, m, n, k, a.row_stride, b.row_stride, out.row_stride}) > INT_MAX ||
+      address_of(workspace) % 256 != 0) {
     return false;
   }
-  const auto narrow = [](std::int64_t number) { return static_cast<int>(number); };
-  const float alpha = 1;
-  const float beta = gemm.accumulate ? 1 : 0;
-  const std::lock_guard lock(mutex_);
-  // Setting the stream resets the workspace, so it comes first.
-  check(cublas().cublasSetStream(handle_, stream), "cublasSetStream");
-  check(cublas().cublasSetWorkspace(handle_, reinterpret_cast<void*>(workspace), workspace_bytes),
-        "cublasSetWorkspace");
-  // cuBLAS is column-major, so it sees each matrix transposed, and is asked for out^T = b^T a^T.
-  const cublasStatus_t result = cublas().cublasSgemmStridedBatched(
-      handle_, operation(gemm.b), operation(gemm.a), narrow(gemm.n), narrow(gemm.m), narrow(gemm.k),
-      &alpha, first_element(gemm.b), narrow(gemm.b.row_stride), gemm.b.batch_stride,
-      first_element(gemm.a), narrow(gemm.a.row_stride), gemm.a.batch_stride, &beta,
-      first_element(gemm.out), narrow(gemm.out.row_stride), gemm.out.batch_stride,
-      narrow(gemm.batch));
-  if (result == CUBLAS_STATUS_NOT_SUPPORTED) return false;
-  check(result, "cublasSgemmStridedBatched");
-  return true;
+  const std::scoped_lock lock(mutex_);
+  if (choices_.size() >= most_choices) choices_.clear();
+  std::unique_ptr<Choice>& choice =
+      choices_[{batch, m, n, k, a.dtype, a.row_stride, a.batch_stride, a.transposed, b.row_stride,
+                b.batch_stride, b.transposed, out.dtype, out.row_stride, out.batch_stride,
+                bias.buffer != nullptr, allows_tf32, alignment_of(gemm)}];
+  if (!choice) choice = std::make_unique<Choice>(handle_, gemm);
+  return choice->run(handle_, gemm, stream);
 }
 
 }  // namespace tenon::cuda

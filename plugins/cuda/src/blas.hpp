@@ -1,37 +1,44 @@
-// cuBLAS, opened at run time.
+// cuBLASLt, opened at run time.
 #pragma once
 
+#include <array>
+#include <map>
 #include <memory>
 #include <mutex>
 
 #include "driver.hpp"
-#include "gpu_kernels/planner.hpp"
+#include "gpu_kernels/operator.hpp"
 
-struct cublasContext;
+struct cublasLtContext;
 
 namespace tenon::cuda {
 
 // One handle serves all of a device's streams, since destroying one waits for the whole device.
-// Each stream brings its own workspace, which keeps results reproducible and lets a graph hold
-// the calls. The device's context must be current for every member.
+// The device's context must be current for every member.
 class Blas {
  public:
-  static constexpr std::size_t workspace_bytes = 8 << 20;
+  static constexpr gpu::Library abilities{
+      .takes_16_bits = true, .adds_bias = true, .workspace_bytes = 32 << 20};
+
+  // Such as "13.1.0". Throws TENON_UNSUPPORTED if there is no cuBLASLt.
+  static std::string version();
 
   // Throws hal::Failure, which is TENON_OUT_OF_MEMORY if that is the cause.
-  static std::unique_ptr<Blas> create();
-
-  explicit Blas(cublasContext* handle) : handle_(handle) {}
+  Blas();
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
   ~Blas();
 
-  // Returns false, with nothing queued, if cuBLAS does not take these sizes.
-  bool gemm(const gpu::Gemm& gemm, CUstream stream, CUdeviceptr workspace);
+  // Returns false, with nothing queued, if cuBLASLt does not take this product.
+  bool gemm(const gpu::Gemm& gemm, CUstream stream);
 
  private:
+  // A product's descriptors, and the algorithm that cuBLASLt's heuristics chose for it.
+  class Choice;
+
+  cublasLtContext* handle_ = nullptr;
   std::mutex mutex_;
-  cublasContext* handle_;
+  std::map<std::array<std::int64_t, 17>, std::unique_ptr<Choice>> choices_;
 };
 
 }  // namespace tenon::cuda

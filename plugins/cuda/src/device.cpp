@@ -4,7 +4,7 @@
 
 #include <utility>
 
-extern "C" const unsigned char tenon_cuda_fatbin[];
+#include "nvrtc.hpp"
 
 namespace tenon::cuda {
 namespace {
@@ -65,13 +65,22 @@ int attribute_of(CUdevice device, CUdevice_attribute attribute) {
   return value;
 }
 
+int capability_of(CUdevice device) {
+  return 10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
 }  // namespace tenon::cuda
 
 using namespace tenon;
 using namespace tenon::cuda;
 
-tenon_device::tenon_device(CUdevice device, CUcontext adopted)
-    : device_(device), adopted_(adopted != nullptr), context_(adopted) {
+tenon_device::tenon_device(CUdevice device, gpu::DiskCache cache, CUcontext adopted)
+    : modules_(
+          std::make_unique<Modules>(std::move(cache), nvrtc::options_for(capability_of(device)))),
+      device_(device),
+      adopted_(adopted != nullptr),
+      context_(adopted) {
   if (!adopted_) TENON_CUDA(cuDevicePrimaryCtxRetain, &context_, device_);
   try {
     set_up();
@@ -109,10 +118,9 @@ void tenon_device::release() noexcept {
     const Relaxed relaxed(context_);
     profiler.clear();
     for (EventPool* kind : {&events, &timed_events, &marks}) kind->clear();
-    blas_.reset();
+    modules_.reset();
     pinned_spares_.clear(free_pinned);
     device_spares_.clear(driver.cuMemFree);
-    if (module_ != nullptr) driver.cuModuleUnload(module_);
     if (pool_ != nullptr) driver.cuMemPoolDestroy(pool_);
     if (idle_stream_ != nullptr) driver.cuStreamDestroy(idle_stream_);
   }
@@ -162,31 +170,6 @@ void tenon_device::deallocate(const tenon_buffer& buffer) noexcept {
   }
 }
 
-void tenon_device::load(const gpu::Operator& op) {
-  const std::lock_guard lock(loading_);
-  if (module_ == nullptr) TENON_CUDA(cuModuleLoadData, &module_, tenon_cuda_fatbin);
-  for (const gpu::Kernel kernel : op.kernels()) {
-    const auto index = static_cast<std::size_t>(kernel);
-    if (functions_[index] == nullptr) {
-      TENON_CUDA(cuModuleGetFunction, &functions_[index], module_, gpu::kernel_names[index].symbol);
-    }
-  }
-}
-
-Blas* tenon_device::find_blas() {
-  const std::lock_guard lock(loading_);
-  try {
-    if (!blas_) blas_ = Blas::create();
-  } catch (const hal::Failure& failure) {
-    if (failure.status() == TENON_OUT_OF_MEMORY || failure.status() == TENON_DEVICE_LOST) throw;
-    if (!std::exchange(warned_of_blas_, true)) {
-      hal::log(TENON_LOG_WARNING,
-               std::string("cuda: matmul is slower without cuBLAS: ") + failure.what());
-    }
-  }
-  return blas_.get();
-}
-
 tenon_stream::tenon_stream(tenon_device& owner) : device(owner) {
   TENON_CUDA(cuStreamCreate, &native, CU_STREAM_NON_BLOCKING);
 }
@@ -195,6 +178,5 @@ tenon_stream::~tenon_stream() {
   const Relaxed relaxed(device.context());
   // Some losses are no fault to the driver, which then goes on running the stream's commands.
   if (device.lost()) driver.cuStreamSynchronize(native);
-  device.deallocate(blas_workspace);
   if (!adopted) driver.cuStreamDestroy(native);
 }

@@ -1,13 +1,12 @@
 // What stands behind the ABI's handles.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <mutex>
 #include <vector>
 
-#include "blas.hpp"
 #include "driver.hpp"
+#include "modules.hpp"
 #include "profiler.hpp"
 #include "spares.hpp"
 #include "tenon/hal/gc.h"
@@ -37,6 +36,8 @@ class EventPool {
 
 CUdevice device_at(std::uint32_t index);
 int attribute_of(CUdevice device, CUdevice_attribute attribute);
+// The compute capability as one number, such as 90.
+int capability_of(CUdevice device);
 
 extern const tenon_gc_table gc_table;
 extern const tenon_graph_table graph_table;
@@ -57,7 +58,7 @@ struct tenon_buffer {
 // Its members other than the constructor and destructor need its context to be current.
 struct tenon_device {
   // Uses the primary context, unless it is given another.
-  explicit tenon_device(CUdevice device, CUcontext adopted = nullptr);
+  tenon_device(CUdevice device, tenon::gpu::DiskCache cache, CUcontext adopted = nullptr);
   tenon_device(const tenon_device&) = delete;
   tenon_device& operator=(const tenon_device&) = delete;
   ~tenon_device();
@@ -75,13 +76,7 @@ struct tenon_device {
   // Memory from the pool, for what is ordered after this point of the stream.
   CUdeviceptr allocate_on(CUstream stream, std::uint64_t bytes);
 
-  // Gets ready to run the operator. `function` may be called only after that.
-  void load(const tenon::gpu::Operator& op);
-  CUfunction function(tenon::gpu::Kernel kernel) const {
-    return functions_[static_cast<std::size_t>(kernel)];
-  }
-  // Null if cuBLAS cannot be used. Throws if memory is short. Either way the next call tries again.
-  tenon::cuda::Blas* find_blas();
+  tenon::cuda::Modules& modules() { return *modules_; }
 
   // Passes on a status for the host, and remembers a loss.
   tenon_status report(tenon_status status) {
@@ -101,6 +96,7 @@ struct tenon_device {
   void release() noexcept;
   CUdeviceptr allocate_from_driver(bool pinned, std::uint64_t bytes);
 
+  std::unique_ptr<tenon::cuda::Modules> modules_;
   const CUdevice device_;
   const bool adopted_;
   CUcontext context_;
@@ -110,11 +106,6 @@ struct tenon_device {
   tenon::cuda::Spares pinned_spares_;
   tenon::cuda::Spares device_spares_;  // only where there is no pool
   std::atomic<bool> lost_ = false;
-  std::mutex loading_;  // guards changes to the rest
-  CUmodule module_ = nullptr;
-  std::array<CUfunction, tenon::gpu::kernel_names.size()> functions_{};
-  bool warned_of_blas_ = false;
-  std::unique_ptr<tenon::cuda::Blas> blas_;
 };
 
 struct tenon_stream {
@@ -129,7 +120,6 @@ struct tenon_stream {
   tenon_device& device;
   CUstream native = nullptr;
   const bool adopted = false;
-  tenon_buffer blas_workspace;              // allocated when first needed
   tenon::cuda::Profiler::Span native_span;  // between begin_native and end_native
 };
 

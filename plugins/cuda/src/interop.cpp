@@ -46,7 +46,7 @@ tenon_status adopt_device(void* native_context, void* native_device, std::uint32
             "the context belongs to another device");
     *index = 0;
     while (device_at(*index) != owner) ++*index;
-    *device = new tenon_device(owner, context);
+    *device = new tenon_device(owner, gpu::DiskCache(std::nullopt), context);
   });
 }
 

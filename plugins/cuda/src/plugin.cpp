@@ -1,5 +1,6 @@
 // The required functions, and the "gc" table.
 #include "device.hpp"
+#include "nvrtc.hpp"
 
 struct tenon_event {
   tenon_device& device;
@@ -13,37 +14,47 @@ namespace {
 tenon_status count_devices(std::uint32_t* count) {
   return hal::guard([&] {
     start_driver();
+    nvrtc::version();  // without it there would be no kernels
     int found = 0;
     TENON_CUDA(cuDeviceGetCount, &found);
     *count = found;
   });
 }
 
+gpu::DiskCache cache_from(const char* const* options) {
+  return gpu::DiskCache(hal::Options(options, {"cache"}).text("cache"));
+}
+
+std::string libraries_found() {
+  const std::string text = nvrtc::version() + " (NVRTC), ";
+  try {
+    return text + "cuBLASLt " + Blas::version();
+  } catch (const hal::Failure&) {
+    return text + "no cuBLASLt";
+  }
+}
+
 tenon_status describe_device(std::uint32_t index, const char* const* options,
                              tenon_device_info* info) {
   return hal::guard([&] {
-    const hal::Options none(options, {});
+    cache_from(options);
     const CUdevice device = device_at(index);
     tenon_device_info ours{.kind = TENON_DEVICE_ACCELERATOR,
-                           .traits = TENON_TRAIT_DIVISIBLE_BUFFERS,
+                           .traits = TENON_TRAIT_DIVISIBLE_BUFFERS | TENON_TRAIT_SPECIALISES,
                            .alignment = 256};
     std::size_t memory_bytes = 0;
     TENON_CUDA(cuDeviceTotalMem, &memory_bytes, device);
     ours.memory_bytes = memory_bytes;
-    ours.generation = 10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                      attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    ours.generation = capability_of(device);
     TENON_CUDA(cuDeviceGetName, ours.name, sizeof ours.name - 1, device);
     hal::set_text(ours.driver_version, version_text(driver.version));
-    hal::set_text(ours.sdk_version, version_text(CUDA_VERSION));
+    hal::set_text(ours.sdk_version, libraries_found());
     hal::write_struct(info, ours);
   });
 }
 
 tenon_status open_device(std::uint32_t index, const char* const* options, tenon_device** device) {
-  return hal::guard([&] {
-    const hal::Options none(options, {});
-    *device = new tenon_device(device_at(index));
-  });
+  return hal::guard([&] { *device = new tenon_device(device_at(index), cache_from(options)); });
 }
 
 void close_device(tenon_device* device) { delete device; }
@@ -157,6 +168,20 @@ tenon_status usage(tenon_device* device, std::uint64_t* reserved_bytes) {
   });
 }
 
+// The pool keeps what is freed, and the driver counts that as used.
+tenon_status free_memory(tenon_device* device, std::uint64_t* bytes) {
+  return enter(*device, [&] {
+    std::size_t free = 0, total = 0;
+    cuuint64_t reserved = 0, used = 0;
+    TENON_CUDA(cuMemGetInfo, &free, &total);
+    if (CUmemoryPool pool = device->pool()) {
+      TENON_CUDA(cuMemPoolGetAttribute, pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+      TENON_CUDA(cuMemPoolGetAttribute, pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    }
+    *bytes = std::min<std::uint64_t>(total, free + reserved - std::min(used, reserved));
+  });
+}
+
 const void* find_table(tenon_device* device, const char* name, std::uint32_t version) {
   const auto is = [&](std::string_view table, std::uint32_t table_version) {
     return table == name && table_version == version;
@@ -189,7 +214,8 @@ constexpr tenon_plugin plugin{.size = sizeof plugin,
                               .stream_wait_event = stream_wait_event,
                               .release_event = release_event,
                               .elapsed_time = elapsed_time,
-                              .find_table = find_table};
+                              .find_table = find_table,
+                              .free_memory = free_memory};
 
 }  // namespace
 

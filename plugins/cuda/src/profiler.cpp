@@ -1,5 +1,6 @@
 #include "profiler.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <ctime>
 #include <utility>
@@ -10,6 +11,8 @@ namespace tenon::cuda {
 namespace {
 
 constexpr std::size_t most_uncollected = 1 << 16;
+// Within a quarter of a second, the driver's float has steps of 15 ns or less.
+constexpr std::int64_t anchor_reach = 250'000'000;
 
 std::int64_t boot_time() {
   timespec now{};
@@ -60,7 +63,6 @@ Profiler::Span Profiler::begin_span(CUstream stream, std::uint64_t correlation) 
   Span span{.correlation = correlation, .stream = stream};
   try {
     std::unique_lock lock(mutex_);
-    span.anchor = anchor_;
     const bool has_room = span_count_ < most_uncollected;
     lock.unlock();
     if (has_room) span.start = record(stream);
@@ -91,15 +93,18 @@ void Profiler::start() {
 
 void Profiler::read_clocks(std::int64_t& device_time, std::int64_t& host_time) {
   const std::int64_t before = boot_time();
-  Anchor next{record(device_.idle_stream())};
-  TENON_CUDA(cuEventSynchronize, next.mark.get());
+  const Mark now = record(device_.idle_stream());
+  TENON_CUDA(cuEventSynchronize, now.get());
   host_time = before + (boot_time() - before) / 2;
-  const std::lock_guard lock(mutex_);
-  if (anchor_.mark) {
-    next.time = anchor_.time + nanoseconds_between(anchor_.mark.get(), next.mark.get());
-  }
-  device_time = next.time;
-  anchor_ = std::move(next);
+  device_time = time_of(now);
+}
+
+std::int64_t Profiler::time_of(const Mark& mark) {
+  const std::lock_guard lock(anchor_mutex_);
+  const std::int64_t since = anchor_ ? nanoseconds_between(anchor_.get(), mark.get()) : 0;
+  if (anchor_ && std::abs(since) < anchor_reach) return anchor_time_ + since;
+  anchor_ = mark;
+  return anchor_time_ += since;
 }
 
 // A stream's spans finish in order, so those behind a pending one are not looked at.
@@ -114,6 +119,8 @@ std::deque<Profiler::Span> Profiler::take_finished() {
     }
   }
   std::erase_if(spans_, [](const auto& entry) { return entry.second.empty(); });
+  // The core numbers commands as it queues them, so in this order the anchor moves steadily on.
+  std::ranges::stable_sort(finished, {}, &Span::correlation);
   return finished;
 }
 
@@ -121,8 +128,7 @@ std::uint64_t Profiler::collect(tenon_record_sink sink, void* user) {
   for (const Span& span : take_finished()) {
     try {
       tenon_profile_record record{.size = sizeof record, .correlation = span.correlation};
-      record.start =
-          span.anchor.time + nanoseconds_between(span.anchor.mark.get(), span.start.get());
+      record.start = time_of(span.start);
       record.end = record.start + nanoseconds_between(span.start.get(), span.end.get());
       sink(user, &record);
     } catch (const hal::Failure&) {

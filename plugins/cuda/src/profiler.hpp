@@ -15,21 +15,16 @@ namespace tenon::cuda {
 // A timed event that goes back to its device's pool with its last owner.
 using Mark = std::shared_ptr<CUevent_st>;
 
-// The driver tells only the time between two events, as a float of milliseconds, which soon gets
-// too coarse. So the device's clock is a chain of anchors: finished events whose times are known.
-// Each reading of the clock adds one, and a command is measured from the latest before it.
+// The driver tells only the time between two events, as a float of milliseconds, which after a
+// minute moves in steps of 4 us. So the device's clock is a chain of anchors: finished events whose
+// times are known. An event is measured from the latest, and becomes the next if that is far off.
 // The device's context must be current for every member.
 class Profiler {
  public:
-  struct Anchor {
-    Mark mark;
-    std::int64_t time = 0;
-  };
   // Of a command that is being queued; empty if it is not timed.
   struct Span {
     std::uint64_t correlation = 0;
     CUstream stream = nullptr;
-    Anchor anchor;
     Mark start;
     Mark end;
   };
@@ -57,14 +52,18 @@ class Profiler {
   Span begin_span(CUstream stream, std::uint64_t correlation);
   void end_span(Span&& span);
   Mark record(CUstream stream);
+  // Of a finished event.
+  std::int64_t time_of(const Mark& mark);
   // Takes out the spans that have finished.
   std::deque<Span> take_finished();
 
   tenon_device& device_;
   std::atomic<bool> running_ = false;
   std::atomic<std::uint64_t> dropped_ = 0;
+  std::mutex anchor_mutex_;
+  Mark anchor_;
+  std::int64_t anchor_time_ = 0;
   std::mutex mutex_;  // guards the rest
-  Anchor anchor_;
   std::map<CUstream, std::deque<Span>> spans_;
   std::size_t span_count_ = 0;
 };

@@ -1,58 +1,183 @@
-// The few words in which OpenCL C 1.2 and CUDA C++ differ. Everything else in this folder is
-// written in what the two have in common.
+// The words in which CUDA C++, OpenCL C 1.2 and Vulkan's GLSL differ. Everything else in this
+// folder is written in what the three have in common: no pointers, enums, typedefs or C casts.
+//
+// Memory   is an address on the device, to which bytes can be added.
+// Scratch  stands for the group's SCRATCH_WORDS shared words. It must be named `scratch`.
+// Quad     is 16 bytes, as the words x, y, z and w.
+// SHUFFLE  gives the word of the thread whose number differs by a power of two below SUBGROUP.
 
-#ifdef __CUDACC__
+#if defined(VULKAN)
 
-#include <cuda_fp16.h>
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_scalar_block_layout : require
+#extension GL_EXT_shader_explicit_arithmetic_types : require
+#extension GL_KHR_shader_subgroup_shuffle : require
 
-typedef long long i64;
-typedef unsigned long long u64;
+#define u32 uint
+#define i32 int
+#define u64 uint64_t
+#define i64 int64_t
+#define f32 float
+#define f64 double
+#define Memory u64
+#define Scratch int
+#define Quad uvec4
 
-#define TENON_F64_ARITHMETIC
-#define KERNEL(name) extern "C" __global__ __launch_bounds__(GROUP) void tenon_##name
-#define DEVICE static __device__ __forceinline__
-#define GLOBAL
-#define LOCAL
-#define SHARED __shared__
-#define THREAD ((int)threadIdx.x)
-#define GROUP_INDEX ((i64)blockIdx.x)
-#define BARRIER() __syncthreads()
-#define BITS_OF(real) __float_as_uint(real)
-#define FLOAT_OF(bits) __uint_as_float(bits)
-#define LOAD_F16(memory, index) __half2float(((const __half*)(memory))[index])
-#define STORE_F16(memory, index, real) (((__half*)(memory))[index] = __float2half_rn(real))
-#define COMPARE_AND_SWAP(pointer, expected, value) atomicCAS(pointer, expected, value)
-#define EXCHANGE(pointer, value) atomicExch(pointer, value)
+layout(local_size_x = GROUP) in;
+layout(constant_id = 0) const uint SUBGROUP = 1;
+shared uint scratch_words[SCRATCH_WORDS];
+layout(buffer_reference, scalar, buffer_reference_align = 1) buffer Pointer_u8 { uint8_t at; };
+layout(buffer_reference, scalar, buffer_reference_align = 2) buffer Pointer_u16 { uint16_t at; };
+layout(buffer_reference, scalar, buffer_reference_align = 4) buffer Pointer_u32 { uint at; };
+layout(buffer_reference, scalar, buffer_reference_align = 8) buffer Pointer_u64 { uint64_t at; };
+layout(buffer_reference, scalar, buffer_reference_align = 16) buffer Pointer_Quad { uvec4 at; };
+
+#define AS(type, value) type(value)
+#define STRUCT(name) struct name
+#define DEVICE
+#define UNROLL [[unroll]]
+#define THREAD gl_LocalInvocationIndex
+#define GROUP_NUMBER gl_WorkGroupID.x
+#define BARRIER() (groupMemoryBarrier(), barrier())
+#define SHUFFLE(word, apart) subgroupShuffleXor(word, apart)
+#define DECLARE_SCRATCH const Scratch scratch = 0
+#define SCRATCH(i) scratch_words[i]
+#define ADDRESS(memory) (memory)
+#define LOAD(type, memory) Pointer_##type(memory).at
+#define STORE_8(memory, word) Pointer_u8(memory).at = uint8_t(word)
+#define STORE_16(memory, word) Pointer_u16(memory).at = uint16_t(word)
+#define STORE_32(memory, word) Pointer_u32(memory).at = (word)
+#define STORE_64(memory, word) Pointer_u64(memory).at = (word)
+#define STORE_QUAD(memory, words) Pointer_Quad(memory).at = (words)
+#define SWAP_IF_ZERO(memory, word) atomicCompSwap(Pointer_u32(memory).at, 0u, word)
+#define WORD_OF_F32(real) floatBitsToUint(real)
+#define F32_OF_WORD(word) uintBitsToFloat(word)
+#define WORD_OF_F64(real) doubleBitsToUint64(real)
+#define F64_OF_WORD(word) uint64BitsToDouble(word)
+#define MEMORY_FIELD(name) Memory name##_memory;
+#define ENTRY                                         \
+  layout(push_constant, scalar) uniform Arguments {   \
+    PARAMETERS(MEMORY_FIELD, NO_NUMBER) Parameters p; \
+  };                                                  \
+  void main()
+
+float f16_widened(uint word) { return unpackHalf2x16(word).x; }
+uint f16_rounded(float real) { return packHalf2x16(vec2(real, 0)); }
+
+#define INFINITY F32_OF_WORD(0x7f800000u)
+#define NAN F32_OF_WORD(0x7fc00000u)
+#define isfinite(real) (!isnan(real) && !isinf(real))
+#define fabs abs
+#define rint roundEven
+#define rsqrt inversesqrt
 
 #else
-
-typedef long i64;
-typedef unsigned long u64;
-
-// The host defines this where the device has the extension.
-#ifdef TENON_F64_ARITHMETIC
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif
-#define KERNEL(name) __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void tenon_##name
-// With PoCL 3.1, kernels that share a function over local memory crash unless it is inlined.
-#define DEVICE static inline __attribute__((always_inline))
-#define GLOBAL __global
-#define LOCAL __local
-#define SHARED __local
-#define THREAD ((int)get_local_id(0))
-#define GROUP_INDEX ((i64)get_group_id(0))
-#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#define BITS_OF(real) as_uint(real)
-#define FLOAT_OF(bits) as_float(bits)
-// These two are core functions: they need no cl_khr_fp16.
-#define LOAD_F16(memory, index) vload_half(0, (const __global half*)((memory) + 2 * (index)))
-#define STORE_F16(memory, index, real) \
-  vstore_half_rte(real, 0, (__global half*)((memory) + 2 * (index)))
-#define COMPARE_AND_SWAP(pointer, expected, value) atomic_cmpxchg(pointer, expected, value)
-#define EXCHANGE(pointer, value) atomic_xchg(pointer, value)
-
-#endif
 
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
+typedef unsigned long u64;
+typedef int i32;
+typedef long i64;
+typedef float f32;
+
+#define AS(type, value) ((type)(value))
+#define STRUCT(name)        \
+  typedef struct name name; \
+  struct name
+#define UNROLL _Pragma("unroll")
+#define SCRATCH(i) scratch[i]
+#define LOAD(type, memory) (*(GLOBAL type*)(memory))
+#define STORE_8(memory, word) (LOAD(u8, memory) = (u8)(word))
+#define STORE_16(memory, word) (LOAD(u16, memory) = (u16)(word))
+#define STORE_32(memory, word) (LOAD(u32, memory) = (word))
+#define STORE_64(memory, word) (LOAD(u64, memory) = (word))
+#define MEMORY_ARGUMENT(name) Memory name##_memory,
+#define ENTRY ENTRY_PREFIX void NAME(PARAMETERS(MEMORY_ARGUMENT, NO_NUMBER) const Parameters p)
+
+#if defined(__CUDACC__)
+
+typedef double f64;
+typedef u8* Memory;
+typedef u32* Scratch;
+typedef uint4 Quad;
+
+#define GLOBAL
+#define DEVICE static __device__ __forceinline__
+#define ENTRY_PREFIX extern "C" __global__ __launch_bounds__(GROUP)
+#define THREAD threadIdx.x
+#define GROUP_NUMBER blockIdx.x
+#define BARRIER() __syncthreads()
+#define SUBGROUP 32
+#define SHUFFLE(word, apart) __shfl_xor_sync(0xffffffffu, word, apart)
+#define DECLARE_SCRATCH __shared__ __align__(16) u32 scratch[SCRATCH_WORDS]
+#define ADDRESS(memory) ((u64)(memory))
+// A plain store may be taken apart into words.
+#define STORE_QUAD(memory, words) __stwb((Quad*)(memory), words)
+#define SWAP_IF_ZERO(memory, word) atomicCAS((u32*)(memory), 0u, word)
+#define WORD_OF_F32(real) __float_as_uint(real)
+#define F32_OF_WORD(word) __uint_as_float(word)
+#define WORD_OF_F64(real) ((u64)__double_as_longlong(real))
+#define F64_OF_WORD(word) __longlong_as_double((i64)(word))
+#define INFINITY F32_OF_WORD(0x7f800000u)
+#define NAN F32_OF_WORD(0x7fc00000u)
+
+// NVRTC links these from its own library, so no header is needed.
+extern "C" __device__ float __nv_half2float(u16 word);
+extern "C" __device__ u16 __nv_float2half_rn(float real);
+DEVICE f32 f16_widened(u32 word) { return __nv_half2float((u16)word); }
+DEVICE u32 f16_rounded(f32 real) { return __nv_float2half_rn(real); }
+
+#else
+
+#pragma OPENCL FP_CONTRACT OFF
+#if USES_F64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double f64;
+#endif
+
+typedef __global u8* Memory;
+typedef __local u32* Scratch;
+typedef uint4 Quad;
+
+#define GLOBAL __global
+// With PoCL 3.1, a function that takes local memory crashes unless it is inlined.
+#define DEVICE static inline __attribute__((always_inline))
+#define ENTRY_PREFIX __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+#define THREAD ((u32)get_local_id(0))
+#define GROUP_NUMBER ((u32)get_group_id(0))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define DECLARE_SCRATCH __local u32 scratch[SCRATCH_WORDS] __attribute__((aligned(16)))
+#define ADDRESS(memory) ((size_t)(memory))
+#define STORE_QUAD(memory, words) (LOAD(Quad, memory) = (words))
+#define SWAP_IF_ZERO(memory, word) atomic_cmpxchg((__global u32*)(memory), 0u, word)
+#define WORD_OF_F32(real) as_uint(real)
+#define F32_OF_WORD(word) as_float(word)
+#define WORD_OF_F64(real) as_ulong(real)
+#define F64_OF_WORD(word) as_double(word)
+
+// These need no cl_khr_fp16.
+DEVICE f32 f16_widened(u32 word) {
+  const u16 stored = (u16)word;
+  return vload_half(0, (const half*)&stored);
+}
+DEVICE u32 f16_rounded(f32 real) {
+  u16 stored;
+  vstore_half_rte(real, 0, (half*)&stored);
+  return stored;
+}
+
+#endif
+#endif
+
+// A kernel lists what it takes in PARAMETERS(TENSOR, NUMBER), and its body follows KERNEL. Each
+// tensor's memory is an argument. Its view and the numbers are the fields of `p`, in their order.
+#define NO_NUMBER(type, name)
+#define NUMBER_FIELD(type, name) type name;
+#define VIEW_FIELDS(name) \
+  u64 name##_offset;      \
+  Axes name##_strides;
+#define KERNEL                                               \
+  STRUCT(Parameters){PARAMETERS(VIEW_FIELDS, NUMBER_FIELD)}; \
+  ENTRY

@@ -4,6 +4,7 @@
 
 #include "bindings/bindings.hpp"
 #include "dispatch/operands.hpp"
+#include "kernels/precision.hpp"
 
 namespace torch_tenon {
 namespace {
@@ -25,6 +26,7 @@ std::vector<MaybeTensor> fused_head(const Tensor& hidden, const Tensor& weight,
                                     const MaybeTensor& grad_loss) {
   tenon::HeadOptions options;
   options.ignore_index(ignore_index).reduction(static_cast<ops::LossReduction>(reduction));
+  options.rounding(hidden.element_size() == 2 ? ops::Rounding::to_weights : allowed_rounding());
   if (bias) options.bias(view(*bias));
   const View x = view(hidden), w = view(weight), y = view(labels);
   if (!grad_loss) return {wrap(tenon::fused_head(stream(), x, w, y, options).loss())};

@@ -122,7 +122,9 @@ class Allocator final : public c10::DeviceAllocator {
     if (const std::uint64_t limit = chosen.memory_limit(); limit != 0) {
       total = total == 0 ? limit : std::min(total, limit);
     }
-    return {total - std::min(total, chosen.statistic(tenon::Statistic::reserved_bytes)), total};
+    const std::uint64_t unreserved =
+        total - std::min(total, chosen.statistic(tenon::Statistic::reserved_bytes));
+    return {std::min(unreserved, chosen.free_bytes()), total};
   }
 };
 

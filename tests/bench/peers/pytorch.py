@@ -13,11 +13,13 @@ import torch
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("device")
 parser.add_argument("cases", nargs="+")
-parser.add_argument("--model", help="the folder of the language model")
+parser.add_argument("--model", help="a language model's folder (default: SmolLM2-135M's shapes)")
+parser.add_argument("--autocast", action="store_true", help="to bf16")
 given = parser.parse_args()
 device = given.device
-if device != "cpu":
+if device == "tenon":
     importlib.import_module(device)
+autocast = torch.autocast(device, torch.bfloat16, enabled=given.autocast)
 
 
 def milliseconds(step, repeats, warm_ups=1):
@@ -48,7 +50,9 @@ def training_step(model, **inputs):
     inputs = {name: value.to(device) for name, value in inputs.items()}
 
     def step():
-        model(**inputs).loss.backward()
+        with autocast:
+            loss = model(**inputs).loss
+        loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         torch.get_device_module(device).synchronize()
@@ -82,6 +86,7 @@ def wav2vec2():
 
 
 @torch.no_grad()
+@autocast
 def resnet():
     from transformers import ResNetConfig, ResNetForImageClassification
 
@@ -90,10 +95,19 @@ def resnet():
     return milliseconds(lambda: model(images).logits.cpu(), 5, warm_ups=2)
 
 
+@autocast
 def generate():
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, LlamaConfig
 
-    model = AutoModelForCausalLM.from_pretrained(given.model, dtype=torch.float32).to(device)
+    if given.model:
+        model = AutoModelForCausalLM.from_pretrained(given.model, dtype=torch.float32)
+    else:
+        shapes = LlamaConfig(
+            vocab_size=49152, hidden_size=576, intermediate_size=1536, num_hidden_layers=30,
+            num_attention_heads=9, num_key_value_heads=3, tie_word_embeddings=True,
+        )  # fmt: skip
+        model = AutoModelForCausalLM.from_config(shapes)
+    model.to(device).eval()
     prompt = torch.randint(100, 40000, (1, 16)).to(device)
     options = dict(max_new_tokens=32, min_new_tokens=32, do_sample=False)
     return milliseconds(lambda: model.generate(prompt, **options).cpu(), 3)

@@ -73,7 +73,7 @@ BENCHMARK(alloc)->Apply(replacement_cases);
 // The least that a program can do for the same sum: a kernel for f32 alone, a thread an element.
 constexpr const char* add_kernel = R"(
 .version 7.0
-.target sm_80
+.target sm_75
 .address_size 64
 .visible .entry add(.param .u64 a, .param .u64 b, .param .u64 out) {
   .reg .u32 thread;

@@ -1,6 +1,8 @@
-// Tenon's side of the rows decode and decode_ggml, and step times with graphs and without.
+// Tenon's side of the rows decode, decode_ggml and cuda_decode, and step times with graphs and
+// without.
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 
 #include "generate/engine.hpp"
 #include "hub/model_folder.hpp"
@@ -15,9 +17,11 @@ using Clock = std::chrono::steady_clock;
 // Greedy requests, with the prompts that the peers have too. Gives the seconds that each step took;
 // the first `batch` of them read the prompts.
 std::vector<double> time_steps(std::int64_t batch, std::int64_t new_tokens, bool graphs,
-                               std::int64_t prompt = 16) {
-  const Stream stream = open_device("cpu:0").create_stream();
-  const auto folder = hub::find_model("HuggingFaceTB/SmolLM2-135M-Instruct");
+                               std::int64_t prompt = 16, const char* device = "cpu:0") {
+  const Stream stream = open_device(device).create_stream();
+  const char* const chosen = std::getenv("TENON_BENCH_MODEL");
+  const auto folder =
+      hub::find_model(chosen != nullptr ? chosen : "HuggingFaceTB/SmolLM2-135M-Instruct");
   LlamaConfig config(folder);
   config.stop_tokens.clear();
   const Llama model(stream, folder, config);
@@ -64,6 +68,15 @@ void write_tokens(benchmark::State& state) {
   state.counters["result"] = 1 / seconds[32];
 }
 BENCHMARK(write_tokens)->Name("decode_ggml/tokens")->Iterations(1);
+
+void cuda_decode(benchmark::State& state) {
+  const std::int64_t batch = state.range(0);
+  std::vector<double> seconds;
+  while (state.KeepRunning()) seconds = time_steps(batch, 65, true, 16, "cuda:0");
+  std::sort(seconds.begin() + batch, seconds.end());
+  state.counters["result"] = static_cast<double>(batch) / seconds.at(batch + 32);
+}
+BENCHMARK(cuda_decode)->ArgName("batch")->Arg(1)->Arg(8)->Iterations(1);
 
 // Not a row: run it with --benchmark_filter=step_time.
 void step_time(benchmark::State& state) {

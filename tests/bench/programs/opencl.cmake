@@ -1,5 +1,5 @@
 if(TARGET tenon_plugin_opencl)
-  set(libraries tenon_opencl_api)
+  set(libraries tenon_opencl_api tenon_gpu_kernels)
 else()
   set(leave_out ON)
 endif()

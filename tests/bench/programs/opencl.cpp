@@ -2,12 +2,10 @@
 #include <CL/cl.h>
 
 #include <array>
-#include <filesystem>
-#include <fstream>
-#include <sstream>
 #include <stdexcept>
 #include <string>
 
+#include "../gpu/calls.hpp"
 #include "tenon/ops.hpp"
 #include "tenon/transfer.hpp"
 #include "workloads.hpp"
@@ -40,15 +38,17 @@ struct Sum {
   std::vector<cl_uint> task;  // the last argument, if there is one
 };
 
-// The kernel that Tenon launches, as the plugin builds it.
+// The kernel that Tenon launches, with its arguments: the offset and stride of each operand, the
+// extent and the band.
 Sum tenons_kernel() {
-  const auto folder = std::filesystem::canonical("/proc/self/exe").parent_path() /
-                      "../source/plugins/gpu_kernels/kernels";
-  std::ostringstream source;
-  for (const char* file : {"dialect.h", "layout.h", "common.h", "arithmetic.cl"}) {
-    source << std::ifstream(folder / file).rdbuf();
-  }
-  return {source.str(), "tenon_binary_dense", 128, {0, 0, 0, floats * 8}};
+  gpu::testing::Recorder recorder;
+  const gpu::testing::Operand operand{TENON_F32, {floats}};
+  recorder.launch(
+      gpu::testing::one_node(hal::operators::map::Op::add, {operand, operand}, operand));
+  return {recorder.sources.at(0).text,
+          "tenon_map",
+          gpu::group_size,
+          {0, 0, 1, 0, 0, 0, 1, 0, 0, 0, 1, floats, floats / 4, 0}};
 }
 
 // The least that any program can do for the same sum: no offsets, and a work item for each element.

@@ -1,21 +1,10 @@
 """PyTorch programs on Tenon's `cpu`, beside the same programs on PyTorch's CPU."""
 
-import json
-import re
-
-from harness import BUILD, HERE, build, model_folder, row, run
+from harness import model_folder, row, torch_programs
 
 
 def both(*arguments):
-    build("tenon_python")
-    python = re.search(r"^Python_EXECUTABLE:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)
-    command = [python[1], HERE / "peers/pytorch.py"]
-    settings = {"PYTHONPATH": str(BUILD / "python"), "TENON_DEVICE": "cpu:0"}
-
-    def on(device, env):
-        return lambda: json.loads(run(*command, device, *arguments, env=env).splitlines()[-1])
-
-    return on("tenon", settings), on("cpu", None)
+    return torch_programs("cpu", "pytorch", *arguments)
 
 
 @row(unit="ns", better="lower", target=0.85)

@@ -126,6 +126,23 @@ TEST_F(Operator, map_layouts) {
   once(butterfly({23003, 3}));
 }
 
+// More strides than fit in the arguments of some drivers' kernels.
+TEST_F(Operator, map_with_all_operands_at_the_highest_rank) {
+  once([](Inputs& in) {
+    const Shape shape(hal::max_rank, 2);
+    MapCall made;
+    Source sum = made.index(TENON_I32, 0);
+    for (std::size_t i = 0; i < map::max_inputs; ++i) {
+      sum = made.node(Op::add, TENON_I32, sum, made.input(in.integers(TENON_I32, shape, -9, 9)));
+    }
+    made.output(sum, {TENON_I32, shape});
+    for (const std::uint32_t axis : {1, 6, 7}) {
+      made.output(made.index(TENON_I32, axis), {TENON_I32, shape});
+    }
+    return made.call();
+  });
+}
+
 TEST_F(Operator, map_swaps_in_place) {
   Inputs in(1);
   MapCall made;

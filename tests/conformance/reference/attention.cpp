@@ -22,6 +22,15 @@ struct Attended {
   double size(std::size_t k) const { return spread * weights[k] + 1e-25; }
 };
 
+// What it adds to the magnitude of a weight, or of a score's gradient, that it may be rounded.
+// `others` are the operands that must have the dtype of `query` for that.
+double rounding_of(double value, const Call& call, std::initializer_list<int> others) {
+  const tenon_dtype dtype = call.operands[0].dtype();
+  if (std::ranges::any_of(others, [&](int i) { return call.operands[i].dtype() != dtype; }))
+    return 0;
+  return (storage_error(dtype) * std::abs(value) + (dtype == TENON_F16 ? 0x1p-25 : 0)) / tolerance;
+}
+
 // Turns the row's scores into weights. Version 2 ends with the operands `bias` and `state`.
 void weigh(const Call& call, Attended& row) {
   const bool later = call.schema->version > 1;
@@ -94,10 +103,11 @@ void references::attention(const Call& call, Expected& expected) {
   const Index width = value.extent(3);
   attend(call, call.operands[5], expected, [&](const Attended& row) {
     for (std::size_t k = 0; k < row.keys.size(); ++k) {
+      const double size = row.size(k) + rounding_of(row.weights[k], call, {1, 2, 6});
       for (Index e = 0; e < width; ++e) {
         const double term = row.kept[k] * value[row.keys[k] * width + e];
         expected.outputs[6].add(row.query * width + e, row.weights[k] * term,
-                                row.size(k) * std::abs(term));
+                                size * std::abs(term));
       }
     }
     if (call.operands[7].present())
@@ -125,16 +135,18 @@ void references::attention_backward(const Call& call, Expected& expected) {
           std::abs(grad_out[i] * out[i]) * (1 + storage_error(out.dtype()) / tolerance);
     }
     for (std::size_t k = 0; k < row.keys.size(); ++k) {
+      const double size = row.size(k) + rounding_of(row.weights[k], call, {1, 2, 5, 7});
       double slope = -centre;
       double magnitude = centre_magnitude;
       for (Index i = first, v = row.keys[k] * width; i < first + width; ++i, ++v) {
         const double grad = row.kept[k] * grad_out[i];
         slope += grad * value[v];
         magnitude += std::abs(grad * value[v]);
-        expected.outputs[10].add(v, row.weights[k] * grad, row.size(k) * std::abs(grad));
+        expected.outputs[10].add(v, row.weights[k] * grad, size * std::abs(grad));
       }
       slope *= row.weights[k] * scale;
       magnitude *= row.size(k) * std::abs(scale);
+      magnitude += rounding_of(slope, call, {1, 2, 5, 7});
       for (Index d = 0, q = row.query * depth, i = row.keys[k] * depth; d < depth; ++d, ++q, ++i) {
         expected.outputs[8].add(q, slope * key[i], magnitude * std::abs(key[i]));
         expected.outputs[9].add(i, slope * query[q], magnitude * std::abs(query[q]));

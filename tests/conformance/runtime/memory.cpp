@@ -34,6 +34,17 @@ TEST(Memory, addresses_are_given_as_the_traits_say) {
   }
 }
 
+TEST(Memory, what_is_free_is_within_the_whole) {
+  if (api.free_memory == nullptr) GTEST_SKIP() << "free_memory is NULL";
+  const Device device;
+  std::uint64_t bytes = 0;
+  require_ok(api.free_memory(device.handle(), &bytes), "free_memory");
+  EXPECT_GT(bytes, 0U);
+  if (device.info().memory_bytes != 0) {
+    EXPECT_LE(bytes, device.info().memory_bytes);
+  }
+}
+
 TEST(Memory, buffers_do_not_overlap) {
   Device device;
   std::vector<Buffer> buffers;

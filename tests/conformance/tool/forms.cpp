@@ -116,7 +116,9 @@ bool Offer::make(Device& device) {
   do {
     launch = std::make_unique<Launch>(device, call, arrangement);
     if (launch->declined().empty()) return true;
-  } while (make_contiguous(call, arrangement) || widen(call));
+    // Shapes that `workspace_size` declines are not offered again.
+  } while (launch->kernel().handle == nullptr &&
+           (make_contiguous(call, arrangement) || widen(call)));
   return false;
 }
 

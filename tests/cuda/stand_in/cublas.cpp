@@ -1,17 +1,51 @@
-// The stand-in's cuBLAS. It does multiply, by the documented formula, so that tests can tell
-// whether the plugin asks for the right product.
-#include <cublas_v2.h>
+// The stand-in's cuBLASLt. It multiplies plainly, by the manual's formula, and ends the process at
+// what the manual forbids. It does round to TF32 where that is allowed.
+#include <cublasLt.h>
 
+#include <bit>
 #include <cstdlib>
+#include <cstring>
 
 #include "machine.hpp"
+#include "tenon/hal/dtype.hpp"
 
 namespace stand_in {
 namespace {
 
-struct Handle : Object {
-  CUstream stream = nullptr;
-  std::optional<Range> workspace;
+namespace hal = tenon::hal;
+
+struct Handle : Object {};
+
+// Attributes by number, each of the size that the manual gives it.
+struct Descriptor : Object {
+  void set(int attribute, const void* value, std::size_t size) {
+    demand(sizes.contains(attribute), "the stand-in does not know this attribute");
+    demand(sizes[attribute] == size, "the attribute has another size");
+    values[attribute] = 0;
+    std::memcpy(&values[attribute], value, size);
+  }
+
+  std::map<int, std::size_t> sizes;
+  std::map<int, std::int64_t> values;
+};
+
+struct Layout : Descriptor {
+  std::int64_t batch() { return values[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT]; }
+
+  cudaDataType type{};
+  std::int64_t rows = 0, columns = 0, leading = 0;
+};
+
+struct Operation : Descriptor {
+  cublasComputeType_t compute{};
+};
+
+struct Preference : Descriptor {};
+
+// What the heuristics put into an algorithm.
+struct Promise {
+  std::int64_t alignments[4];  // of A, B, C and D
+  std::uint64_t workspace_bytes;
 };
 
 bool exited = false;
@@ -22,7 +56,8 @@ void end_at_exit() {
     const std::lock_guard lock(machine().mutex);
     exited = true;
     std::erase_if(machine().objects, [](const auto& entry) {
-      return dynamic_cast<const Handle*>(entry.second.get()) != nullptr;
+      return dynamic_cast<const Handle*>(entry.second.get()) != nullptr ||
+             dynamic_cast<const Descriptor*>(entry.second.get()) != nullptr;
     });
   });
 }
@@ -33,94 +68,275 @@ cublasStatus_t enter_cublas(const char* symbol, Needs needs, const std::function
     body();
   });
   if (result == CUDA_SUCCESS) return CUBLAS_STATUS_SUCCESS;
+  if (result == CUDA_ERROR_NOT_SUPPORTED) return CUBLAS_STATUS_NOT_SUPPORTED;
   return result == CUDA_ERROR_OUT_OF_MEMORY ? CUBLAS_STATUS_ALLOC_FAILED
                                             : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 
-// A batch of column-major matrices, each `rows` by `columns` once the operation is applied.
+// A batch of column-major matrices, once the operation is applied.
 class Matrices {
  public:
-  Matrices(const float* first, cublasOperation_t operation, int rows, int columns, int leading,
-           long long stride, int count)
-      : transposed_(operation != CUBLAS_OP_N),
-        leading_(leading),
-        stride_(stride),
+  Matrices(const void* first, Layout layout, std::int64_t operation = CUBLAS_OP_N)
+      : rows(operation == CUBLAS_OP_N ? layout.rows : layout.columns),
+        columns(operation == CUBLAS_OP_N ? layout.columns : layout.rows),
+        type_(layout.type),
+        size_(type_ == CUDA_R_32F ? 4 : 2),
+        strides_{layout.values[CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET],
+                 operation == CUBLAS_OP_N ? 1 : layout.leading,
+                 operation == CUBLAS_OP_N ? layout.leading : 1},
         range_(reinterpret_cast<CUdeviceptr>(first),
-               (index(count - 1, rows - 1, columns - 1) + 1) * sizeof(float)) {
-    demand(leading >= (transposed_ ? columns : rows), "a leading dimension is too small");
+               offset(layout.batch() - 1, rows - 1, columns - 1) + size_) {}
+
+  // One matrix, row by row.
+  std::vector<float> read(std::int64_t matrix, bool to_tf32 = false) const {
+    std::vector<float> all(rows * columns);
+    const std::byte* const data = range_.data();
+    for (std::int64_t i = 0; i < rows * columns; ++i) {
+      std::uint32_t word = 0;
+      std::memcpy(&word, data + offset(matrix, i / columns, i % columns), size_);
+      all[i] = type_ == CUDA_R_16BF  ? hal::bf16_to_float(word)
+               : type_ == CUDA_R_16F ? hal::f16_to_float(word)
+                                     : std::bit_cast<float>(to_tf32 ? word & ~0x1fffU : word);
+    }
+    return all;
   }
 
-  float& operator()(int matrix, int row, int column) const {
-    return reinterpret_cast<float*>(range_.data())[index(matrix, row, column)];
+  void write(std::int64_t matrix, std::int64_t row, std::int64_t column, float value) const {
+    const std::uint32_t word = type_ == CUDA_R_16BF  ? hal::float_to_bf16(value)
+                               : type_ == CUDA_R_16F ? hal::float_to_f16(value)
+                                                     : std::bit_cast<std::uint32_t>(value);
+    std::memcpy(range_.data() + offset(matrix, row, column), &word, size_);
   }
+
+  std::int64_t rows, columns;
 
  private:
-  long long index(int matrix, long long row, long long column) const {
-    return matrix * stride_ + (transposed_ ? column + row * leading_ : row + column * leading_);
+  std::int64_t offset(std::int64_t matrix, std::int64_t row, std::int64_t column) const {
+    return (matrix * strides_[0] + row * strides_[1] + column * strides_[2]) * size_;
   }
 
-  bool transposed_;
-  int leading_;
-  long long stride_;
+  cudaDataType type_;
+  std::int64_t size_;
+  std::int64_t strides_[3];
   Range range_;
 };
+
+// The manual's table of types, and its rules for batches.
+void check_types(const Operation& operation, Layout& a, Layout& b, Layout& c, Layout& d) {
+  demand(a.type == b.type && c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F),
+         "cuBLASLt has no product of these types");
+  demand(operation.compute == CUBLAS_COMPUTE_32F ||
+             (operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32 && a.type == CUDA_R_32F),
+         "the compute type does not go with the matrices' types");
+  demand(
+      d.batch() > 0 && a.batch() == d.batch() && b.batch() == d.batch() && c.batch() == d.batch(),
+      "the batch counts differ");
+  demand(d.batch() == 1 || d.values[CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET] != 0,
+         "the matrices of the result overlap");
+}
+
+struct Product {
+  void operator()() const {
+    std::memset(workspace.data(), 0xff, 4096);
+    for (std::int64_t matrix = 0; matrix < batch; ++matrix) {
+      const std::vector<float> left = a.read(matrix, tf32), right = b.read(matrix, tf32);
+      const std::vector<float> old = beta != 0 ? c.read(matrix) : std::vector<float>();
+      const std::vector<float> biases = bias ? bias->read(0) : std::vector<float>(d.rows);
+      for (std::int64_t row = 0; row < d.rows; ++row) {
+        std::vector<float> sums(d.columns);
+        for (std::int64_t k = 0; k < a.columns; ++k) {
+          const float factor = left[row * a.columns + k];
+          for (std::int64_t j = 0; j < d.columns; ++j) sums[j] += factor * right[k * d.columns + j];
+        }
+        for (std::int64_t j = 0; j < d.columns; ++j) {
+          const float kept = beta != 0 ? beta * old[row * d.columns + j] : 0;
+          d.write(matrix, row, j, alpha * sums[j] + kept + biases[row]);
+        }
+      }
+    }
+  }
+
+  Matrices a, b, c, d;
+  std::optional<Matrices> bias;
+  Range workspace;
+  std::int64_t batch;
+  float alpha, beta;
+  bool tf32;
+};
+
+template <typename Type, typename Opaque>
+cublasStatus_t create(const char* symbol, Opaque** handle, const Type& made) {
+  return enter_cublas(symbol, Needs::context,
+                      [&] { *handle = static_cast<Opaque*>(add(std::make_shared<Type>(made))); });
+}
+
+template <typename Type>
+cublasStatus_t set(const char* symbol, const void* handle, int attribute, const void* value,
+                   size_t size) {
+  return enter_cublas(symbol, Needs::context,
+                      [&] { find<Type>(handle)->set(attribute, value, size); });
+}
 
 }  // namespace
 }  // namespace stand_in
 
 using namespace stand_in;
 
-cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+size_t cublasLtGetVersion() { return CUBLAS_VER_MAJOR * size_t{10000}; }
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
   end_at_exit();
-  if (!machine().cublas_works) return CUBLAS_STATUS_NOT_INITIALIZED;
+  if (machine().cublas == Cublas::cannot_start) return CUBLAS_STATUS_NOT_INITIALIZED;
   return enter_cublas(__func__, Needs::no_capture, [&] {
-    *handle = static_cast<cublasHandle_t>(add(std::make_shared<Handle>()));
+    *handle = static_cast<cublasLtHandle_t>(add(std::make_shared<Handle>()));
   });
 }
 
-cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
   return enter_cublas(__func__, Needs::no_capture, [&] { destroy<Handle>(handle); });
 }
 
-cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* handle, cudaDataType type,
+                                          uint64_t rows, uint64_t columns, int64_t leading) {
+  Layout layout;
+  layout.type = type;
+  layout.rows = static_cast<std::int64_t>(rows);
+  layout.columns = static_cast<std::int64_t>(columns);
+  layout.leading = leading;
+  layout.sizes = {{CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 4},
+                  {CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, 8}};
+  layout.values[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT] = 1;
+  demand(rows > 0 && columns > 0 && leading >= layout.rows, "the layout's sizes are out of range");
+  return create(__func__, handle, layout);
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* handle, cublasComputeType_t compute,
+                                        cudaDataType_t scale) {
+  demand(scale == CUDA_R_32F, "the stand-in has only scales of f32");
+  Operation operation;
+  operation.compute = compute;
+  operation.sizes = {{CUBLASLT_MATMUL_DESC_TRANSA, 4},
+                     {CUBLASLT_MATMUL_DESC_TRANSB, 4},
+                     {CUBLASLT_MATMUL_DESC_EPILOGUE, 4},
+                     {CUBLASLT_MATMUL_DESC_BIAS_POINTER, 8}};
+  return create(__func__, handle, operation);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* handle) {
+  Preference preference;
+  preference.sizes = {{CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, 8},
+                      {CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, 4}};
+  preference.values[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK] = CUBLASLT_REDUCTION_SCHEME_MASK;
+  for (int i = 0; i < 4; ++i) {
+    preference.sizes[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i] = 4;
+    preference.values[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i] = 256;
+  }
+  return create(__func__, handle, preference);
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t handle,
+                                                cublasLtMatrixLayoutAttribute_t attribute,
+                                                const void* value, size_t size) {
+  return set<Layout>(__func__, handle, attribute, value, size);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
+                                              cublasLtMatmulDescAttributes_t attribute,
+                                              const void* value, size_t size) {
+  return set<Operation>(__func__, handle, attribute, value, size);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
+                                                    cublasLtMatmulPreferenceAttributes_t attribute,
+                                                    const void* value, size_t size) {
+  return set<Preference>(__func__, handle, attribute, value, size);
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) {
+  return enter_cublas(__func__, Needs::context, [&] { destroy<Layout>(handle); });
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t handle) {
+  return enter_cublas(__func__, Needs::context, [&] { destroy<Operation>(handle); });
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle) {
+  return enter_cublas(__func__, Needs::context, [&] { destroy<Preference>(handle); });
+}
+
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
+                                              cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int wanted,
+                                              cublasLtMatmulHeuristicResult_t* results,
+                                              int* count) {
   return enter_cublas(__func__, Needs::context, [&] {
-    find<Handle>(handle)->stream = stream;
-    find<Handle>(handle)->workspace.reset();
+    find<Handle>(handle);
+    check_types(*find<Operation>(operation), *find<Layout>(a), *find<Layout>(b), *find<Layout>(c),
+                *find<Layout>(d));
+    auto& wishes = find<Preference>(preference)->values;
+    demand(wanted > 0, "no algorithm is asked for");
+    demand((wishes[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK] &
+            ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) == 0,
+           "an algorithm might add its parts in the result's type");
+    if (machine().cublas == Cublas::declines) throw CUDA_ERROR_NOT_SUPPORTED;
+    Promise promise{{},
+                    static_cast<std::uint64_t>(wishes[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES])};
+    for (int i = 0; i < 4; ++i) {
+      promise.alignments[i] = wishes[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i];
+    }
+    results[0] = {.workspaceSize = promise.workspace_bytes};
+    std::memcpy(&results[0].algo, &promise, sizeof promise);
+    *count = 1;
   });
 }
 
-cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t description,
+                              const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
+                              const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
+                              const void* c, cublasLtMatrixLayout_t c_layout, void* d,
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                              size_t workspace_bytes, cudaStream_t stream) {
   return enter_cublas(__func__, Needs::context, [&] {
-    const auto pointer = reinterpret_cast<CUdeviceptr>(workspace);
-    demand(pointer % 256 == 0, "the workspace is not aligned to 256 bytes");
-    find<Handle>(handle)->workspace.emplace(pointer, bytes);
-  });
-}
-
-cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t transa,
-                                         cublasOperation_t transb, int m, int n, int k,
-                                         const float* alpha, const float* A, int lda,
-                                         long long strideA, const float* B, int ldb,
-                                         long long strideB, const float* beta, float* C, int ldc,
-                                         long long strideC, int batchCount) {
-  return enter_cublas(__func__, Needs::context, [&] {
-    const auto settings = find<Handle>(handle);
-    demand(settings->workspace.has_value(), "the default workspace is not reproducible");
-    demand(m > 0 && n > 0 && k > 0 && batchCount > 0, "a size is not above 0");
-    const Matrices a(A, transa, m, k, lda, strideA, batchCount);
-    const Matrices b(B, transb, k, n, ldb, strideB, batchCount);
-    const Matrices c(C, CUBLAS_OP_N, m, n, ldc, strideC, batchCount);
-    submit(find<Stream>(settings->stream),
-           [=, scale = *alpha, keep = *beta, workspace = *settings->workspace] {
-             *workspace.data() = {};
-             for (int i = 0; i < batchCount * m * n; ++i) {
-               const int matrix = i / (m * n), row = i / n % m, column = i % n;
-               float sum = 0;
-               for (int j = 0; j < k; ++j) sum += a(matrix, row, j) * b(matrix, j, column);
-               float& result = c(matrix, row, column);
-               result = scale * sum + (keep == 0 ? 0 : keep * result);
-             }
-           });
-    if (machine().products_fail) throw CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    find<Handle>(handle);
+    Operation& operation = *find<Operation>(description);
+    Layout& result = *find<Layout>(d_layout);
+    check_types(operation, *find<Layout>(a_layout), *find<Layout>(b_layout),
+                *find<Layout>(c_layout), result);
+    Promise promise{};
+    std::memcpy(&promise, algorithm, sizeof promise);
+    const std::int64_t* alignment = promise.alignments;
+    for (const void* first : {a, b, c, static_cast<const void*>(d)}) {
+      demand(reinterpret_cast<std::intptr_t>(first) % *alignment++ == 0,
+             "a matrix is less aligned than the heuristics were told");
+    }
+    demand(reinterpret_cast<CUdeviceptr>(workspace) % 256 == 0 &&
+               workspace_bytes >= promise.workspace_bytes,
+           "the workspace is too small, or not aligned to 256 bytes");
+    demand(c != d || c_layout == d_layout, "work in place needs one layout for C and D");
+    Product product{{a, *find<Layout>(a_layout), operation.values[CUBLASLT_MATMUL_DESC_TRANSA]},
+                    {b, *find<Layout>(b_layout), operation.values[CUBLASLT_MATMUL_DESC_TRANSB]},
+                    {c, *find<Layout>(c_layout)},
+                    {d, result},
+                    {},
+                    {reinterpret_cast<CUdeviceptr>(workspace), workspace_bytes},
+                    result.batch(),
+                    *static_cast<const float*>(alpha),
+                    *static_cast<const float*>(beta),
+                    operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32};
+    demand(product.a.rows == result.rows && product.b.columns == result.columns &&
+               product.a.columns == product.b.rows,
+           "the matrices' sizes do not agree");
+    if (operation.values[CUBLASLT_MATMUL_DESC_EPILOGUE] == CUBLASLT_EPILOGUE_BIAS) {
+      Layout column = result;
+      column.columns = column.values[CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT] = 1;
+      product.bias.emplace(
+          reinterpret_cast<const void*>(operation.values[CUBLASLT_MATMUL_DESC_BIAS_POINTER]),
+          column);
+    }
+    submit(find<Stream>(stream), product);
+    if (machine().cublas == Cublas::fails) throw CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
   });
 }

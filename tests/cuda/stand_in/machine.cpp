@@ -150,9 +150,18 @@ int fail_creation(int nth) {
   return std::exchange(machine().creations_until_failure, nth);
 }
 
-void set_compute_capability(int major) { machine().compute_capability = major; }
-void set_cublas_works(bool works) { machine().cublas_works = works; }
-void set_products_fail(bool fail) { machine().products_fail = fail; }
+void set_compute_capability(int capability) { machine().compute_capability = capability; }
+void set_cublas(Cublas behaviour) { machine().cublas = behaviour; }
+
+void hold_time(bool held) {
+  const std::lock_guard lock(machine().mutex);
+  machine().time_is_held = held;
+}
+
+void skip_time(std::chrono::nanoseconds time) {
+  const std::lock_guard lock(machine().mutex);
+  machine().skipped_time += time;
+}
 
 int live_contexts() {
   const std::lock_guard lock(machine().mutex);
@@ -160,7 +169,7 @@ int live_contexts() {
       machine().contexts, [](const auto& entry) { return entry.second.references > 0; }));
 }
 
-std::vector<Launch> take_launches() {
+std::vector<std::string> take_launches() {
   const std::lock_guard lock(machine().mutex);
   return std::exchange(machine().launches, {});
 }
@@ -214,8 +223,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return enter(__func__, Needs::initialisation, [&] {
     check_device(device);
     const std::map<CUdevice_attribute, int> known{
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, machine().compute_capability},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, machine().compute_capability / 10},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, machine().compute_capability % 10},
         {CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, setting("STAND_IN_POOLS", 1)}};
     demand(known.contains(attribute), "the stand-in does not know this attribute");
     *value = known.at(attribute);

@@ -64,10 +64,11 @@ struct Machine {
   std::map<std::string, int> calls;
   int creations_until_failure = 0;
   int whole_device_waits = 0;
-  int compute_capability = 9;
-  bool cublas_works = true;
-  bool products_fail = false;
-  std::vector<Launch> launches;
+  int compute_capability = 90;
+  Cublas cublas = Cublas::works;
+  bool time_is_held = false;
+  std::chrono::nanoseconds skipped_time{};
+  std::vector<std::string> launches;
 };
 
 // It is never destroyed, since its thread outlives main.

@@ -30,20 +30,28 @@ struct Pool : Object {
   }
 };
 
+// Device memory ends just before a page that faults, so that a kernel cannot run past it unseen.
 struct Allocation {
+  static constexpr std::size_t page = 64 << 10;
+
   Allocation(std::size_t size, bool is_pinned)
       : bytes(size),
         pinned(is_pinned),
-        data(static_cast<std::byte*>(mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
-    if (data == MAP_FAILED) throw CUDA_ERROR_OUT_OF_MEMORY;
+        mapped_bytes((size + page - 1) / page * page),
+        mapping(static_cast<std::byte*>(mmap(nullptr, mapped_bytes + page, PROT_READ | PROT_WRITE,
+                                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))),
+        data(mapping + (pinned ? 0 : (mapped_bytes - size) / 16 * 16)) {
+    if (mapping == MAP_FAILED) throw CUDA_ERROR_OUT_OF_MEMORY;
+    mprotect(mapping + mapped_bytes, page, PROT_NONE);
   }
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
-  ~Allocation() { munmap(data, bytes); }
+  ~Allocation() { munmap(mapping, mapped_bytes + page); }
 
   const std::size_t bytes;
   const bool pinned;
+  const std::size_t mapped_bytes;
+  std::byte* const mapping;
   std::byte* const data;
   Context* const context = &current();
   std::shared_ptr<Pool> pool;
@@ -186,10 +194,11 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 CUresult cuMemPoolGetAttribute(CUmemoryPool handle, CUmemPool_attribute attribute, void* value) {
   return enter(__func__, Needs::context, [&] {
     const auto pool = find<Pool>(handle);
-    demand(attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+    const bool with_cached = attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+    demand(with_cached || attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT,
            "the stand-in does not know this attribute");
-    const cuuint64_t reserved = pool->used_bytes + pool->cached_bytes;
-    std::memcpy(value, &reserved, sizeof reserved);
+    const cuuint64_t bytes = pool->used_bytes + (with_cached ? pool->cached_bytes : 0);
+    std::memcpy(value, &bytes, sizeof bytes);
   });
 }
 

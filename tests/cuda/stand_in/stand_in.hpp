@@ -1,5 +1,5 @@
-// A stand-in for NVIDIA's driver and for cuBLAS, for testing the cuda plugin's host side. It is not
-// a GPU: it moves bytes and multiplies matrices, but checks a kernel's launch and runs none.
+// A stand-in for NVIDIA's driver, NVRTC and cuBLASLt, for testing the cuda plugin. It is not a GPU:
+// it compiles the plugin's kernels for the host, and runs them there.
 //
 // Work runs late, and device addresses cannot be read by the host. A call that breaks a rule of the
 // driver's documentation ends the process with a message, so that no caller can overlook it.
@@ -9,10 +9,13 @@
 //   STAND_IN_DEVICES=N      the number of devices (default 2)
 //   STAND_IN_POOLS=0        no stream-ordered allocator
 //   STAND_IN_FAULT_AFTER=N  the Nth copy faults, and its context keeps that error
+//   STAND_IN_SEED=N         decides the order of blocks, warps and threads (default 1)
+//   STAND_IN_BREAK=OLD=>NEW changes the text of each kernel that is compiled
 #pragma once
 
 #include <cuda.h>
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -29,20 +32,24 @@ int whole_device_waits();
 // how far off the last such failure still was.
 int fail_creation(int nth);
 
-void set_compute_capability(int major);
-void set_cublas_works(bool works);
-// While this is set, a GEMM is queued and then reports that it failed, and the context works on.
-void set_products_fail(bool fail);
+void set_compute_capability(int capability);
+
+enum class Cublas : std::uint8_t {
+  works,
+  cannot_start,
+  declines,
+  fails  // a product is queued and then reports that it failed, and the context works on
+};
+void set_cublas(Cublas behaviour);
+
+// While the clock of events is held, only `skip_time` moves it on.
+void hold_time(bool held);
+void skip_time(std::chrono::nanoseconds time);
 
 // The number of primary contexts that are retained.
 int live_contexts();
 
-struct Launch {
-  std::string kernel;
-  unsigned threads;
-  std::vector<std::uint64_t> wide_parameters;  // those of 64 bits, as the kernel declares them
-};
 // The kernels launched or captured since the last call.
-std::vector<Launch> take_launches();
+std::vector<std::string> take_launches();
 
 }  // namespace stand_in

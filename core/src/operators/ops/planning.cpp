@@ -70,6 +70,8 @@ Plan choose_route(const Planner& planner, const Call& call) {
   if (call.schema.name == "copy" || !device.driver.kernels) {
     return {.route = Route::fallback, .kernel = plan.kernel};
   }
+  // Nor are they if the plugin has a kernel, and has declined only these shapes.
+  if (planner.kernel_for(call, Route::native)->handle != nullptr) strided = narrow = false;
   if (strided && planner.kernel_for(call, Route::contiguous)->handle != nullptr) {
     return {.route = Route::contiguous};
   }

@@ -165,6 +165,20 @@ void Device::set_memory_limit(std::uint64_t bytes) const {
   if (bytes != 0 && device.memory.reserved() > bytes) device.memory.trim(lock);
 }
 
+std::uint64_t Device::free_bytes() const {
+  Driver& driver = state_of(*this).driver;
+  std::uint64_t most = UINT64_MAX;
+  if (driver.api.free_memory != nullptr) {
+    driver.require_usable();
+    driver.check(driver.api.free_memory(driver.device, &most), "asking for the free memory");
+    most += std::min(UINT64_MAX - most, statistic(Statistic::reserved_bytes));
+  }
+  for (const std::uint64_t bound : {memory_bytes(), memory_limit()}) {
+    if (bound != 0) most = std::min(most, bound);
+  }
+  return most - std::min(most, statistic(Statistic::live_bytes));
+}
+
 std::uint64_t Device::memory_limit() const {
   DeviceState& device = state_of(*this);
   const Lock lock = device.lock();

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <fstream>
 #include <future>
 #include <thread>
 
@@ -57,32 +56,16 @@ Unfinished& unfinished() {
   return *list;
 }
 
-// What the kernel could give this process without swapping, where it says.
-std::uint64_t available_host_bytes() {
-  std::ifstream info("/proc/meminfo");
-  std::uint64_t kibibytes = 0;
-  for (std::string word; info >> word;) {
-    if (word == "MemAvailable:" && info >> kibibytes) return kibibytes << 10;
-  }
-  return UINT64_MAX;
-}
-
 // In the tensors' own dtypes, since a cast is checked on the host. Empty if there is no room for
 // it.
 std::optional<NamedTensors> take_snapshot(const Save& save) {
   const Device device = save.stream.device();
-  std::uint64_t needed = device.statistic(Statistic::live_bytes);
-  for (const auto& [name, tensor] : save.tensors) {
-    needed += tensor.byte_count();
-  }
+  std::uint64_t needed = 0;
+  for (const auto& [name, tensor] : save.tensors) needed += tensor.byte_count();
   // Where memory is the host's, asking for too much succeeds, and the process is killed later.
-  const std::uint64_t growth =
-      needed - std::min(needed, device.statistic(Statistic::reserved_bytes));
-  const std::uint64_t memory = device.memory_bytes();  // 0 if it is unknown
-  if ((memory != 0 && needed > memory) ||
-      (growth > 0 && device.kind() == DeviceKind::cpu && growth > available_host_bytes())) {
-    return std::nullopt;
-  }
+  const bool grows = device.statistic(Statistic::live_bytes) + needed >
+                     device.statistic(Statistic::reserved_bytes);
+  if (grows && needed > device.free_bytes()) return std::nullopt;
   try {
     NamedTensors snapshot;
     for (const auto& [name, tensor] : save.tensors) {

@@ -130,8 +130,8 @@ typedef struct tenon_kernels_table {
   tenon_status (*prepare)(tenon_device* device, const tenon_signature* signature,
                           tenon_kernel** kernel, uint32_t* flags);
   /* Scratch bytes for a launch, from its shapes and strides alone: buffers, offsets and scalars may
-   * not be set yet. TENON_UNSUPPORTED declines those shapes. May be NULL if no kernel has
-   * TENON_KERNEL_NEEDS_WORKSPACE. */
+   * not be set yet. TENON_UNSUPPORTED declines those shapes, which go to the operator's lowering or
+   * the CPU. May be NULL if no kernel has TENON_KERNEL_NEEDS_WORKSPACE. */
   tenon_status (*workspace_size)(tenon_kernel* kernel, const tenon_launch* launch, uint64_t* bytes);
   /* Queues the kernel. The same launch on the same data gives the same bits. */
   tenon_status (*launch)(tenon_stream* stream, tenon_kernel* kernel, const tenon_launch* launch);

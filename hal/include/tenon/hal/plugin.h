@@ -137,6 +137,9 @@ typedef struct tenon_plugin {
   /* Optional. The table with that name and version, or NULL. It lives as long as the process.
    * `device` is NULL when the host looks for a way to adopt one (see interop.h). */
   const void* (*find_table)(tenon_device* device, const char* name, uint32_t version);
+  /* Optional, since ABI 1.1. About how many bytes of device memory `allocate` could give now, with
+   * what other programs and libraries have taken left out. */
+  tenon_status (*free_memory)(tenon_device* device, uint64_t* bytes);
 } tenon_plugin;
 
 /* The one symbol that a plugin exports. It starts no driver and no thread, and may be called more

@@ -17,6 +17,7 @@ struct Block {
 // What the two operators share.
 struct Inputs {
   View query, key, value, key_lengths, query_offsets, slots, bias, state;
+  View out, grad_out{};
 };
 
 class Attention {
@@ -40,6 +41,13 @@ class Attention {
 
   tenon_dtype work() const { return work_type(in_.query.dtype); }
   Expr scale() const { return real_scalar(0, work()); }
+  // In 16 bits throughout, the weights are rounded, so that their products reach tensor cores.
+  std::int64_t rounding() const {
+    const tenon_dtype dtype = in_.query.dtype;
+    const bool alike = in_.key.dtype == dtype && in_.value.dtype == dtype &&
+                       in_.out.dtype == dtype && (!in_.grad_out || in_.grad_out.dtype == dtype);
+    return alike && dtype != work() ? schemas::to_weights : schemas::exact;
+  }
   // Whether a query may not see a key, and whether that depends on more than its row.
   bool hides_keys() const { return causal_ || in_.key_lengths || in_.slots; }
   bool hides_by_query() const { return causal_ && queries_ > 1; }
@@ -92,9 +100,11 @@ class Attention {
     Extents shape = a.shape;
     shape.back() = b.extent(transpose_b ? -2 : -1);
     View result = recipe_.temporary(work(), shape);
-    matmul(
-        recipe_,
-        {.a = matrices(a), .b = matrices(b), .out = matrices(result), .transpose_b = transpose_b});
+    matmul(recipe_, {.a = matrices(a),
+                     .b = matrices(b),
+                     .out = matrices(result),
+                     .transpose_b = transpose_b,
+                     .rounding = rounding()});
     return result;
   }
   // The same block, in a layout that `matrices` need not copy again.
@@ -204,7 +214,7 @@ Extents each_query(const View& x) {
 void lower_attention(Recipe& recipe) {
   const auto [query, key, value, lengths, offsets, slots, out, logsumexp, bias, state] =
       operands_of<10>(recipe);
-  const Attention attention(recipe, {query, key, value, lengths, offsets, slots, bias, state});
+  const Attention attention(recipe, {query, key, value, lengths, offsets, slots, bias, state, out});
   for (const Block& block : attention.blocks()) {
     if (key.extent(0) == 0 || key.extent(1) == 0) {
       const View zeros = attention.limits(block);
@@ -240,7 +250,8 @@ void lower_attention(Recipe& recipe) {
 void lower_attention_backward(Recipe& recipe) {
   const auto [query, key, value, lengths, offsets, out, logsumexp, grad_out, grad_query, grad_key,
               grad_value, bias, state] = operands_of<13>(recipe);
-  const Attention attention(recipe, {query, key, value, lengths, offsets, {}, bias, state});
+  const Attention attention(recipe,
+                            {query, key, value, lengths, offsets, {}, bias, state, out, grad_out});
   for (const Block& block : attention.blocks()) {
     const View keys = attention.packed(attention.by_key(key, block));
     const View values = attention.packed(attention.by_key(value, block));
@@ -280,7 +291,8 @@ void lower_attention_backward(Recipe& recipe) {
                         .b = attention.matrices(rows),
                         .out = attention.matrices(sums),
                         .transpose_a = true,
-                        .accumulate = part.queries.first != 0});
+                        .accumulate = part.queries.first != 0,
+                        .rounding = attention.rounding()});
       };
       add_up(slopes, finite_part(recipe, queries), key_sums);
       add_up(weights, grads, value_sums);

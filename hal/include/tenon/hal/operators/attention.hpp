@@ -39,7 +39,9 @@ inline constexpr Schema schema{
         "and, with `causal`, `k <= q + query_offsets[b]` (else offset 0). Unseen keys and values "
         "have no effect, even as NaN. A query that sees no key gives 0, with `logsumexp` -inf. A "
         "slot outside [0, S) is a bad index, and a length outside [0, K] a bad length; such a row "
-        "sees no key.",
+        "sees no key. If `query`, `key`, `value` and `out` have one 16-bit dtype, the weights may "
+        "be "
+        "rounded to it.",
     .operands = operands,
     .attributes = attributes,
     .scalars = scalars,
@@ -115,7 +117,9 @@ inline constexpr Schema schema{
     .name = "attention_backward",
     .meaning =
         "The gradients of `attention` without slots, given its `out` and `logsumexp`. Keys that no "
-        "query sees, and queries that see no key, get 0.",
+        "query sees, and queries that see no key, get 0. Where the weights may be rounded, and "
+        "`grad_out` has that dtype too, so may "
+        "the gradients of the scores.",
     .operands = operands,
     .attributes = attention::attributes,
     .scalars = attention::scalars,

@@ -1,0 +1,77 @@
+// What a plugin supplies so that operators can be prepared: a compiler, and facts about its device.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "gpu_kernels/disk_cache.hpp"
+
+namespace tenon::gpu {
+
+// Every kernel runs on a one-dimensional grid of groups of this many threads.
+inline constexpr std::uint32_t group_size = 128;
+// No kernel takes more bytes of arguments. This is the least that OpenCL's full profile allows.
+inline constexpr std::size_t max_argument_bytes = 1024;
+
+// One variant of a kernel. The same text is CUDA C++, OpenCL C 1.2 and, after a version, GLSL.
+struct Source {
+  std::string name;  // of its function, such as "tenon_map"
+  std::string text;
+};
+
+// A plugin derives its loaded kernels from this.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+};
+
+// The vendor's library of matrix products. Every one takes f32.
+struct Library {
+  bool takes_16_bits = false;  // a and b in f16 or bf16, with `out` the same or f32
+  bool adds_bias = false;
+  std::uint64_t workspace_bytes = 0;
+};
+
+// One device's kernels, each compiled once. Any thread may call. Functions throw hal::Failure.
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+
+  // From memory, else from the disk, else by compiling. It lives as long as the compiler.
+  const Kernel& kernel(const Source& source);
+
+  virtual bool has_f64() const = 0;
+  // Asked when a product is prepared, which then keeps to the answer.
+  virtual std::optional<Library> library() = 0;
+
+ protected:
+  struct Compiled {
+    std::unique_ptr<Kernel> kernel;
+    std::string binary;  // empty if there is none to keep
+  };
+
+  // `identity` is all but the source that a binary may depend on.
+  Compiler(DiskCache cache, std::string identity);
+
+  bool keeps_binaries() const { return cache_.is_on(); }
+  virtual Compiled compile(const Source& source) = 0;
+  // Null if the driver refuses the binary.
+  virtual std::unique_ptr<Kernel> load(const Source& source, const std::string& binary) = 0;
+
+ private:
+  struct Entry {
+    std::mutex mutex;
+    std::unique_ptr<Kernel> kernel;
+  };
+
+  DiskCache cache_;
+  std::string identity_;
+  std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace tenon::gpu

@@ -1,0 +1,123 @@
+// `map`, and `copy` with it. The recipe writes PARAMETERS and three more macros from the program:
+// INPUTS(X) and OUTPUTS(X) name the operands, and NODES computes one lane.
+//
+// In the meanings below, a, b and c are a node's sources, T is its type and U is T's unsigned form.
+// Functions of floats that have no entry are C's.
+#include "philox.h"
+
+#define any_select(T, U) (a ? b : c)
+#define any_equal(T, U) (a == b)
+#define any_not_equal(T, U) (a != b)
+#define any_less(T, U) (a < b)
+#define any_less_equal(T, U) (a <= b)
+
+#define bool_bit_not(T, U) (!a)
+#define bool_bit_and(T, U) (a && b)
+#define bool_bit_or(T, U) (a || b)
+#define bool_bit_xor(T, U) (a != b)
+
+#define SIGN(T) AS(T, (a > 0 ? 1 : 0) - (a < 0 ? 1 : 0))
+#define SHIFTS(T, U) (AS(U, b) < (AS(U, -1) > 0xffffffffu ? 64 : 32))
+// Whether a remainder must be moved to the sign of b.
+#define CROSSES(rest) ((rest) != 0 && ((rest) < 0) != (b < 0))
+
+#define integer_philox(T, U) philox(AS(U, a), AS(U, b), AS(U, c))
+#define integer_bit_not(T, U) (~a)
+#define integer_bit_and(T, U) (a & b)
+#define integer_bit_or(T, U) (a | b)
+#define integer_bit_xor(T, U) (a ^ b)
+#define integer_shift_left(T, U) (SHIFTS(T, U) ? AS(U, a) << b : AS(U, 0))
+#define integer_shift_right(T, U) (SHIFTS(T, U) ? a >> b : AS(T, a < 0 ? -1 : 0))
+#define integer_negate(T, U) (AS(U, 0) - AS(U, a))
+#define integer_abs(T, U) (a < 0 ? integer_negate(T, U) : AS(U, a))
+#define integer_sign(T, U) SIGN(T)
+#define integer_add(T, U) (AS(U, a) + AS(U, b))
+#define integer_subtract(T, U) (AS(U, a) - AS(U, b))
+#define integer_multiply(T, U) (AS(U, a) * AS(U, b))
+#define DIVISOR(T) (b == 0 || b == -1 ? AS(T, 1) : b)
+#define QUOTIENT(T) (a / DIVISOR(T))
+#define integer_divide(T, U) \
+  (b == 0 ? AS(U, 0) : b == -1 ? integer_negate(T, U) : AS(U, QUOTIENT(T)))
+#define integer_fmod(T, U) (a - QUOTIENT(T) * DIVISOR(T))
+#define integer_floor_divide(T, U) \
+  (integer_divide(T, U) - AS(U, CROSSES(integer_fmod(T, U)) ? 1 : 0))
+#define integer_remainder(T, U) \
+  (integer_fmod(T, U) + (CROSSES(integer_fmod(T, U)) ? b : AS(T, 0)))
+#define integer_minimum(T, U) (a < b ? a : b)
+#define integer_maximum(T, U) (a > b ? a : b)
+#define integer_power(T, U) power_of_integer(a, b)
+
+DEVICE u64 power_of_integer(i64 base, i64 exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  u64 result = 1;
+  u64 square = AS(u64, base);
+  for (u64 rest = AS(u64, exponent); rest != 0; rest >>= 1) {
+    if ((rest & 1) != 0) result *= square;
+    square *= square;
+  }
+  return result;
+}
+
+// A constant with all the digits of T, and no f64 in a kernel that has none.
+#if USES_F64
+#define PRECISE(T, digits) AS(T, digits)
+#else
+#define PRECISE(T, digits) digits##f
+#endif
+#define SIGMOID(x) (1 / (1 + exp(-(x))))
+
+#define real_negate(T, U) (-a)
+#define real_abs(T, U) fabs(a)
+#define real_sign(T, U) SIGN(T)
+#define real_add(T, U) (a + b)
+#define real_subtract(T, U) (a - b)
+#define real_multiply(T, U) (a * b)
+#define real_divide(T, U) (a / b)
+#define FLOOR_QUOTIENT (CROSSES(fmod(a, b)) ? (a - fmod(a, b)) / b - 1 : (a - fmod(a, b)) / b)
+#define real_floor_divide(T, U) \
+  (b == 0 ? a / b : FLOOR_QUOTIENT == 0 ? copysign(AS(T, 0), a / b) : rint(FLOOR_QUOTIENT))
+#define real_remainder(T, U) (CROSSES(fmod(a, b)) ? fmod(a, b) + b : fmod(a, b))
+#define real_fmod(T, U) fmod(a, b)
+#define real_minimum(T, U) (a < b || isnan(a) ? a : b)
+#define real_maximum(T, U) (a > b || isnan(a) ? a : b)
+#define real_power(T, U) pow(a, b)
+#define real_round(T, U) rint(a)
+#define real_rsqrt(T, U) rsqrt(a)
+#define real_erfinv(T, U) inverse_erf(a)
+#define real_sigmoid(T, U) SIGMOID(a)
+#define real_silu(T, U) (a * SIGMOID(a))
+// Neither form of GELU subtracts, so they stay accurate far below 0.
+#define real_gelu(T, U) (a / 2 * erfc(a * -PRECISE(T, 0.70710678118654752)))
+#define real_gelu_tanh(T, U) \
+  (a * SIGMOID(PRECISE(T, 1.5957691216057307) * (a + PRECISE(T, 0.044715) * a * a * a)))
+
+#if USES_ERFINV
+// Winitzki's estimate, and Newton's method on whichever of erf and erfc has the digits.
+DEVICE Real inverse_erf(Real y) {
+  const Real size = fabs(y);
+  if (!(size < 1)) return size == 1 ? y * INFINITY : NAN;
+  const Real logarithm = log((1 - size) * (1 + size));
+  const Real middle = 4.3307467f + logarithm / 2;
+  Real x = size < 0.5f ? size : sqrt(sqrt(middle * middle - logarithm / 0.147f) - middle);
+  for (int pass = 0; pass < 6; ++pass) {
+    const Real missing = size < 0.5f ? size - erf(x) : erfc(x) - (1 - size);
+    x += missing * exp(x * x) * 0.88622693f;
+  }
+  return copysign(x, y);
+}
+#endif
+
+#define LOAD_INPUT(name) const Chunk name = load_chunk(LINE(name, spot.place), 0, spot.count);
+#define DECLARE_OUTPUT(name) Chunk name;
+#define STORE_OUTPUT(name) store_chunk(LINE(name, spot.place), 0, spot.count, name);
+// An `index` node is a tensor without memory, whose offsets are its values.
+#define INDEX_AT(name, lane) (p.name##_first + OFFSET(name, spot.place) + lane * STRIDE(name, 0))
+
+KERNEL {
+  const Spot spot = spot_of(THREAD_INDEX, p.extents, p.band, WIDTH);
+  if (spot.count == 0) return;
+  INPUTS(LOAD_INPUT)
+  OUTPUTS(DECLARE_OUTPUT)
+  FOR_EACH_LANE(i) { NODES }
+  OUTPUTS(STORE_OUTPUT)
+}

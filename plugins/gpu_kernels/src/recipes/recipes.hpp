@@ -1,0 +1,76 @@
+// For each operator that has a kernel: which variants it needs, and how it launches them.
+#pragma once
+
+#include "plan.hpp"
+#include "tenon/hal/operators/fold.hpp"
+#include "tenon/hal/operators/map.hpp"
+
+namespace tenon::gpu {
+
+inline constexpr bool with_workspace = true;
+
+Recipe prepare_copy(const Preparation& call);
+Recipe prepare_map(const Preparation& call);
+Recipe prepare_fold(const Preparation& call);
+Recipe prepare_take(const Preparation& call);
+Recipe prepare_put(const Preparation& call);
+Recipe prepare_sort(const Preparation& call);
+Recipe prepare_scan(const Preparation& call);
+Recipe prepare_matmul(const Preparation& call);
+Recipe prepare_softmax(const Preparation& call);
+Recipe prepare_layer_norm(const Preparation& call);
+Recipe prepare_rms_norm(const Preparation& call);
+Recipe prepare_layer_norm_backward(const Preparation& call);
+Recipe prepare_cross_entropy_rows(const Preparation& call);
+Recipe prepare_attention(const Preparation& call);
+Recipe prepare_rope(const Preparation& call);
+Recipe prepare_sample(const Preparation& call);
+Recipe prepare_ctc_loss(const Preparation& call);
+
+// These three are also steps of other operators.
+
+class Map {
+ public:
+  // The dtypes of the operator's operands, with 0 for the absent ones.
+  using DTypes = std::array<tenon_dtype, hal::max_operands>;
+
+  Map(const Preparation& call, const hal::operators::map::Program& program, const DTypes& dtypes,
+      int axes);
+  static Map copy(const Preparation& call, tenon_dtype from, tenon_dtype to, int axes);
+
+  // Takes the outputs that are present, and then the inputs. The scalars are the launch's.
+  void plan(Plan& plan, std::vector<Tensor> tensors) const;
+
+ private:
+  void launch(Plan& plan, std::vector<Tensor>& tensors) const;
+
+  Prepared kernel_;
+  std::vector<std::size_t> indexed_axes_, scalars_;
+};
+
+class Fold {
+ public:
+  Fold(const Preparation& call, i64 kind, tenon_dtype x, tenon_dtype out, tenon_dtype index = 0,
+       tenon_dtype variance = 0);
+
+  // The operands are in the operator's order.
+  void plan(Plan& plan, const std::array<Tensor, 4>& operands, std::uint32_t axes,
+            double correction = 0) const;
+
+ private:
+  tenon_dtype value_;
+  Prepared kernel_;
+};
+
+class Sort {
+ public:
+  Sort(const Preparation& call, tenon_dtype x, tenon_dtype index);
+
+  void plan(Plan& plan, std::array<Tensor, 3> operands, std::size_t axis, bool descending) const;
+
+ private:
+  tenon_dtype key_, origin_;
+  Prepared runs_, merge_;
+};
+
+}  // namespace tenon::gpu

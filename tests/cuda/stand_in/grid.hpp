@@ -1,0 +1,12 @@
+// Runs a kernel that was compiled for the host, with each thread of a block as a fiber.
+#pragma once
+
+#include "cuda_on_host.hpp"
+
+namespace stand_in {
+
+// Blocks, the warps of a block and the threads of a warp take their turns in a seeded order. A warp
+// runs as far as the next barrier before another starts, which shows up a barrier that is missing.
+void run_grid(StandInKernel& kernel, unsigned blocks, unsigned threads, void* const* arguments);
+
+}  // namespace stand_in
