@@ -88,11 +88,13 @@ int conformance_with(const std::string& change, const std::string& check) {
 }
 
 TEST(CudaKernels, OneThatLacksABarrierOrHasAWrongIndexFails) {
-  EXPECT_EQ(conformance_with("", "sample_special_rows"), 0);
-  EXPECT_EQ(conformance_with("BARRIER();\n  return SCRATCH=>return SCRATCH", "sample_special_rows"),
+  EXPECT_EQ(conformance_with("", "ctc_loss_of_uniform_probabilities"), 0);
+  EXPECT_EQ(conformance_with("BARRIER();\n  return SCRATCH=>return SCRATCH",
+                             "ctc_loss_of_uniform_probabilities"),
             1);
-  EXPECT_EQ(
-      conformance_with("BARRIER();\n  SCRATCH(THREAD)=>SCRATCH(THREAD)", "sample_special_rows"), 1);
+  EXPECT_EQ(conformance_with("BARRIER();\n  SCRATCH(THREAD)=>SCRATCH(THREAD)",
+                             "ctc_loss_of_uniform_probabilities"),
+            1);
   EXPECT_EQ(conformance_with("", "rope"), 0);
   EXPECT_EQ(conformance_with("token >= p.tokens=>token > p.tokens", "rope"), 1);
   EXPECT_EQ(conformance_with("first + i < end) store=>first + i <= end) store", "rope"), 1);

@@ -14,7 +14,7 @@ from commands import ROOT, Failure, run, say
 
 LIMIT = 60 << 20
 SOURCES = ["CMakeLists.txt", "tests/gpu", "tests/bench", "python/src", "core/include"]
-# These have to match the machine's loader and its PyTorch, so a bundle uses the ones that are there.
+# These have to match the machine's loader and its PyTorch, so a bundle uses those that it has.
 SYSTEM_LIBRARY = re.compile(r"lib(c|m|dl|pthread|rt|stdc\+\+|gcc_s|gomp)\.so")
 TORCH_FACTS = """
 import os, torch

@@ -107,7 +107,7 @@ class Recorder final : public Compiler, public Queue {
   }
 
   bool has_f64() const override { return true; }
-  std::optional<Library> library() override { return Library{true, true, 0}; }
+  std::optional<Library> library() override { return Library{true, true, true}; }
 
   std::vector<Source> sources;  // that were compiled
   std::vector<Gemm> products;
@@ -154,6 +154,7 @@ inline std::vector<Call> bandwidth_calls(tenon_dtype dtype) {
           {"fold", {x, {dtype, {16384, 1}}, {TENON_I64, {16384, 1}}}, {3, 0b10}},
           {"scan", {x, x}, {1, 0}},
           {"scan", {{dtype, {1 << 26}}, {dtype, {1 << 26}}}, {0, 0}},
+          {"scan", {{dtype, {1 << 24, 2}}, {dtype, {1 << 24, 2}}}, {0, 0}},
           {"take", {x, ids, x}},
           {"softmax", {x, x}},
           {"layer_norm", {x, row, row, x}},
@@ -170,7 +171,7 @@ inline std::vector<Call> bandwidth_calls(tenon_dtype dtype) {
 inline std::vector<Call> other_calls() {
   using hal::operators::map::Op;
   const Operand x{TENON_F16, {8, 4096}}, ids{TENON_I64, x.shape}, flags{TENON_BOOL, x.shape};
-  const Operand reals{TENON_F32, {8}}, lengths{TENON_I32, {8}}, seeds{TENON_I64, {8}};
+  const Operand reals{TENON_F32, {8}}, lengths{TENON_I32, {8}};
   const Operand frames{TENON_F32, {8, 9, 4}}, doubles{TENON_F64, {1, 9, 9}};
   return {one_node(Op::select, {flags, x, ids}, flags),
           one_node(Op::floor_divide, {ids, x}, ids, TENON_I64),
@@ -179,7 +180,6 @@ inline std::vector<Call> other_calls() {
           {"sort", {x, x, ids}, {1, 1}},
           {"matmul", {doubles, doubles, {}, doubles}, {}, 2},
           {"rope", {frames, lengths, {TENON_F32, {2}}, frames}},
-          {"sample", {x, reals, lengths, reals, seeds, seeds, lengths}},
           {"ctc_loss", {frames, {TENON_I32, {8, 3}}, lengths, lengths, reals, reals, frames}}};
 }
 

@@ -73,6 +73,15 @@ TEST(Plans, ProductsReachTheLibraryInTheDTypeThatIsAllowed) {
   EXPECT_TRUE(recorder.products.back().allows_tf32);
 }
 
+TEST(Plans, ALongDotProductAndManySmallMatricesGoToTheLibrary) {
+  Recorder recorder;
+  const Operand vector{TENON_F32, {1, 1, 1 << 20}}, small{TENON_F16, {4096, 32, 32}};
+  EXPECT_THAT(recorder.launch({"matmul", {vector, vector, {}, {TENON_F32, {1, 1, 1}}}, {0, 1}}),
+              ElementsAre(named("library")));
+  EXPECT_THAT(recorder.launch({"matmul", {small, small, {}, small}}),
+              ElementsAre(named("library")));
+}
+
 TEST(Plans, TopKMergesOnlyWhatIsKept) {
   Recorder recorder;
   const auto launches = recorder.launch(

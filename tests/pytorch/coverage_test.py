@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from conftest import BUILD
 
 LINES = (Path(__file__).parent / "missing.txt").read_text().splitlines()
 MISSING = {f"aten::{name}" for line in LINES if not line.startswith("#") for name in line.split()}
@@ -50,6 +51,18 @@ def check(command):
 def test_models_are_right_with_no_fallback(check, device, names):
     found = check(device, "--only", "models", *names, TENON_FALLBACK="error")["models"]
     assert found["native"] == found["total"] == (len(names) or 26)
+
+
+@LONG
+@pytest.mark.parametrize(("plugin", "names"), [("opencl", []), ("cuda", ["llama", "resnet", "t5"])])
+def test_models_are_right_on_the_gpu_kernels(check, plugin, names):
+    """OpenCL is PoCL unless there is a GPU, and CUDA is the stand-in driver."""
+    if not (BUILD / f"lib/tenon/plugins/libtenon_{plugin}.so").exists():
+        pytest.skip(f"this build has no {plugin}")
+    settings = {"TENON_FALLBACK": "error", "XDG_CACHE_HOME": BUILD / "tests/cache"}
+    settings["LD_LIBRARY_PATH"] = BUILD / "tests/stand_in"
+    found = check(f"{plugin}:0", "--only", "models", "--timeout", 3600, *names, **settings)
+    assert found["models"]["native"] == found["models"]["total"] == (len(names) or 26)
 
 
 @pytest.mark.parametrize("names", [["gpt2", "resnet"], pytest.param([], marks=LONG)])

@@ -48,6 +48,8 @@ const Library& api() {
 // static variable holds. This is set just before that.
 std::atomic<bool> exiting = false;
 
+// Some versions fail to launch a larger batch, which is one axis of their grid.
+constexpr std::int64_t most_matrices = 65535;
 constexpr std::size_t most_choices = 4096;
 // Several times what a new handle takes.
 constexpr std::size_t ample_memory = 256 << 20;
@@ -217,7 +219,8 @@ Blas::~Blas() {
 
 bool Blas::gemm(const gpu::Gemm& gemm, CUstream stream) {
   const auto& [batch, m, n, k, a, b, out, bias, accumulate, allows_tf32, workspace] = gemm;
-  if (std::max({batch, m, n, k, a.row_stride, b.row_stride, out.row_stride}) > INT_MAX ||
+  if (batch > most_matrices ||
+      std::max({m, n, k, a.row_stride, b.row_stride, out.row_stride}) > INT_MAX ||
       address_of(workspace) % 256 != 0) {
     return false;
   }

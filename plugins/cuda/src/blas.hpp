@@ -18,7 +18,7 @@ namespace tenon::cuda {
 class Blas {
  public:
   static constexpr gpu::Library abilities{
-      .takes_16_bits = true, .adds_bias = true, .workspace_bytes = 32 << 20};
+      .takes_16_bits = true, .adds_bias = true, .takes_batches = true, .workspace_bytes = 32 << 20};
 
   // Such as "13.1.0". Throws TENON_UNSUPPORTED if there is no cuBLASLt.
   static std::string version();

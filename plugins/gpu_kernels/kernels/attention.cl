@@ -59,10 +59,11 @@ KERNEL {
   const Values asked = load_values(ROW3(query, b, position, head), first, p.depth);
   for (Index start = part * part_size; start < end; start += teams) {
     const Index k = start + THREAD / team;
-    const Values key = load_values(ROW3(key, AS(Index, slot), k, head / p.sharers), first,
-                                   k < end ? p.depth : AS(Index, 0));
-    const Values value = load_values(ROW3(value, AS(Index, slot), k, head / p.sharers), first,
-                                     k < end ? p.value_depth : AS(Index, 0));
+    const Packed key_words = load_packed(ROW3(key, AS(Index, slot), k, head / p.sharers), first,
+                                         k < end ? p.depth : AS(Index, 0));
+    const Packed value_words = load_packed(ROW3(value, AS(Index, slot), k, head / p.sharers), first,
+                                           k < end ? p.value_depth : AS(Index, 0));
+    const Values key = values_in(key_words, key_dtype);
     f32 product = 0.0f;
     FOR_EACH_LANE(i) product = fma(asked.at[i], key.at[i], product);
     f32 score = TEAM_SUM(product, team) * p.scale;
@@ -70,7 +71,7 @@ KERNEL {
       const f32 bias = get(ROW3(bias, b, head, position), k);
       score += bias_dtype != BOOL ? bias : bias != 0.0f ? 0.0f : -INFINITY;
     }
-    if (k < end) mixed = with_more(mixed, score, 1.0f, value);
+    if (k < end) mixed = with_more(mixed, score, 1.0f, values_in(value_words, value_dtype));
   }
   for (Index n = THREAD / team; n < p.earlier_parts; n += teams) {
     const Line left = ROW2(mixes, task, n);

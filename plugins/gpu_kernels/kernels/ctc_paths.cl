@@ -38,7 +38,7 @@ KERNEL {
   for (Index s = THREAD; s < states; s += GROUP) {
     put(ROW3(paths, b, direction, 0), s, s == 0 ? 0.0f : -INFINITY);
   }
-  BARRIER();
+  MEMORY_BARRIER();
   f32 shift = 0.0f;
   f32 taken_off = 0.0f;
   for (Index t = 0; t < frames; ++t) {
@@ -57,7 +57,7 @@ KERNEL {
     }
     taken_off += shift;
     shift = exp_shift(TEAM_MAXIMUM(maximum, GROUP));
-    BARRIER();
+    MEMORY_BARRIER();
   }
 
   if (THREAD != 0 || reversed) return;

@@ -4,6 +4,7 @@
 // Memory   is an address on the device, to which bytes can be added.
 // Scratch  stands for the group's SCRATCH_WORDS shared words. It must be named `scratch`.
 // Quad     is 16 bytes, as the words x, y, z and w.
+// BARRIER  orders the group's use of Scratch, and MEMORY_BARRIER its use of Memory too.
 // SHUFFLE  gives the word of the thread whose number differs by a power of two below SUBGROUP.
 
 #if defined(VULKAN)
@@ -39,7 +40,8 @@ layout(buffer_reference, scalar, buffer_reference_align = 16) buffer Pointer_Qua
 #define UNROLL [[unroll]]
 #define THREAD gl_LocalInvocationIndex
 #define GROUP_NUMBER gl_WorkGroupID.x
-#define BARRIER() (groupMemoryBarrier(), barrier())
+#define BARRIER() barrier()
+#define MEMORY_BARRIER() (groupMemoryBarrier(), barrier())
 #define SHUFFLE(word, apart) subgroupShuffleXor(word, apart)
 #define DECLARE_SCRATCH const Scratch scratch = 0
 #define SCRATCH(i) scratch_words[i]
@@ -109,6 +111,7 @@ typedef uint4 Quad;
 #define THREAD threadIdx.x
 #define GROUP_NUMBER blockIdx.x
 #define BARRIER() __syncthreads()
+#define MEMORY_BARRIER() __syncthreads()
 #define SUBGROUP 32
 #define SHUFFLE(word, apart) __shfl_xor_sync(0xffffffffu, word, apart)
 #define DECLARE_SCRATCH __shared__ __align__(16) u32 scratch[SCRATCH_WORDS]
@@ -147,7 +150,8 @@ typedef uint4 Quad;
 #define ENTRY_PREFIX __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
 #define THREAD ((u32)get_local_id(0))
 #define GROUP_NUMBER ((u32)get_group_id(0))
-#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define MEMORY_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define DECLARE_SCRATCH __local u32 scratch[SCRATCH_WORDS] __attribute__((aligned(16)))
 #define ADDRESS(memory) ((size_t)(memory))
 #define STORE_QUAD(memory, words) (LOAD(Quad, memory) = (words))

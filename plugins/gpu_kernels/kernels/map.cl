@@ -107,7 +107,9 @@ DEVICE Real inverse_erf(Real y) {
 }
 #endif
 
-#define LOAD_INPUT(name) const Chunk name = load_chunk(LINE(name, spot.place), 0, spot.count);
+#define LOAD_INPUT(name) \
+  const Packed name##_packed = load_packed(LINE(name, spot.place), 0, spot.count);
+#define UNPACK_INPUT(name) const Chunk name = unpacked(name##_packed, name##_dtype);
 #define DECLARE_OUTPUT(name) Chunk name;
 #define STORE_OUTPUT(name) store_chunk(LINE(name, spot.place), 0, spot.count, name);
 // An `index` node is a tensor without memory, whose offsets are its values.
@@ -117,6 +119,7 @@ KERNEL {
   const Spot spot = spot_of(THREAD_INDEX, p.extents, p.band, WIDTH);
   if (spot.count == 0) return;
   INPUTS(LOAD_INPUT)
+  INPUTS(UNPACK_INPUT)
   OUTPUTS(DECLARE_OUTPUT)
   FOR_EACH_LANE(i) { NODES }
   OUTPUTS(STORE_OUTPUT)

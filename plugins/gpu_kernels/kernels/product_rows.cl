@@ -22,12 +22,14 @@ KERNEL {
     UNROLL for (int c = 0; c < COLUMNS; ++c) sums[r][c] = 0.0f;
   }
   for (Index first = member * WIDTH; first < depth; first += team * WIDTH) {
-    Values weights[COLUMNS];
+    Packed loaded[COLUMNS];
     UNROLL for (int c = 0; c < COLUMNS; ++c) {
       const Index column = least(first_column + c, p.n - 1);
       const Line line = LINE_FROM(b, batch * STRIDE(b, 0) + column * STRIDE(b, 2), STRIDE(b, 1));
-      weights[c] = load_values(line, first, depth);
+      loaded[c] = load_packed(line, first, depth);
     }
+    Values weights[COLUMNS];
+    UNROLL for (int c = 0; c < COLUMNS; ++c) weights[c] = values_in(loaded[c], b_dtype);
     UNROLL for (int r = 0; r < ROWS; ++r) {
       if (r >= p.m) continue;
       const Values inputs = load_values(ROW2(a, batch, r), first, depth);

@@ -133,33 +133,55 @@ DEVICE bool is_wide(Line line, Index first, Index end) {
          (ADDRESS(address_in(line, first)) & (alignment - 1)) == 0;
 }
 
-// The elements from `first`. Those from `end` on are not read, and give 0.
-DEVICE Chunk load_chunk(Line line, Index first, Index end) {
+// A chunk as it lies in memory. A kernel that loads several before it unpacks any waits only once.
+STRUCT(Packed) { u32 words[2 * WIDTH]; };
+
+DEVICE Packed packed_chunk(Chunk chunk, int size) {
+  Packed all_words;
+  UNROLL for (int w = 0; w < 2 * WIDTH; ++w) all_words.words[w] = 0;
+  FOR_EACH_LANE(i) {
+    all_words.words[i * size / 4] |= AS(u32, chunk.at[i]) << (i * size % 4 * 8);
+    if (size == 8) all_words.words[2 * i + 1] = AS(u32, AS(u64, chunk.at[i]) >> 32);
+  }
+  return all_words;
+}
+
+DEVICE Chunk unpacked(Packed from, int dtype) {
+  const int size = size_of(dtype);
   Chunk chunk;
+  FOR_EACH_LANE(i) {
+    chunk.at[i] = size == 8 ? AS(Bits, AS(u64, from.words[2 * i + 1]) << 32 | from.words[2 * i])
+                            : low_bits(from.words[i * size / 4] >> (i * size % 4 * 8), dtype);
+  }
+  return chunk;
+}
+
+// The elements from `first`. Those from `end` on are not read, and give 0.
+DEVICE Packed load_packed(Line line, Index first, Index end) {
+  const int size = size_of(line.dtype);
   if (!is_wide(line, first, end)) {
+    Chunk chunk;
     FOR_EACH_LANE(i) chunk.at[i] = first + i < end ? load_bits(line, first + i) : AS(Bits, 0);
-    return chunk;
+    return packed_chunk(chunk, size);
   }
   const Memory memory = address_in(line, first);
-  const int size = size_of(line.dtype);
-  u32 words[2 * WIDTH];
-  if (WIDTH * size < 16) {
-    words[0] = LOAD(u32, memory);
-    words[1] = WIDTH * size > 4 ? LOAD(u32, memory + 4) : 0u;
+  Packed loaded;
+  UNROLL for (int w = 0; w < 2 * WIDTH; ++w) {
+    loaded.words[w] = WIDTH * size < 16 && 4 * w < WIDTH * size ? LOAD(u32, memory + 4 * w) : 0u;
   }
   UNROLL for (int w = 0; w < 2 * WIDTH; w += 4) {
     if (4 * w + 16 > WIDTH * size) continue;
     const Quad four = LOAD(Quad, memory + 4 * w);
-    words[w] = four.x;
-    words[w + 1] = four.y;
-    words[w + 2] = four.z;
-    words[w + 3] = four.w;
+    loaded.words[w] = four.x;
+    loaded.words[w + 1] = four.y;
+    loaded.words[w + 2] = four.z;
+    loaded.words[w + 3] = four.w;
   }
-  FOR_EACH_LANE(i) {
-    chunk.at[i] = size == 8 ? AS(Bits, AS(u64, words[2 * i + 1]) << 32 | words[2 * i])
-                            : low_bits(words[i * size / 4] >> (i * size % 4 * 8), line.dtype);
-  }
-  return chunk;
+  return loaded;
+}
+
+DEVICE Chunk load_chunk(Line line, Index first, Index end) {
+  return unpacked(load_packed(line, first, end), line.dtype);
 }
 
 DEVICE void store_chunk(Line line, Index first, Index end, Chunk chunk) {
@@ -169,23 +191,18 @@ DEVICE void store_chunk(Line line, Index first, Index end, Chunk chunk) {
   }
   const Memory memory = address_in(line, first);
   const int size = size_of(line.dtype);
-  u32 words[2 * WIDTH];
-  UNROLL for (int w = 0; w < 2 * WIDTH; ++w) words[w] = 0;
-  FOR_EACH_LANE(i) {
-    words[i * size / 4] |= AS(u32, chunk.at[i]) << (i * size % 4 * 8);
-    if (size == 8) words[2 * i + 1] = AS(u32, AS(u64, chunk.at[i]) >> 32);
-  }
+  const Packed stored = packed_chunk(chunk, size);
   if (WIDTH * size < 16) {
-    STORE_32(memory, words[0]);
-    if (WIDTH * size > 4) STORE_32(memory + 4, words[1]);
+    STORE_32(memory, stored.words[0]);
+    if (WIDTH * size > 4) STORE_32(memory + 4, stored.words[1]);
   }
   UNROLL for (int w = 0; w < 2 * WIDTH; w += 4) {
     if (4 * w + 16 > WIDTH * size) continue;
     Quad four;
-    four.x = words[w];
-    four.y = words[w + 1];
-    four.z = words[w + 2];
-    four.w = words[w + 3];
+    four.x = stored.words[w];
+    four.y = stored.words[w + 1];
+    four.z = stored.words[w + 2];
+    four.w = stored.words[w + 3];
     STORE_QUAD(memory + 4 * w, four);
   }
 }
@@ -193,11 +210,15 @@ DEVICE void store_chunk(Line line, Index first, Index end, Chunk chunk) {
 // The same, converted.
 STRUCT(Values) { Value at[WIDTH]; };
 
-DEVICE Values load_values(Line line, Index first, Index end) {
-  const Chunk chunk = load_chunk(line, first, end);
+DEVICE Values values_in(Packed from, int dtype) {
+  const Chunk chunk = unpacked(from, dtype);
   Values values;
-  FOR_EACH_LANE(i) values.at[i] = value_of(convert(chunk.at[i], line.dtype, VALUE_DTYPE));
+  FOR_EACH_LANE(i) values.at[i] = value_of(convert(chunk.at[i], dtype, VALUE_DTYPE));
   return values;
+}
+
+DEVICE Values load_values(Line line, Index first, Index end) {
+  return values_in(load_packed(line, first, end), line.dtype);
 }
 
 DEVICE void store_values(Line line, Index first, Index end, Values values) {

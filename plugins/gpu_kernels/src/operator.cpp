@@ -30,7 +30,6 @@ constexpr Entry recipes[]{{"copy", prepare_copy},
                           {"cross_entropy_rows", prepare_cross_entropy_rows},
                           {"attention", prepare_attention},
                           {"rope", prepare_rope},
-                          {"sample", prepare_sample},
                           {"ctc_loss", prepare_ctc_loss}};
 
 }  // namespace

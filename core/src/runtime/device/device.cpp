@@ -166,7 +166,7 @@ void Device::set_memory_limit(std::uint64_t bytes) const {
 }
 
 std::uint64_t Device::free_bytes() const {
-  Driver& driver = state_of(*this).driver;
+  detail::Driver& driver = state_of(*this).driver;
   std::uint64_t most = UINT64_MAX;
   if (driver.api.free_memory != nullptr) {
     driver.require_usable();

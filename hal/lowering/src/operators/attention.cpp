@@ -4,6 +4,7 @@
 // key head has one matrix of them. A product would let a NaN through a weight of 0, so what is
 // unseen is taken out of its operands first.
 #include "lowerings.hpp"
+#include "tenon/hal/operators/matmul.hpp"
 
 namespace tenon::lowering {
 namespace {

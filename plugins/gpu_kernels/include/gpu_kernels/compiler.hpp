@@ -33,6 +33,7 @@ class Kernel {
 struct Library {
   bool takes_16_bits = false;  // a and b in f16 or bf16, with `out` the same or f32
   bool adds_bias = false;
+  bool takes_batches = false;  // in one launch
   std::uint64_t workspace_bytes = 0;
 };
 

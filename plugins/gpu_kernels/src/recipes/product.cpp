@@ -9,10 +9,11 @@ namespace {
 
 namespace map = hal::operators::map;
 
-constexpr int few_rows = 8, columns = 4, widest_team = 32;
+constexpr int few_rows = 8, columns = 4, warp = 32;
 constexpr int tile = 64, tile_depth = 16, tile_pitch = tile + 4;
 // Below this many multiplications, a library's set-up costs more than it saves.
 constexpr double least_library_work = 1 << 18;
+constexpr i64 longest_k = 1 << 15, few_results = 512;
 
 // out[batch, m, n] = a[batch, m, k] b[batch, k, n] + bias[batch, m, n]
 struct Operands {
@@ -53,6 +54,11 @@ class LibraryProduct {
         stage_a_(Map::copy(call, call.dtype(0), dtype_, 4)),
         stage_b_(Map::copy(call, call.dtype(1), dtype_, 4)),
         finish_(finisher(call)) {}
+
+  bool is_worthwhile(const Tensor& out, i64 k) const {
+    const i64 results = out.count() / (library_.takes_batches ? 1 : out.shape[0]);
+    return static_cast<double>(results) * static_cast<double>(k) >= least_library_work;
+  }
 
   bool plan(Plan& plan, const Operands& operands) const {
     const auto& [a, b, bias, out] = operands;
@@ -144,14 +150,18 @@ class Product {
     const Operands operands{transposes_a_ ? a.transposed(1, 2) : a,
                             transposes_b_ ? b.transposed(1, 2) : b,
                             bias.with_axis(0, out.shape[1]).with_axis(0, out.shape[0]), out};
-    if (rows_.kernel != nullptr && operands.has_few_rows()) return by_rows(plan, operands);
-    // Few columns are the few rows of the transposed product.
-    if (rows_.kernel != nullptr && a.dtype == b.dtype && operands.transposed().has_few_rows()) {
-      return by_rows(plan, operands.transposed());
-    }
     const i64 m = out.shape[1], n = out.shape[2], k = operands.a.shape[2];
-    const double work = static_cast<double>(m * n) * static_cast<double>(k);
-    if (library_ && work >= least_library_work && library_->plan(plan, operands)) return;
+    // Only the library shares out k among groups.
+    const bool is_deep = library_ && k > longest_k && out.count() < few_results;
+    if (rows_.kernel != nullptr && !is_deep) {
+      if (operands.has_few_rows()) return by_rows(plan, operands);
+      // Few columns are the few rows of the transposed product.
+      if (a.dtype == b.dtype && operands.transposed().has_few_rows()) {
+        return by_rows(plan, operands.transposed());
+      }
+    }
+    if (library_ && (is_deep || library_->is_worthwhile(out, k)) && library_->plan(plan, operands))
+      return;
     plan.run(tiles_, out.shape[0] * ceil_div(m, tile) * ceil_div(n, tile) * group_size, operands.a,
              operands.b, operands.bias, out, m, n, k, accumulates_);
   }
@@ -160,9 +170,10 @@ class Product {
   void by_rows(Plan& plan, const Operands& operands) const {
     const auto& [a, b, bias, out] = operands;
     const i64 batch = out.shape[0], n = out.shape[2], k = a.shape[2];
-    const i64 team = power_of_two(ceil_div(k, rows_.width) / 2, widest_team);
-    plan.run(rows_, batch * ceil_div(n, columns) * team, a, b, bias, out, out.shape[1], n, k,
-             accumulates_, batch, team);
+    const i64 teams = batch * ceil_div(n, columns);
+    const i64 widest = power_of_two(std::max<i64>(warp, enough_threads / teams), group_size);
+    const i64 team = power_of_two(ceil_div(k, rows_.width) / 2, widest);
+    plan.run(rows_, teams * team, a, b, bias, out, out.shape[1], n, k, accumulates_, batch, team);
   }
 
   bool transposes_a_, transposes_b_, accumulates_;

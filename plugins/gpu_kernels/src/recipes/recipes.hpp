@@ -24,7 +24,6 @@ Recipe prepare_layer_norm_backward(const Preparation& call);
 Recipe prepare_cross_entropy_rows(const Preparation& call);
 Recipe prepare_attention(const Preparation& call);
 Recipe prepare_rope(const Preparation& call);
-Recipe prepare_sample(const Preparation& call);
 Recipe prepare_ctc_loss(const Preparation& call);
 
 // These three are also steps of other operators.

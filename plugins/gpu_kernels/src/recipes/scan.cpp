@@ -15,11 +15,12 @@ Recipe prepare_scan(const Preparation& call) {
   return {[kernel, axis = static_cast<std::size_t>(call.attribute(0))](Plan& plan) {
             constexpr i64 least_rounds = 4;  // in a part, since parts cost a second reading
             constexpr i64 most_parts = 32;   // for each member, which reads the earlier states
+            constexpr i64 many_lines = 512;  // then neighbouring threads can take neighbouring ones
             auto tensors = plan.tensors<3>();
             line_up(tensors, axis);
             const auto& [x, out, index] = tensors;
             const i64 count = x.shape[0], lines = x.count() / count;
-            const i64 team = is_closer(x.strides[1], x.strides[0])
+            const i64 team = lines >= many_lines && is_closer(x.strides[1], x.strides[0])
                                  ? 1
                                  : power_of_two(ceil_div(count, kernel.width), group_size);
             const i64 round = team * kernel.width;

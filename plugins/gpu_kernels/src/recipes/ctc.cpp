@@ -1,17 +1,7 @@
-// Sampling a token, and the CTC loss. In both a whole group takes a row.
+// The CTC loss.
 #include "recipes.hpp"
 
 namespace tenon::gpu {
-
-Recipe prepare_sample(const Preparation& call) {
-  return {[kernel = call.compile({.file = "sample", .tensors = call.tensors()})](Plan& plan) {
-    const auto [logits, temperature, top_k, top_p, seed, counter, token] = plan.tensors<7>();
-    const i64 width = logits.shape[1];
-    const i64 index_bits = std::countr_zero(std::bit_ceil(static_cast<std::uint64_t>(width)));
-    plan.run(kernel, logits.shape[0] * group_size, logits, temperature, top_k, top_p, seed, counter,
-             token, width, index_bits);
-  }};
-}
 
 Recipe prepare_ctc_loss(const Preparation& call) {
   // The paths can be far larger than any operand.
