@@ -52,6 +52,10 @@ void print_device(const Json& device) {
   std::cout << std::left << std::setw(10) << text("name") << ' ' << text("description") << " ["
             << text("kind") << ", " << std::fixed << std::setprecision(1)
             << device["memory_bytes"].get<double>() / 0x1p30 << " GiB]\n";
+  if (!text("sdk_version").empty()) {
+    std::cout << std::string(11, ' ') << "driver " << text("driver_version") << ", SDK "
+              << text("sdk_version") << '\n';
+  }
   for (const auto& [provider, label] :
        {std::pair{"plugin", "from the plugin:"}, {"core", "from the core:  "}}) {
     std::string names;

@@ -58,12 +58,11 @@ DEVICE u64 power_of_integer(i64 base, i64 exponent) {
   return result;
 }
 
-// A constant with all the digits of T, and no f64 in a kernel that has none.
-#if USES_F64
-#define PRECISE(T, digits) AS(T, digits)
-#else
-#define PRECISE(T, digits) digits##f
-#endif
+// Each constant is the sum of two floats, so that a kernel without f64 has no literal of that type.
+#define PRECISE(T, high, low) (AS(T, high) + AS(T, low))
+#define ROOT_HALF(T) PRECISE(T, 0.707106769f, 1.21016175e-08f)
+#define GELU_LINEAR(T) PRECISE(T, 1.59576917f, -4.53406805e-08f)
+#define GELU_CUBIC(T) PRECISE(T, 0.0447149985f, 1.54614443e-09f)
 #define SIGMOID(x) (1 / (1 + exp(-(x))))
 
 #define real_negate(T, U) (-a)
@@ -87,9 +86,8 @@ DEVICE u64 power_of_integer(i64 base, i64 exponent) {
 #define real_sigmoid(T, U) SIGMOID(a)
 #define real_silu(T, U) (a * SIGMOID(a))
 // Neither form of GELU subtracts, so they stay accurate far below 0.
-#define real_gelu(T, U) (a / 2 * erfc(a * -PRECISE(T, 0.70710678118654752)))
-#define real_gelu_tanh(T, U) \
-  (a * SIGMOID(PRECISE(T, 1.5957691216057307) * (a + PRECISE(T, 0.044715) * a * a * a)))
+#define real_gelu(T, U) (a / 2 * erfc(a * -ROOT_HALF(T)))
+#define real_gelu_tanh(T, U) (a * SIGMOID(GELU_LINEAR(T) * (a + GELU_CUBIC(T) * a * a * a)))
 
 #if USES_ERFINV
 // Winitzki's estimate, and Newton's method on whichever of erf and erfc has the digits.
