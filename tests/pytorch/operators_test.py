@@ -46,6 +46,9 @@ CASES = {
     "triangular": lambda d: torch.linalg.solve_triangular(
         image(d).sin() + 3 * torch.eye(7, device=d), image(d).cos(), upper=True
     ),
+    "empty triangular": lambda d: torch.linalg.solve_triangular(
+        torch.eye(0, device=d), torch.ones(0, 3, device=d), upper=True
+    ),
 }
 
 

@@ -230,3 +230,10 @@ def test_bad_data_is_the_cpus_error_and_names_its_operator(name, error, call):
         (call(x, bad) + 1).cpu()
     assert caught.type is error
     assert x.sum().item() == 9
+
+
+def test_a_refused_draw_leaves_no_bad_data_behind():
+    chances = torch.zeros(1, 2, device="tenon")
+    with pytest.raises(RuntimeError, match="Long tensor out"):
+        torch.multinomial(chances, 2, out=chances.clone())
+    torch.tenon.synchronize()

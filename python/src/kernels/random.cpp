@@ -236,7 +236,13 @@ KERNELS {
   define("native_dropout", dropout);
   pointwise("native_dropout_backward", Rule::to_float,
             [](X grad, const Mask& kept, double scale) { return grad * kept.is_set * scale; });
-  define("multinomial", multinomial);
+  // A call that is refused must not have queued its check of the probabilities.
+  define_body("multinomial", [](Arguments given, T out, Results& results) {
+    TORCH_CHECK(!out.defined() || out.scalar_type() == at::kLong,
+                "multinomial expects Long tensor out, got: ", out.dtype());
+    results = {multinomial(given[0].toTensor(), given[1].toSymInt().expect_int(), given[2].toBool(),
+                           unpack<MaybeGenerator>(given[3]))};
+  });
   define_body("randperm.generator_out", randperm);
 }
 

@@ -125,7 +125,7 @@ def addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1
 def _substitute(lower: Tensor, rest: Tensor, has_unit_diagonal: bool) -> None:
     """Makes `rest` the solution of `lower @ solution = rest`, by halves."""
     if (half := lower.size(-1) // 2) == 0:
-        if not has_unit_diagonal:
+        if rest.numel() and not has_unit_diagonal:
             rest /= lower
         return
     top, bottom = rest[..., :half, :], rest[..., half:, :]
