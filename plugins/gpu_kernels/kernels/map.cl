@@ -29,7 +29,8 @@
 #define integer_shift_left(T, U) (SHIFTS(T, U) ? AS(U, a) << b : AS(U, 0))
 #define integer_shift_right(T, U) (SHIFTS(T, U) ? a >> b : AS(T, a < 0 ? -1 : 0))
 #define integer_negate(T, U) (AS(U, 0) - AS(U, a))
-#define integer_abs(T, U) (a < 0 ? integer_negate(T, U) : AS(U, a))
+// A choice between a and -a would become an instruction that Oclgrind lacks.
+#define integer_abs(T, U) (AS(U, a) * AS(U, SIGN(T)))
 #define integer_sign(T, U) SIGN(T)
 #define integer_add(T, U) (AS(U, a) + AS(U, b))
 #define integer_subtract(T, U) (AS(U, a) - AS(U, b))
