@@ -1,9 +1,14 @@
 // out[batch, m, n] = a[batch, m, k] b[batch, k, n] + bias[batch, m, n], in any dtypes and strides.
 
-#define PRODUCT_PARAMETERS(TENSOR, NUMBER)                                              \
-  TENSOR(a)                                                                             \
-  TENSOR(b) TENSOR(bias) TENSOR(out) NUMBER(Index, m) NUMBER(Index, n) NUMBER(Index, k) \
-      NUMBER(Index, accumulates)
+#define PRODUCT_PARAMETERS(TENSOR, NUMBER) \
+  TENSOR(a)                                \
+  TENSOR(b)                                \
+  TENSOR(bias)                             \
+  TENSOR(out)                              \
+  NUMBER(Index, m)                         \
+  NUMBER(Index, n)                         \
+  NUMBER(Index, k)                         \
+  NUMBER(Index, accumulates)
 
 #if VALUE_DTYPE == I64
 #define MULTIPLY_ADD(a, b, sum) plus(times(a, b), sum)

@@ -1,10 +1,17 @@
 // A merge sort of keys, which are unsigned and ascend, each with the place where its value stood.
 // A run holds only as many as are to be kept. The launch that is `last` writes the results.
 
-#define SORT_PARAMETERS(TENSOR, NUMBER)                                        \
-  TENSOR(x)                                                                    \
-  TENSOR(out) TENSOR(index) TENSOR(keys) TENSOR(origins) NUMBER(Axes, extents) \
-      NUMBER(Index, lines) NUMBER(Index, kept) NUMBER(Index, run) NUMBER(Index, last)
+#define SORT_PARAMETERS(TENSOR, NUMBER) \
+  TENSOR(x)                             \
+  TENSOR(out)                           \
+  TENSOR(index)                         \
+  TENSOR(keys)                          \
+  TENSOR(origins)                       \
+  NUMBER(Axes, extents)                 \
+  NUMBER(Index, lines)                  \
+  NUMBER(Index, kept)                   \
+  NUMBER(Index, run)                    \
+  NUMBER(Index, last)
 
 #if keys_dtype == U64
 #define Key u64
