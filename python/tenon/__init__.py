@@ -3,6 +3,7 @@
 from . import _setup
 from .buckets import Buckets
 from .checkpoints import CheckpointFolder, PendingSave, load, save, save_in_background
+from .compiler.captured import GraphRecord, graphs
 from .head import fused_head
 from .runtime import (
     at_most,
@@ -21,6 +22,7 @@ from .vendors import call, implements
 __all__ = [
     "Buckets",
     "CheckpointFolder",
+    "GraphRecord",
     "PendingSave",
     "at_most",
     "call",
@@ -29,6 +31,7 @@ __all__ = [
     "end_warmup",
     "from_dlpack",
     "fused_head",
+    "graphs",
     "implements",
     "load",
     "mark_step",

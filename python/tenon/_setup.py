@@ -4,8 +4,9 @@ import atexit
 import sys
 
 import torch
+import wrapt
 
-from . import decompositions, device_module, huggingface, sharing, vendors
+from . import compiler, decompositions, device_module, distributed, huggingface, sharing, vendors
 from ._native import C
 
 
@@ -13,6 +14,7 @@ def _finish() -> None:
     """Other libraries' threads and memory go at exit, so the devices must be idle by then."""
     if C.is_in_bad_fork() or not device_module.is_initialized():
         return
+    C.end_collectives()
     if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
         return
     for index in range(device_module.device_count()):
@@ -28,8 +30,15 @@ def _finish() -> None:
 def register() -> None:
     torch._register_device_module("tenon", device_module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    wrapt.wrap_function_wrapper(
+        torch.optim.Optimizer,
+        "_accelerator_graph_capture_health_check",
+        device_module.check_capturable,
+    )
     decompositions.register()
     sharing.register()
+    compiler.register()
+    distributed.register()
     huggingface.register()
     atexit.register(_finish)
     vendors.load_entry_points()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed.device_mesh
 import wrapt
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
@@ -107,6 +108,18 @@ def _with_default_device(function: Call, _: Any, args: Any, kwargs: Any) -> Any:
     return _with_renamed(function, None, args if is_given else ["tenon"], kwargs)
 
 
+def _with_gloo(function: Call, _: Any, args: Any, kwargs: Any) -> Any:
+    args, kwargs = tree_map_only(
+        str, lambda text: "gloo" if re.search(r"(^|:)nccl\b", text) else text, (args, kwargs)
+    )
+    return _with_renamed(function, None, args, kwargs)
+
+
+def _with_renamed_lists(function: Call, _: Any, args: Any, kwargs: Any) -> Any:
+    args, kwargs = tree_map_only((str, torch.device), _renamed, (args, kwargs))
+    return function(*args, **kwargs)
+
+
 def _on_one_device(_: Call, parallel: Any, args: Any, kwargs: Any) -> Any:
     """`DataParallel` splits batches with CUDA's internals, so its first device does all."""
     args, kwargs = tree_map_only(
@@ -140,6 +153,10 @@ def install() -> None:
         (torch, "get_autocast_dtype", _with_renamed),
         (torch, "load", _with_renamed),
         (torch, "set_default_device", _with_renamed),
+        (torch.distributed, "init_process_group", _with_gloo),
+        (torch.distributed, "new_group", _with_gloo),
+        (torch.distributed.device_mesh, "init_device_mesh", _with_renamed),
+        (torch.nn.parallel.DistributedDataParallel, "__init__", _with_renamed_lists),
         (torch.nn.DataParallel, "forward", _on_one_device),
         (torch.autograd, "_engine_run_backward", _run_renaming),
         (threading.Thread, "_bootstrap_inner", _run_renaming),
@@ -147,7 +164,6 @@ def install() -> None:
     ):
         wrapt.wrap_function_wrapper(owner, name, wrapper)
     torch.get_autocast_gpu_dtype = functools.partial(torch.get_autocast_dtype, "tenon")
-    torch.compiler.set_default_backend("eager")
     generator = torch.Generator
     torch.Generator = _ClassOnTenon(generator, generator)  # type: ignore[misc, assignment]
     torch.Tensor.is_cuda = property(_is_cuda)  # type: ignore[assignment]

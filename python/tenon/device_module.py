@@ -152,8 +152,40 @@ def stream(chosen: torch.Stream | None) -> Iterator[None]:
         yield
 
 
+# Graphs.
+
+
 def is_current_stream_capturing() -> bool:
-    return False
+    return bool(C.is_capturing(-1))
+
+
+def CUDAGraph(keep_graph: bool = False) -> accelerator.Graph:
+    return accelerator.Graph(keep_graph)
+
+
+def graph_pool_handle() -> tuple[int, int]:
+    """All graphs of a stream share their temporaries' memory unasked."""
+    return 0, 0
+
+
+@contextlib.contextmanager
+def graph(
+    cuda_graph: accelerator.Graph,
+    pool: object = None,
+    stream: torch.Stream | None = None,
+    capture_error_mode: str = "global",
+) -> Iterator[None]:
+    """Captures inside a `with`, on a stream that other threads do not use."""
+    with stream or Stream(), cuda_graph:
+        yield
+
+
+def check_capturable(original: Any, optimizer: Any, args: Any, kwargs: Any) -> None:
+    """PyTorch makes this check for CUDA alone. Each replay would use the first step's count."""
+    if torch.compiler.is_compiling() or not is_current_stream_capturing():
+        original(*args, **kwargs)
+    elif not all(group.get("capturable") or group.get("fused") for group in optimizer.param_groups):
+        raise RuntimeError(f"{type(optimizer).__name__} needs capturable=True to be captured")
 
 
 # Memory.

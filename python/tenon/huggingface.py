@@ -3,6 +3,7 @@
 Each library is changed when it is imported, or at once if it has been.
 """
 
+import copy
 import functools
 import inspect
 import os
@@ -84,11 +85,36 @@ def _start_pipeline(original: Call, pipeline: Any, args: Any, kwargs: Any) -> No
 def _prepare_backend(original: Call, state: Any, args: Any, kwargs: Any) -> Any:
     """Each of several processes would train alone, and write over the others' checkpoints."""
     backend, kind = original(*args, **kwargs)
-    if kind == "NO" and int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise NotImplementedError(
-            "accelerate cannot run several processes on Tenon; start one, or ask for the CPU"
-        )
+    if kind != "NO" or state._cpu:
+        return backend, kind
+    if int(os.environ.get("LOCAL_RANK", "-1")) >= 0:
+        state.device = torch.device("tenon", int(os.environ["LOCAL_RANK"]))
+        return backend or "gloo", type(kind).MULTI_GPU
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise RuntimeError("WORLD_SIZE is set and LOCAL_RANK is not; start the ranks with torchrun")
     return backend, kind
+
+
+def _may_compile(original: Call, model: Any, args: Any, kwargs: Any) -> Any:
+    """`generate` would decode with a static cache eagerly."""
+    from transformers import CompileConfig
+
+    given = inspect.signature(original).bind(*args, **kwargs)
+    if not _is_tenon(model.device):
+        return original(*args, **kwargs)
+    settings = given.arguments["generation_config"] = copy.copy(
+        given.arguments["generation_config"]
+    )
+    is_asked_for = settings.compile_config is not None
+    settings.compile_config = copy.copy(settings.compile_config or CompileConfig())
+    settings.compile_config._compile_all_devices = True
+    cache = given.arguments["model_kwargs"].get("past_key_values")
+    # It warns of a `compile_config` that is in vain, which only the program's own deserves.
+    is_static = (
+        getattr(cache, "is_compileable", False)
+        and "Dynamic" not in type(getattr(cache, "self_attention_cache", cache)).__name__
+    )
+    return (is_asked_for or is_static) and original(*given.args, **given.kwargs)
 
 
 def _kernelize(original: Call, _: None, args: Any, kwargs: Any) -> Any:
@@ -142,6 +168,9 @@ def register() -> None:
         "transformers.integrations.hub_kernels": _mend_hub_kernels,
         "transformers.trainer": _mend_trainer,
         "transformers.pipelines.base": _wrapping("Pipeline.__init__", _start_pipeline),
+        "transformers.generation.utils": _wrapping(
+            "GenerationMixin._valid_auto_compile_criteria", _may_compile
+        ),
         "accelerate.state": _wrapping("PartialState._prepare_backend", _prepare_backend),
     }
     for user in ("safetensors", "safetensors.torch", "accelerate.utils.modeling"):

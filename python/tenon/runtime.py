@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from . import device_module
 from ._native import C
+from .compiler import captured
 from .device_module import Device
 
 
@@ -28,7 +29,9 @@ def configure(name: str, value: str) -> None:
 
 def statistics(device: Device = None) -> dict[str, int]:
     """What the device has counted since it was opened, such as host_waits and compiles."""
-    return dict(C.device(device_module._index(device)).statistics())
+    index = device_module._index(device)
+    counts = dict(C.device(index).statistics(), graph_captures=0)
+    return {name: count + captured.counts[index][name] for name, count in counts.items()}
 
 
 @contextlib.contextmanager

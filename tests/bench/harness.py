@@ -202,13 +202,16 @@ def backend_python() -> str:
     return re.search(r"^Python_EXECUTABLE:\w+=(.*)", settings, re.M)[1]
 
 
-def torch_programs(kind: str, script: str, *arguments: object) -> tuple[Measure, Measure]:
+def torch_programs(
+    kind: str, script: str, *arguments: object, env: dict[str, str] | None = None
+) -> tuple[Measure, Measure]:
     """peers/`script`.py on Tenon's device of that kind, and on PyTorch's own."""
     build(f"tenon_plugin_{kind}")
     command = [backend_python(), HERE / "peers" / f"{script}.py"]
 
-    def on(device: str, env: dict[str, str]) -> Measure:
-        return lambda: json.loads(run(*command, device, *arguments, env=env).splitlines()[-1])
+    def on(device: str, own: dict[str, str]) -> Measure:
+        added = own | (env or {})
+        return lambda: json.loads(run(*command, device, *arguments, env=added).splitlines()[-1])
 
     settings = {"PYTHONPATH": str(BUILD / "python"), "TENON_DEVICE": f"{kind}:0"}
     return on("tenon", settings), on(kind, {})

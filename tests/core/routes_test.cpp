@@ -30,18 +30,16 @@ std::uint64_t fallbacks(const Stream& stream) {
   return stream.device().statistic(Statistic::host_fallbacks);
 }
 
-// The simulator, with the first scalar of each launch a thousandth too large.
-Device slightly_wrong_device() {
+// The simulator, with a fault.
+Device broken_device(const char* fault) {
   setenv("BROKEN_BASE", (build_dir() / "lib/tenon/plugins/libtenon_npusim.so").c_str(), 1);
   setenv("BROKEN_NAME", "broken", 1);
-  setenv("BROKEN_FAULT", "kernel_is_slightly_off", 1);
+  setenv("BROKEN_FAULT", fault, 1);
   return open_device(load_plugin(test_plugin_dir() / "libtenon_broken.so"));
 }
 
 TEST(Versions, ACallGetsTheLowestThatExpressesIt) {
-  if (!has_device("opencl:0")) GTEST_SKIP() << "there is no opencl device here";
-  // This plugin knows version 1 alone.
-  const Stream stream = open_device("opencl:0").create_stream();
+  const Stream stream = broken_device("knows_only_version_1").create_stream();
   const std::uint64_t before = fallbacks(stream);
   const auto square = [&](DType dtype, const Attributes& attributes) {
     const Tensor x = full(stream, {1, 2, 2}, 3, dtype), out = empty(stream, {1, 2, 2}, dtype);
@@ -165,7 +163,7 @@ TEST(OperandClasses, HoldAtEveryLaunchEagerlyAndInGraphs) {
 
 TEST(Comparing, NamesTheFirstKernelThatDiffers) {
   const Setting compare("TENON_COMPARE", "1");
-  const Stream stream = slightly_wrong_device().create_stream();
+  const Stream stream = broken_device("kernel_is_slightly_off").create_stream();
   const Tensor x = upload(stream, std::vector<float>{1, 2, 3, 4}, {4});
   const trace::Span span("layer 3");
   EXPECT_THAT(thrown_by([&] { ops::affine(stream, ops::exp(stream, x), 2); }),
@@ -190,7 +188,7 @@ TEST(Comparing, LeavesResultsAndBadDataAsTheyAre) {
 TEST(OnHost, TakesNamedOperatorsFromThePlugin) {
   const Setting forbid("TENON_FALLBACK", "error");
   const Setting on_host("TENON_ON_HOST", "unary,softmax");
-  const Stream stream = slightly_wrong_device().create_stream();
+  const Stream stream = broken_device("kernel_is_slightly_off").create_stream();
   const Tensor x = upload(stream, std::vector<float>{1, 2}, {2});
   EXPECT_THAT(to_vector<float>(stream, ops::affine(stream, x, 2)), ElementsAre(2, 4));
   EXPECT_EQ(fallbacks(stream), 1U);

@@ -39,20 +39,21 @@ class ReleasedKernels : public ::testing::TestWithParam<std::string> {
   }
 
   // Releases a kernel of its own as soon as the ABI allows: once its launch has finished.
-  void fill(std::int64_t count) const {
+  void copy(std::int64_t count) const {
     const auto& kernels = *static_cast<const tenon_kernels_table*>(
         api->find_table(device, TENON_KERNELS_TABLE, TENON_KERNELS_VERSION));
     const tenon_operand_type type{sizeof type, TENON_F32, 1, TENON_LAYOUT_CONTIGUOUS, &count};
-    const tenon_operand_type* const types = &type;
-    const tenon_signature signature{sizeof signature, 1, "fill", 1, 0, &types};
+    const tenon_operand_type* const types[]{&type, &type};
+    const tenon_signature signature{sizeof signature, 1, "copy", 2, 0, types};
     tenon_kernel* kernel = nullptr;
     std::uint32_t flags = 0;
     ASSERT_EQ(kernels.prepare(device, &signature, &kernel, &flags), TENON_OK);
     const std::int64_t stride = 1;
     const tenon_tensor tensor{sizeof tensor, TENON_F32, 1, 0, buffer, 0, 0, &count, &stride};
-    const tenon_tensor* const operands = &tensor;
-    const tenon_scalar bits{};
-    const tenon_launch launch{sizeof launch, 1, 1, &operands, &bits};
+    tenon_tensor target = tensor;
+    target.allocation_offset = 1 << 19;
+    const tenon_tensor* const operands[]{&tensor, &target};
+    const tenon_launch launch{sizeof launch, 2, 0, operands};
     tenon_event* event = nullptr;
     ASSERT_EQ(kernels.launch(stream, kernel, &launch), TENON_OK);
     ASSERT_EQ(api->record_event(stream, 0, &event), TENON_OK);
@@ -70,7 +71,7 @@ class ReleasedKernels : public ::testing::TestWithParam<std::string> {
 TEST_P(ReleasedKernels, LeaveNothingOnTheHeap) {
   constexpr std::int64_t count = 1000;
   const auto heap_after_sizes_from = [&](std::int64_t first) {
-    for (std::int64_t size = first; size < first + count && !HasFailure(); ++size) fill(size);
+    for (std::int64_t size = first; size < first + count && !HasFailure(); ++size) copy(size);
     const struct mallinfo2 heap = mallinfo2();
     return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
   };

@@ -1,6 +1,7 @@
 // Merging elementwise commands. tests/ops holds fused programs against a plain reference too.
 #include "support/devices.hpp"
 #include "tenon/graph.hpp"
+#include "tenon/math.hpp"
 #include "tenon/ops.hpp"
 
 namespace tenon::testing {
@@ -52,6 +53,24 @@ TEST(Fusion, StoresWhatTheProgramOrALaterCommandReads) {
   EXPECT_THAT(to_vector<float>(stream, product), ElementsAre(60));
 }
 
+TEST(Fusion, FindsChainsThatOtherCommandsInterrupt) {
+  Simulator sim(counting);
+  const Stream stream = sim.create_stream();
+  const Tensor a = upload(stream, std::vector<float>{1, 2}, {1, 2});
+  const Tensor b = upload(stream, std::vector<float>{1, 2, 3}, {3});
+  Tensor product;
+  const auto body = [&] {
+    const Tensor twice_a = ops::add(stream, a, a), twice_b = ops::add(stream, b, b);
+    product = ops::linear(stream, a, a);  // of the old values
+    copy(stream, ops::multiply(stream, twice_a.view({2}), a.view({2})), a);
+    copy(stream, ops::multiply(stream, twice_b, b), b);
+  };
+  EXPECT_EQ(launches_of(sim, capture(stream, body, Fusion::maps)), 3U);
+  EXPECT_THAT(to_vector<float>(stream, product), ElementsAre(5));
+  EXPECT_THAT(to_vector<float>(stream, a), ElementsAre(2, 8));
+  EXPECT_THAT(to_vector<float>(stream, b), ElementsAre(2, 8, 18));
+}
+
 TEST(Fusion, LeavesWhatThePluginWouldNotTakeWhole) {
   Simulator sim(std::string(counting) + ",one_node_maps=1");
   const Stream stream = sim.create_stream();
@@ -76,12 +95,13 @@ void queue_random_program(const Stream& stream, std::vector<Tensor> tensors, uns
     const Tensor out =
         is_new ? empty(stream, {3, 3}, random() % 3 == 0 ? DType::bf16 : DType::f32) : view(true);
     const Tensor a = view(false), b = view(false);
-    const auto kind = random() % 5;
+    const auto kind = random() % 6;
     if (kind == 0) ops::subtract(stream, a, b, out);
     if (kind == 1) ops::maximum(stream, a, b, out);
     if (kind == 2) ops::affine(stream, a, -0.5, step, out);
     if (kind == 3) copy(stream, a, out);
     if (kind == 4) fill(stream, out, step / 7.0);
+    if (kind == 5) copy(stream, ops::sum(stream, a, ops::Axes(0)), out);  // which cannot merge
     if (is_new) tensors.push_back(out);
   }
 }

@@ -7,9 +7,9 @@ endif()
 function(add_pytest name file marks)
   add_test(NAME ${name}
     COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider -m ${marks} ${file})
-  # A wheel is built by the same compiler, under the same name, so that its cache is of use.
+  # A wheel is built with the same commands, so that the compiler's cache is of use.
   set(settings PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONDONTWRITEBYTECODE=1
-    CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER})
+    CC=${CMAKE_C_COMPILER} CXX=${CMAKE_CXX_COMPILER} WERROR=${TENON_WERROR})
   set_tests_properties(${name} PROPERTIES ${ARGN} ENVIRONMENT "${settings}")
 endfunction()
 

@@ -53,6 +53,19 @@ def test_models_are_right_with_no_fallback(check, device, names):
     assert found["native"] == found["total"] == (len(names) or 26)
 
 
+@pytest.mark.parametrize(
+    ("device", "names"),
+    [
+        ("npusim:0", ["gpt2"]),
+        pytest.param("cpu", [], marks=LONG),
+        pytest.param("npusim:0", [], marks=LONG),
+    ],
+)
+def test_compiled_models_are_right_with_no_fallback(check, device, names):
+    found = check(device, "--only", "models", "--compile", *names, TENON_FALLBACK="error")
+    assert found["models"]["native"] == found["models"]["total"] == (len(names) or 26)
+
+
 @LONG
 @pytest.mark.parametrize(("plugin", "names"), [("opencl", []), ("cuda", ["llama", "resnet", "t5"])])
 def test_models_are_right_on_the_gpu_kernels(check, plugin, names):

@@ -102,10 +102,9 @@ def test_accelerate_trains_and_restores_its_random_state(tmp_path):
     assert drawn.is_tenon and torch.equal(torch.rand(3, device=accelerator.device), drawn)
 
 
-def test_several_processes_are_refused_rather_than_trained_apart(monkeypatch):
-    for name, value in {"WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0"}.items():
-        monkeypatch.setenv(name, value)
-    with pytest.raises(NotImplementedError, match="several processes"):
+def test_processes_without_a_local_rank_are_refused_rather_than_trained_apart(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(RuntimeError, match="torchrun"):
         accelerate.Accelerator()
 
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "tenon/tensor.hpp"
@@ -27,6 +28,12 @@ class TENON_API Graph {
   // and overwrite the outputs. The caller waits only where the graph has a host step. If Tenon
   // finds no room for the replay, it throws before anything is queued.
   void replay() const;
+  // The same, with these tensors in the place of its placeholders. Each is contiguous and has its
+  // placeholder's bytes, and one that is written overlaps no other.
+  void replay(std::span<const Tensor> tensors) const;
+
+  // Its kernels, copies and host steps.
+  std::size_t command_count() const;
 
   // What its temporaries take of the arena, which all graphs of a stream share.
   std::uint64_t scratch_bytes() const;
@@ -40,7 +47,7 @@ class TENON_API Graph {
 
 enum class Fusion : int {
   none,  // a replay gives the bits of the eager run
-  maps,  // neighbouring elementwise commands become one kernel, without their temporaries
+  maps,  // chains of elementwise commands become one kernel, without their temporaries
 };
 
 // Calls `body` and records what it queues on `stream`. Kernels are compiled; nothing runs.
@@ -52,6 +59,12 @@ enum class Fusion : int {
 // Only this thread is recorded, and others may capture the same stream meanwhile.
 TENON_API Graph capture(const Stream& stream, const std::function<void()>& body,
                         Fusion fusion = Fusion::none);
+
+// Like `capture`, for a graph that works on other tensors at each replay, and copies none. `body`
+// gives its placeholders, which are tensors that it made: inputs from `empty`, and results.
+TENON_API Graph capture_with_placeholders(const Stream& stream,
+                                          const std::function<std::vector<Tensor>()>& body,
+                                          Fusion fusion = Fusion::none);
 
 // A shared handle to a capture that is going on. Dropping the last one abandons it.
 class TENON_API Capture {

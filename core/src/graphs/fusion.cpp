@@ -1,195 +1,152 @@
+// Choosing which elementwise commands become one. Each starts as a group of its own, and a group
+// moves to join another if it passes nothing that it must be ordered with.
 #include "graphs/fusion.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
-#include "operators/ops/lowered.hpp"
+#include "graphs/elementwise.hpp"
+#include "operators/ops/planning.hpp"
 #include "operators/tensor/lifetime.hpp"
-#include "tenon/hal/dtype.hpp"
-#include "tenon/hal/operators/data.hpp"
 
 namespace tenon::detail {
 namespace {
 
 namespace map = hal::operators::map;
 
-// A call of `map`.
-struct Elementwise {
-  map::Program program;
-  std::vector<Tensor> operands;
-  std::vector<tenon_scalar> scalars;
-
-  // `bases` are the operands of the step's recipe, which has no temporaries.
-  static Elementwise of(const lowering::Step& step, std::span<const Tensor> bases,
-                        std::span<const tenon_scalar> scalars) {
-    Elementwise call{map::Program(step.attributes)};
-    for (const lowering::View& view : step.operands) {
-      if (!call.operands.emplace_back(view ? bases[view.base] : Tensor{})) continue;
-      const TensorState& base = state_of(bases[view.base]);
-      call.operands.back() = make_view(base, static_cast<DType>(view.dtype),
-                                       Shape(std::span(view.shape)), Shape(std::span(view.strides)),
-                                       base.offset + view.offset * hal::element_size(view.dtype));
-    }
-    for (const lowering::ScalarRule& rule : step.scalars) call.scalars.push_back(rule(scalars));
-    return call;
-  }
-};
-
-std::vector<lowering::View> views_for(std::span<const Tensor> tensors) {
-  std::vector<lowering::View> views;
-  for (const Tensor& each : tensors) views.push_back(view_for(views.size(), Access::pointer(each)));
-  return views;
+const Storage* storage_of(const Recorded::Operand& operand) {
+  return operand.tensor ? state_of(operand.tensor).storage : nullptr;
 }
-
-// The command as one map, if it is one, or a cast, or is lowered to one.
-std::optional<Elementwise> as_map(const Recorded& command) {
-  if (command.kind != Recorded::Kind::launch || command.check) return std::nullopt;
-  const hal::Schema& schema = *command.kernel->schema;
-  std::vector<Tensor> operands;
-  for (const auto& operand : std::span(command.operands).first(schema.operands.size())) {
-    operands.push_back(operand.tensor);
-  }
-  if (&schema == &map::schema) {
-    return Elementwise{map::Program(command.kernel->attributes), operands, command.scalars};
-  }
-  std::vector<lowering::View> views = views_for(operands);
-  auto recipe = lowering::lower(schema, views, command.kernel->attributes);
-  if (command.kernel->copies && std::ranges::all_of(views, [](const lowering::View& view) {
-        return hal::contains(hal::dtypes::reals, view.dtype);
-      })) {
-    recipe.emplace(views, lowering::Extents{}).assign(views[1], views[0]);
-  }
-  if (!recipe || recipe->steps.size() != 1 || recipe->steps[0].schema != &map::schema) {
-    return std::nullopt;
-  }
-  return Elementwise::of(recipe->steps[0], operands, command.scalars);
-}
-
-// Calls of one shape, in which no element depends on another's place.
-class Group {
- public:
-  // Whether the call could join. If not, the group is of no more use.
-  bool add(const Elementwise& call) {
-    const Shape& shape = call.operands[map::max_inputs].shape();
-    if (!tensors_.empty() && shape != tensors_.front().shape()) return false;
-    std::vector<lowering::Expr> inputs(map::max_inputs);
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (!call.operands[i]) continue;
-      const std::size_t place = place_of(call.operands[i]);
-      inputs[i] = written_[place] ? written_[place] : view_for(place, &state_of(tensors_[place]));
-    }
-    const auto results = lowering::results_of(call.program, inputs, [&](std::size_t scalar) {
-      return lowering::fixed(call.scalars[scalar]);
-    });
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      if (!results[i]) continue;
-      // Later calls see the value as memory would have held it.
-      const Tensor& out = call.operands[map::max_inputs + i];
-      const auto dtype = static_cast<tenon_dtype>(out.dtype());
-      const std::size_t place = place_of(out);
-      written_[place] = results[i].dtype() == dtype ? results[i] : cast(results[i], dtype);
-    }
-    return !writes_across_views();
-  }
-
-  // One map that writes what `is_needed`; nothing if one cannot hold it all.
-  template <typename Needed>
-  std::optional<Elementwise> merged(const Needed& is_needed) const {
-    lowering::Recipe recipe(views_for(tensors_), {});
-    std::vector<lowering::Assignment> assignments;
-    for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      if (written_[i] && is_needed(*state_of(tensors_[i]).storage)) {
-        assignments.push_back({recipe.operands[i], written_[i]});
-      }
-    }
-    if (assignments.empty() || assignments.size() > map::max_outputs) return std::nullopt;
-    recipe.assign(assignments);
-    if (recipe.steps.size() != 1) return std::nullopt;
-    return Elementwise::of(recipe.steps[0], tensors_, {});
-  }
-
- private:
-  std::size_t place_of(const Tensor& tensor) {
-    for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      if (is_same_view(state_of(tensors_[i]), state_of(tensor))) return i;
-    }
-    tensors_.push_back(tensor);
-    written_.emplace_back();
-    return tensors_.size() - 1;
-  }
-
-  bool writes_across_views() const {
-    for (std::size_t w = 0; w < tensors_.size(); ++w) {
-      for (std::size_t i = 0; written_[w] && i < tensors_.size(); ++i) {
-        if (i != w && spans_meet(state_of(tensors_[w]), state_of(tensors_[i]))) return true;
-      }
-    }
-    return false;
-  }
-
-  std::vector<Tensor> tensors_;          // each a different view
-  std::vector<lowering::Expr> written_;  // for each, its new value, if it has one
-};
 
 class Fuser {
  public:
   Fuser(DeviceState& device, std::uint32_t capture, std::vector<Recorded>& commands)
       : device_(device), commands_(commands) {
-    std::unordered_map<const Storage*, std::uint32_t> views;
     for (std::size_t index = 0; index < commands.size(); ++index) {
       for (const Recorded::Operand& operand : commands[index].operands) {
         if (!operand.tensor) continue;
-        const Storage* const storage = state_of(operand.tensor).storage;
-        ++views[storage];
-        last_use_[storage] = index;
+        Users& users = users_[storage_of(operand)];
+        (operand.written ? users.writers : users.readers).push_back(index);
       }
     }
     // NOLINTNEXTLINE(*-pointer-iteration-order): each entry is settled on its own
-    for (const auto& [storage, count] : views) {
-      if (storage->capture != capture || !is_unbound(*storage) || storage->references > count) {
-        last_use_[storage] = commands.size();
-      }
+    for (auto& [storage, users] : users_) {
+      users.is_temporary = storage->capture == capture && is_unbound(*storage) &&
+                           storage->references <= users.readers.size() + users.writers.size();
     }
-    for (const Recorded& command : commands) maps_.push_back(as_map(command));
+    for (std::size_t index = 0; index < commands.size(); ++index) {
+      groups_.push_back({{index}, maps_.emplace_back(as_map(commands[index]))});
+      place_.push_back(index);
+    }
   }
 
-  // The longest run from `next` on as one command, or else that command. Moves `next` past it.
-  Recorded take(std::size_t& next) {
-    const std::vector<Group> groups = groups_from(next);
-    for (std::size_t count = groups.size(); count > 1; --count) {
-      const auto call = groups[count - 1].merged(
-          [&](const Storage& storage) { return last_use_.at(&storage) >= next + count; });
-      if (auto command =
-              call ? launch_of(*call, std::span(commands_).subspan(next, count)) : std::nullopt) {
-        next += count;
-        return std::move(*command);
+  // Joins each command to those that gave it its operands, which saves memory traffic.
+  void join_producers() {
+    for (std::size_t index = 0; index < commands_.size(); ++index) {
+      if (!maps_[index]) continue;
+      std::vector<std::size_t> producers;
+      for (const Recorded::Operand& operand : commands_[index].operands) {
+        if (!operand.tensor || !operand.read) continue;
+        const std::vector<std::size_t>& writers = users_.at(storage_of(operand)).writers;
+        const auto after = std::ranges::lower_bound(writers, index);
+        if (after != writers.begin()) producers.push_back(*std::prev(after));
       }
+      std::ranges::sort(producers, std::greater{}, [&](std::size_t each) { return place_[each]; });
+      for (const std::size_t producer : producers) join(place_[producer], place_[index]);
     }
-    return std::move(commands_[next++]);
+  }
+
+  // Joins groups that follow each other, which saves launches.
+  void join_neighbours() {
+    for (std::size_t place = 1, before = 0; place < groups_.size(); ++place) {
+      if (groups_[place].members.empty()) continue;
+      join(before, place);
+      before = place;
+    }
+  }
+
+  std::vector<Recorded> take() {
+    std::vector<Recorded> fused;
+    for (const Group& group : groups_) {
+      if (auto command = group.members.size() > 1 ? launch_of(group) : std::nullopt) {
+        fused.push_back(std::move(*command));
+        continue;
+      }
+      for (const std::size_t member : group.members) fused.push_back(std::move(commands_[member]));
+    }
+    return fused;
   }
 
  private:
-  // Of the first command, the first two, and so on.
-  std::vector<Group> groups_from(std::size_t first) const {
-    // Constants that are alike merge, so somewhat more than a program holds may still fit.
-    constexpr std::size_t most_nodes = 2 * map::max_nodes;
-    std::vector<Group> groups;
-    Group group;
-    std::size_t nodes = 0;
-    for (const auto& call : std::span(maps_).subspan(first)) {
-      if (!call) break;
-      nodes += std::max<std::size_t>(call->program.size, 1);
-      if (nodes > most_nodes || !group.add(*call)) break;
-      groups.push_back(group);
+  struct Users {
+    std::vector<std::size_t> readers, writers;  // the commands, in order
+    bool is_temporary = false;
+  };
+  struct Group {
+    std::vector<std::size_t> members;  // in an order in which they may run
+    std::optional<Elementwise> call;   // that does all of them
+  };
+
+  // Whether the group at `place` may pass all that lies between `earlier` and `later`.
+  bool can_move(std::size_t place, std::size_t earlier, std::size_t later) const {
+    const auto is_between = [&](std::size_t command) {
+      return earlier < place_[command] && place_[command] < later;
+    };
+    for (const std::size_t member : groups_[place].members) {
+      for (const Recorded::Operand& operand : commands_[member].operands) {
+        if (!operand.tensor) continue;
+        const Users& users = users_.at(storage_of(operand));
+        if (std::ranges::any_of(users.writers, is_between) ||
+            (operand.written && std::ranges::any_of(users.readers, is_between))) {
+          return false;
+        }
+      }
     }
-    return groups;
+    return true;
   }
 
-  std::optional<Recorded> launch_of(const Elementwise& call,
-                                    std::span<const Recorded> parts) const {
+  std::optional<Elementwise> call_for(const std::vector<std::size_t>& members,
+                                      const Shape& shape) const {
+    std::vector<const Elementwise*> calls;
+    for (const std::size_t member : members) calls.push_back(&*maps_[member]);
+    const auto is_outside = [&, first = std::ranges::min(members)](std::size_t command) {
+      return command > first && std::ranges::count(members, command) == 0;
+    };
+    return merged(calls, shape, [&](const Storage& storage) {
+      const Users& users = users_.at(&storage);
+      return !users.is_temporary || std::ranges::any_of(users.readers, is_outside) ||
+             std::ranges::any_of(users.writers, is_outside);
+    });
+  }
+
+  void join(std::size_t earlier, std::size_t later) {
+    const std::optional<Elementwise>&first = groups_[earlier].call, &second = groups_[later].call;
+    if (earlier >= later || !first || !second ||
+        product(first->shape()) != product(second->shape())) {
+      return;
+    }
+    const bool sinks = can_move(earlier, earlier, later);
+    if (!sinks && !can_move(later, earlier, later)) return;
+    Group both{groups_[earlier].members, std::nullopt};
+    std::ranges::copy(groups_[later].members, std::back_inserter(both.members));
+    both.call = call_for(both.members, first->shape());
+    if (!both.call && first->shape() != second->shape()) {
+      both.call = call_for(both.members, second->shape());
+    }
+    if (!both.call) return;
+    for (const std::size_t member : both.members) place_[member] = sinks ? later : earlier;
+    groups_[sinks ? earlier : later] = {};
+    groups_[sinks ? later : earlier] = std::move(both);
+  }
+
+  // Nothing if the plugin does not take it as one kernel.
+  std::optional<Recorded> launch_of(const Group& group) const {
+    const Elementwise& call = *group.call;
     Recorded command{.kind = Recorded::Kind::launch, .scalars = call.scalars};
-    for (const Recorded& part : parts)
-      command.name += (command.name.empty() ? "" : "+") + part.name;
+    for (const std::size_t member : group.members) {
+      command.name += (command.name.empty() ? "" : "+") + commands_[member].name;
+    }
     std::vector<const TensorState*> states;
     for (const Tensor& operand : call.operands) {
       const bool is_input = states.size() < map::max_inputs;
@@ -207,9 +164,10 @@ class Fuser {
 
   DeviceState& device_;
   std::vector<Recorded>& commands_;
-  std::vector<std::optional<Elementwise>> maps_;
-  // The last command that uses it, or past all of them unless it is a temporary.
-  std::unordered_map<const Storage*, std::size_t> last_use_;
+  std::vector<std::optional<Elementwise>> maps_;  // of each command
+  std::vector<std::size_t> place_;                // of each command's group
+  std::vector<Group> groups_;                     // in the order in which they will run
+  std::unordered_map<const Storage*, Users> users_;
 };
 
 }  // namespace
@@ -217,9 +175,9 @@ class Fuser {
 std::vector<Recorded> fuse(DeviceState& device, std::uint32_t capture,
                            std::vector<Recorded> commands) {
   Fuser fuser(device, capture, commands);
-  std::vector<Recorded> fused;
-  for (std::size_t next = 0; next < commands.size();) fused.push_back(fuser.take(next));
-  return fused;
+  fuser.join_producers();
+  fuser.join_neighbours();
+  return fuser.take();
 }
 
 }  // namespace tenon::detail

@@ -1,4 +1,4 @@
-// Merging a capture's neighbouring elementwise commands into single programs of `map`.
+// Merging a capture's elementwise commands into single programs of `map`.
 #pragma once
 
 #include "operators/commands/recorder.hpp"

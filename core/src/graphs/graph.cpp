@@ -8,12 +8,13 @@ namespace tenon {
 namespace detail {
 namespace {
 
-Graph graph_of(const Stream& stream, Recorder& recorder, Fusion fusion) {
+Graph graph_of(const Stream& stream, Recorder& recorder, Fusion fusion,
+               std::span<const Tensor> placeholders = {}) {
   std::vector<Recorded> commands = recorder.end();
   if (fusion == Fusion::maps)
     commands = fuse(*owner_of(stream).device, recorder.id, std::move(commands));
-  return Access::make<Graph>(std::make_shared<GraphState>(
-      std::make_shared<Recording>(stream, recorder.id, std::move(commands))));
+  return Access::make<Graph>(std::make_shared<GraphState>(std::make_shared<Recording>(
+      stream, recorder.id, std::move(commands), std::vector<Tensor>{}, placeholders)));
 }
 
 }  // namespace
@@ -43,11 +44,15 @@ void GraphState::make_ready() {
   arena_->place(recording_);
 }
 
-void GraphState::replay(const Recording::Functions& functions, bool& begun) {
+void GraphState::replay(const Recording::Functions& functions, bool& begun,
+                        std::span<const Tensor> tensors) {
   refuse_in_capture(recording_->stream(), "Graph::replay");
   const Arena::Visit visit(*arena_);
+  const Placeholders::Loan loan(recording_->placeholders(), recording_->stream(), tensors);
+  if (recording_->placeholders().settle()) recording_->displace();
   arena_->place(recording_);
   recording_->run(functions, begun);
+  loan.finish(recording_->stream());
 }
 
 void record(const Stream& stream, std::shared_ptr<Recorder> recorder,
@@ -80,10 +85,14 @@ class CaptureState {
 
 using detail::Access;
 
-void Graph::replay() const {
+void Graph::replay() const { replay({}); }
+
+void Graph::replay(std::span<const Tensor> tensors) const {
   bool begun = false;
-  Access::state(*this, "Graph").replay({}, begun);
+  Access::state(*this, "Graph").replay({}, begun, tensors);
 }
+
+std::size_t Graph::command_count() const { return Access::state(*this, "Graph").command_count(); }
 
 std::uint64_t Graph::scratch_bytes() const { return Access::state(*this, "Graph").plan().bytes; }
 
@@ -96,6 +105,15 @@ Graph capture(const Stream& stream, const std::function<void()>& body, Fusion fu
   const auto recorder = std::make_shared<detail::Recorder>();
   detail::record(stream, recorder, body);
   return detail::graph_of(stream, *recorder, fusion);
+}
+
+Graph capture_with_placeholders(const Stream& stream,
+                                const std::function<std::vector<Tensor>()>& body, Fusion fusion) {
+  if (!body) detail::refuse("capture_with_placeholders needs a function");
+  const auto recorder = std::make_shared<detail::Recorder>();
+  std::vector<Tensor> placeholders;
+  detail::record(stream, recorder, [&] { placeholders = body(); });
+  return detail::graph_of(stream, *recorder, fusion, placeholders);
 }
 
 Capture begin_capture(const Stream& stream) {

@@ -18,11 +18,13 @@ class GraphState {
   ~GraphState();
 
   const ArenaPlan& plan() const { return plan_; }
+  std::size_t command_count() const { return recording_->commands().size(); }
 
   // Does what the next replay would have to do first, if the arena has changed. Queues nothing.
   void make_ready();
   // See `Recording::run`.
-  void replay(const Recording::Functions& functions, bool& begun);
+  void replay(const Recording::Functions& functions, bool& begun,
+              std::span<const Tensor> tensors = {});
 
  private:
   void leave_arena() noexcept;

@@ -18,11 +18,12 @@ Tensor new_bytes(const Stream& stream, std::uint64_t count) {
 }  // namespace
 
 Recording::Recording(Stream stream, std::uint32_t capture, std::vector<Recorded> commands,
-                     std::vector<Tensor> ports)
+                     std::vector<Tensor> ports, std::span<const Tensor> placeholders)
     : stream_(std::move(stream)),
       capture_(capture),
       commands_(std::move(commands)),
-      ports_(std::move(ports)) {
+      ports_(std::move(ports)),
+      placeholders_(capture, placeholders, commands_) {
   for (std::size_t index = 0; index < commands_.size(); ++index) {
     if (commands_[index].try_room) needing_room_.push_back(&commands_[index]);
     if (commands_[index].opaque && !commands_[index].step) ++function_count_;
@@ -45,7 +46,10 @@ void Recording::note_use(const Tensor& tensor, std::size_t command, bool written
   const TensorState& view = state_of(tensor);
   Storage* const storage = view.storage;
   const auto [place, is_new] = numbers_.emplace(storage, values_.size());
-  if (is_new) values_.push_back({storage, storage->capture == capture_, command, command});
+  if (is_new) {
+    const bool is_own = storage->capture == capture_ && !placeholders_.contains(*storage);
+    values_.push_back({storage, is_own, command, command});
+  }
   Value& value = values_[place->second];
   value.last = std::max(value.last, command);
   ++value.views;
@@ -97,14 +101,18 @@ void Recording::free_outputs() {
 }
 
 bool Recording::placed() const {
+  if (awaits_loan_ && placeholders_.can_be_named()) return false;
   return placed_ && !(no_room_ && is_time_to_try(runs_without_room_));
 }
 
+bool Recording::goes_to_plugin(std::size_t index) const {
+  return is_native(commands_[index]) && placeholders_.have_settled_for(commands_[index]);
+}
+
 std::size_t Recording::end_of_part(std::size_t begin) const {
-  const bool native = is_native(commands_[begin]);
+  const bool native = goes_to_plugin(begin);
   std::size_t end = begin;
-  for (std::size_t checks = 0; end < commands_.size() && is_native(commands_[end]) == native;
-       ++end) {
+  for (std::size_t checks = 0; end < commands_.size() && goes_to_plugin(end) == native; ++end) {
     if (commands_[end].check && ++checks > CheckRecords::capacity) break;
   }
   return end;
@@ -120,7 +128,7 @@ void Recording::place(const Tensor& arena) {
   std::string no_room;
   for (std::size_t begin = 0; begin < commands_.size(); begin = parts_.back().end) {
     Part& part = parts_.emplace_back(Part{begin, end_of_part(begin), nullptr});
-    if (!has_table || !is_native(commands_[begin])) continue;
+    if (!has_table || !goes_to_plugin(begin)) continue;
     const auto roles = [&](const Storage& storage) {
       using enum NativeRun::Role;
       const Value& value = value_of(storage);
@@ -135,6 +143,7 @@ void Recording::place(const Tensor& arena) {
     log(LogLevel::warning, no_room + "; they are queued one by one until there is room");
   }
   placed_ = true;
+  awaits_loan_ = !placeholders_.can_be_named();
 }
 
 void Recording::displace() {
@@ -190,7 +199,7 @@ void Recording::run(const Functions& functions, bool& begun) {
   runs_without_room_ = no_room_ ? runs_without_room_ + 1 : 0;
   forget_earlier_runs();
   for (const Part& part : parts_) {
-    if (part.native) {
+    if (part.native && placeholders_.can_be_named()) {
       submit(owner, *part.native);
       continue;
     }

@@ -9,6 +9,7 @@
 
 #include "graphs/arena_plan.hpp"
 #include "graphs/native_run.hpp"
+#include "graphs/placeholders.hpp"
 #include "operators/tensor/room.hpp"
 
 namespace tenon::detail {
@@ -54,13 +55,14 @@ class Recording {
   // Takes the commands of a capture that has ended. `ports` are tensors, from `own_view`, through
   // which a cache passes values in and out; some may be empty handles. Takes no device memory.
   Recording(Stream stream, std::uint32_t capture, std::vector<Recorded> commands,
-            std::vector<Tensor> ports = {});
+            std::vector<Tensor> ports = {}, std::span<const Tensor> placeholders = {});
   Recording(const Recording&) = delete;
   Recording& operator=(const Recording&) = delete;
 
   const Stream& stream() const { return stream_; }
   const std::vector<Recorded>& commands() const { return commands_; }
   const std::vector<Tensor>& ports() const { return ports_; }
+  Placeholders& placeholders() { return placeholders_; }
   // In the order of their first use.
   const std::vector<Value>& values() const { return values_; }
   // Of each command's operands, and then of the ports.
@@ -100,6 +102,7 @@ class Recording {
 
   void note_use(const Tensor& tensor, std::size_t command, bool written);
   void classify_values();
+  bool goes_to_plugin(std::size_t index) const;
   std::size_t end_of_part(std::size_t begin) const;
   void forget_earlier_runs() const;
   void place_alone(const std::vector<bool>& chosen);
@@ -109,6 +112,7 @@ class Recording {
   std::uint32_t capture_;
   std::vector<Recorded> commands_;
   std::vector<Tensor> ports_;
+  Placeholders placeholders_;
   std::vector<Value> values_;
   std::vector<Outline> outlines_;
   std::unordered_map<const Storage*, std::size_t> numbers_;
@@ -120,7 +124,8 @@ class Recording {
   std::optional<ArenaPlan> plan_;  // for the temporaries, in order
 
   bool placed_ = false;
-  bool no_room_ = false;  // the plugin could hold no more graphs
+  bool awaits_loan_ = false;  // it was placed while its placeholders had no memory, or had moved
+  bool no_room_ = false;      // the plugin could hold no more graphs
   std::uint64_t runs_without_room_ = 0;
   std::vector<Part> parts_;
 };

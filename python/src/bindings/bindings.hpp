@@ -8,6 +8,7 @@
 namespace torch_tenon {
 
 void bind_checkpoints(pybind11::module_& module);
+void bind_graphs(pybind11::module_& module);
 void bind_python_kernels(pybind11::module_& module);
 void bind_operators(pybind11::module_& module);
 void bind_sharing(pybind11::module_& module);

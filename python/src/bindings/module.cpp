@@ -9,6 +9,7 @@
 #include "bindings/bindings.hpp"
 #include "dispatch/autocast.hpp"
 #include "dispatch/registry.hpp"
+#include "runtime/collectives.hpp"
 #include "runtime/hooks.hpp"
 
 namespace torch_tenon {
@@ -67,6 +68,7 @@ void bind_devices(py::module_& module) {
              [](std::string_view name) { choose_devices(tenon::device_choices(name)); });
   module.def("device_names", device_names);
   module.def("settle_autograd", settle_autograd, WithoutGil());
+  module.def("end_collectives", end_collectives, WithoutGil());
   module.def("is_open", is_open);
   module.def("is_in_bad_fork", is_in_bad_fork);
   module.def("default_generator", [](c10::DeviceIndex index) { return default_generator(index); });
@@ -114,6 +116,7 @@ PYBIND11_MODULE(_C, module) {
   register_runtime();
   register_kernels();
   register_autocast();
+  register_collectives();
 
   module.def("version", tenon::version);
   // A callback that throws is logged, and makes the status of the program's exit 1.
@@ -126,6 +129,7 @@ PYBIND11_MODULE(_C, module) {
   bind_devices(module);
   bind_marks(module);
   bind_checkpoints(module);
+  bind_graphs(module);
   bind_python_kernels(module);
   bind_operators(module);
   bind_sharing(module);

@@ -117,11 +117,7 @@ class Preferred final : public c10::OperatorKernel {
 };
 
 void prefer(const std::string& name, const std::string& overload, py::function given) {
-  // PyTorch warns of a kernel that is overridden, which is the purpose here.
-  struct Silence : c10::WarningHandler {
-    void process(const c10::Warning&) override {}
-  } silence;
-  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);
+  const Overriding quietly;
   const c10::OperatorHandle op = find(name, overload);
   library_for(c10::DispatchKey::PrivateUse1)
       .impl(c10::toString(op.operator_name()).c_str(),

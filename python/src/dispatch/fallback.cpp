@@ -17,7 +17,8 @@ namespace {
 
 // The CPU draws from a generator that is seeded by the device's.
 void replace_generator(c10::IValue& argument) {
-  const Draw draw = next_draw(argument.toOptional<at::Generator>());
+  const RandomState draw =
+      take_counts(generator_or_default(argument.toOptional<at::Generator>()), 1);
   argument = at::detail::createCPUGenerator(c10::get_hash(draw.seed, draw.counter));
 }
 

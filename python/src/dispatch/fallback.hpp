@@ -23,4 +23,10 @@ torch::jit::Stack run_on_cpu(const char* name, torch::jit::Stack arguments,
 // Makes that the fate of every operator that has no kernel.
 void register_fallback();
 
+// While it lives, PyTorch does not warn of kernels that are registered over its own.
+class Overriding : c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
 }  // namespace torch_tenon

@@ -8,6 +8,7 @@
 #include <tenon/training.hpp>
 
 #include "dispatch/registry.hpp"
+#include "graphs/draws.hpp"
 
 namespace torch_tenon {
 namespace {
@@ -72,11 +73,9 @@ ops::AttentionOptions options_for(T mask, double dropout, T state, bool causal, 
 void forward(Arguments given, T, Results& results) {
   T query = given[0].toTensor(), key = given[1].toTensor(), value = given[2].toTensor();
   const double dropout = given[4].toDouble();
-  const Tensor state = new_tensor({2}, at::kLong), unused = new_tensor({0}, at::kLong);
-  if (dropout > 0) {
-    const Draw draw = next_draw();
-    assign(state, expr::select(expr::index(0) == 0, draw.seed, draw.counter));
-  }
+  const Tensor state =
+      dropout > 0 ? wrap(CapturedDraws::next_state(1)) : new_tensor({2}, at::kLong);
+  const Tensor unused = new_tensor({0}, at::kLong);
   const Tensor out = new_by_position(query, value.size(3));
   const Tensor logsumexp = new_tensor(query.sizes().slice(0, 3), scalar_type_of(wide_dtype(query)));
   ops::attention(stream(), by_position(query), by_position(key), by_position(value),

@@ -7,6 +7,7 @@
 #include <numbers>
 
 #include "dispatch/pointwise.hpp"
+#include "graphs/draws.hpp"
 
 namespace torch_tenon {
 namespace {
@@ -18,7 +19,7 @@ using G = const MaybeGenerator&;
 // The 32-bit words of one draw, for the elements of a tensor of one axis.
 class Words {
  public:
-  explicit Words(G generator) : draw_(next_draw(generator)) {}
+  explicit Words(G generator) : draw_(CapturedDraws::next(generator)) {}
 
   Expr next() {
     // Each further word of an element comes from a far part of the same draw.
@@ -42,7 +43,7 @@ class Words {
   Expr exponential(DType dtype) { return maximum(-log1p(-uniform(dtype)), 0x1p-54); }
 
  private:
-  Draw draw_;
+  CapturedDraws::Draw draw_;
   int64_t taken_ = 0;
 };
 

@@ -46,7 +46,7 @@ class Generator final : public c10::GeneratorImpl {
     return copy;
   }
 
-  Draw state_{static_cast<std::int64_t>(c10::default_rng_seed_val), 0};
+  RandomState state_{static_cast<std::int64_t>(c10::default_rng_seed_val), 0};
 };
 
 }  // namespace
@@ -68,14 +68,18 @@ const at::Generator& default_generator(c10::DeviceIndex index) {
   return all.at(index < 0 ? current_device() : index);
 }
 
-Draw next_draw(const MaybeGenerator& given) {
+at::Generator generator_or_default(const MaybeGenerator& given) {
   at::Generator generator = given && given->defined() ? *given : default_generator(-1);
   TORCH_CHECK(generator.device().type() == device_type,
               "Expected a 'tenon' device type for generator but found '", generator.device().type(),
               "'");
+  return generator;
+}
+
+RandomState take_counts(at::Generator generator, std::uint64_t count) {
   const std::scoped_lock lock(generator.mutex());
   const std::uint64_t counter = generator.get_offset();
-  generator.set_offset(counter + 1);
+  generator.set_offset(counter + count);
   return {static_cast<std::int64_t>(generator.current_seed()), static_cast<std::int64_t>(counter)};
 }
 

@@ -12,11 +12,14 @@ using MaybeGenerator = std::optional<at::Generator>;
 at::Generator new_generator(c10::DeviceIndex index);
 const at::Generator& default_generator(c10::DeviceIndex index);
 
-struct Draw {
+// The current device's, unless one is given.
+at::Generator generator_or_default(const MaybeGenerator& given);
+
+struct RandomState {
   std::int64_t seed;
   std::int64_t counter;
 };
-// From the current device's generator, unless one is given.
-Draw next_draw(const MaybeGenerator& given = {});
+// Gives the generator's state, and moves it on.
+RandomState take_counts(at::Generator generator, std::uint64_t count);
 
 }  // namespace torch_tenon

@@ -7,6 +7,7 @@
 namespace torch_tenon {
 namespace {
 
+// It is empty if it was recorded in a capture, where Tenon's own ordering is all there is.
 const tenon::Event& event_of(void* event) { return *static_cast<const tenon::Event*>(event); }
 
 class Guard final : public c10::impl::DeviceGuardImplInterface {
@@ -51,6 +52,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   bool queryStream(const c10::Stream& on) const override {
     return translating([&] { return queue_of(on).record().done(); });
   }
+  bool isStreamCapturing(const c10::Stream& on) const override { return is_captured(on); }
   void synchronizeStream(const c10::Stream& on) const override {
     translating([&] { queue_of(on).synchronize(); });
   }
@@ -60,11 +62,14 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     if (*event == nullptr) *event = new tenon::Event;
     tenon::Event& recorded = *static_cast<tenon::Event*>(*event);
     recorded = {};
+    if (is_captured(on)) return;
     const bool is_timed = flag == c10::EventFlag::BACKEND_DEFAULT;
     translating([&] { recorded = is_timed ? queue_of(on).record_timed() : queue_of(on).record(); });
   }
   void block(void* event, const c10::Stream& on) const override {
-    if (event != nullptr) translating([&] { queue_of(on).wait(event_of(event)); });
+    if (event == nullptr || is_captured(on)) return;
+    if (!event_of(event)) return join_capture(on);
+    translating([&] { queue_of(on).wait(event_of(event)); });
   }
   bool queryEvent(void* event) const override {
     return event == nullptr || translating([&] { return event_of(event).done(); });

@@ -146,6 +146,11 @@ tenon::Tensor bytes_at(const void* address, std::size_t count) {
   return memory.as_strided(tenon::DType::u8, {static_cast<std::int64_t>(count)}, {1}, offset);
 }
 
+c10::Storage new_storage(std::size_t bytes) {
+  return {c10::Storage::use_byte_size_t{}, bytes, allocator().allocate(bytes), &allocator(),
+          /*resizable=*/true};
+}
+
 c10::Storage storage_over(const tenon::Tensor& memory) {
   const std::size_t bytes = memory.byte_count();
   const std::uint64_t offset = memory.storage_offset() * tenon::dtype_bits(memory.dtype()) / 8;

@@ -20,6 +20,8 @@ Place place_of(const void* address);
 // `count` bytes from there on, as u8.
 tenon::Tensor bytes_at(const void* address, std::size_t count);
 
+// On the current device.
+c10::Storage new_storage(std::size_t bytes);
 // A storage of the current device over a contiguous tensor.
 c10::Storage storage_over(const tenon::Tensor& memory);
 

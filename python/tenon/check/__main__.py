@@ -36,6 +36,7 @@ def parse() -> argparse.Namespace:
     add("device", metavar="DEVICE", help="as TENON_DEVICE names it")
     add("names", nargs="*", metavar="NAME", help="models or operators; default: all")
     add("--only", choices=["models", "operators"])
+    add("--compile", action="store_true", help="the models, with torch.compile")
     add("--form", default="plain", choices=["plain", "inplace", "out", "gradient", "errors"])
     add("--dtype", default="float32", choices=["float32", "float16", "bfloat16", "int64", "bool"])
     add("--every", type=int, default=1, metavar="N", help="take each Nth operator only")
@@ -56,7 +57,9 @@ def work_for(given: argparse.Namespace) -> dict[str, tuple[Check, list[str]]]:
     if given.only != "operators":
         from . import model_checks, models
 
-        work["models"] = model_checks.check_model, list(models.MODELS)
+        compiler = "tenon" if given.compile else None
+        check_model = functools.partial(model_checks.check_model, compiler=compiler)
+        work["models"] = check_model, list(models.MODELS)
     if given.only != "models":
         from . import operator_checks
 

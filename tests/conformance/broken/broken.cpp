@@ -109,6 +109,7 @@ tenon_status prepare(tenon_device* device, const tenon_signature* given, tenon_k
                      uint32_t* flags) {
   using tenon::hal::operators::map::Op;
   tenon_signature signature = *given;
+  if (is("knows_only_version_1") && signature.version > 1) return TENON_UNSUPPORTED;
   if (is("takes_any_version")) signature.version = 1;
   std::vector<std::int64_t> attributes(given->attribute_values,
                                        given->attribute_values + given->attribute_count);

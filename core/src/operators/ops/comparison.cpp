@@ -46,7 +46,6 @@ class Values {
     return std::span(bytes_).subspan(offset * size, size);
   }
 
-  // Of a float.
   double operator[](std::int64_t i) const {
     std::uint64_t word = 0;
     std::memcpy(&word, bits(i).data(), bits(i).size());
@@ -54,7 +53,11 @@ class Values {
     if (tensor_.dtype == DType::f16) return hal::f16_to_float(half);
     if (tensor_.dtype == DType::bf16) return hal::bf16_to_float(half);
     if (tensor_.dtype == DType::f64) return std::bit_cast<double>(word);
-    return std::bit_cast<float>(static_cast<std::uint32_t>(word));
+    if (tensor_.dtype == DType::f32) return std::bit_cast<float>(static_cast<std::uint32_t>(word));
+    const int spare = 64 - dtype_bits(tensor_.dtype);
+    const bool is_signed = dtype_name(tensor_.dtype).starts_with('i');
+    return is_signed ? static_cast<double>(static_cast<std::int64_t>(word << spare) >> spare)
+                     : static_cast<double>(word);
   }
 
   // The median magnitude of a sample of the floats, which zeros and masks' huge values do not sway.
@@ -81,6 +84,17 @@ std::string shown(double value) {
 
 bool is_float(const Tensor& tensor) {
   return hal::contains(hal::dtypes::all_floats, static_cast<tenon_dtype>(tensor.dtype()));
+}
+
+// Whether a map's integers and bools come from functions whose last bits a device may choose.
+bool approximates(const HostCall& call) {
+  namespace map = hal::operators::map;
+  if (&call.schema != &map::schema) return false;
+  return std::ranges::any_of(map::Program(call.attributes).nodes, [](const map::Node& node) {
+    using enum map::Op;
+    return hal::contains(map::types::floats, node.type) &&
+           (node.op >= sqrt || node.op == divide || (node.op >= power && node.op <= hypot));
+  });
 }
 
 // How far two right kernels may lie apart, relative to the values.
@@ -115,9 +129,11 @@ double noise_of(const Stream& stream, const HostCall& call, std::int64_t results
 
 // Says how a result differs from the CPU's; empty if it does not.
 std::string difference(const Values& actual, const Values& expected, const Tensor& tensor,
-                       double tolerance, double noise) {
+                       double tolerance, double noise, bool rounded) {
   const bool inexact = is_float(tensor);
   const double typical = inexact ? expected.typical() : 0;
+  // The few values that lie at a step may fall to either side.
+  std::int64_t flips = rounded ? 1 + tensor.element_count() / 1000 : 0;
   std::int64_t wrong = 0, worst = 0;
   double worst_error = 0;
   for (std::int64_t i = 0; i < tensor.element_count(); ++i) {
@@ -128,6 +144,9 @@ std::string difference(const Values& actual, const Values& expected, const Tenso
       if (std::isfinite(actual[i] - expected[i])) error = std::abs(actual[i] - expected[i]);
       if (error < INFINITY && error <= tolerance * (std::abs(expected[i]) + typical) + noise)
         continue;
+    } else if (rounded) {
+      const double apart = std::abs(actual[i] - expected[i]);
+      if (apart <= tolerance * std::abs(expected[i]) || (apart == 1 && flips-- > 0)) continue;
     }
     if (wrong++ == 0 || error > worst_error) std::tie(worst, worst_error) = std::pair(i, error);
   }
@@ -194,8 +213,9 @@ void run_both(const Stream& stream, const HostCall& call, const CheckSite& site,
   launch(stream, same);
   for (const auto& [i, noise] : results) {
     const Tensor& result = call.operands[i];
-    const std::string found = difference({stream, result}, {cpu, expected[i]}, result,
-                                         tolerance_of(call, result.dtype()), noise);
+    const std::string found =
+        difference({stream, result}, {cpu, expected[i]}, result, tolerance_of(call, result.dtype()),
+                   noise, approximates(call));
     if (found.empty()) continue;
     fail(ErrorCode::plugin_failure, "TENON_COMPARE: the kernel of ", stream.device().name(),
          " for ", call.schema.name,

@@ -17,7 +17,8 @@ struct Slab {
   Driver::Allocation memory;
   std::uint64_t bytes;
   bool pinned;
-  FreeIndex* index;  // where its free blocks are listed; null if it is not cached
+  FreeIndex* index;      // where its free blocks are listed; null if it is not cached
+  std::uint64_t number;  // from 1, and never used again, as a buffer's handle may be
 };
 
 // A piece of a slab. Its stamps outlast its owners.

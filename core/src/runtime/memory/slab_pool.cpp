@@ -43,7 +43,7 @@ Block* SlabPool::add_slab(Lock& lock, std::uint64_t bytes, FreeIndex* index, Str
     throw;
   }
   asked_for_ -= bytes;
-  slabs_.push_front({{memory, bytes, pinned_, index}});
+  slabs_.push_front({{memory, bytes, pinned_, index, ++slabs_made_}});
   slabs_.front().place = slabs_.begin();
   reserved_ += bytes;
   Block* const block = blocks_.take();

@@ -123,6 +123,7 @@ class SlabPool {
   const bool divisible_;
   const std::uint64_t alignment_;
   const std::uint64_t padding_;
+  std::uint64_t slabs_made_ = 0;
   std::uint64_t reserved_ = 0;
   std::uint64_t asked_for_ = 0;
   std::atomic<std::uint64_t> awaiting_event_ = 0;
