@@ -117,7 +117,8 @@ class _FusedHead(torch.autograd.Function):
 @torch._disable_dynamo
 def _apply_in_group(*given: Any) -> Any:
     *operands, (*numbers, group), learns = given
-    return _FusedHead.apply(*operands, (*numbers, _split(operands[1], group)), learns)
+    apply: Any = _FusedHead.apply
+    return apply(*operands, (*numbers, _split(operands[1], group)), learns)
 
 
 def fused_head(

@@ -1,6 +1,6 @@
 """The backend of `torch.compile`: each traced graph is captured, fused and replayed.
 
-PyTorch's tracer takes seconds to import, so the other modules here wait until something is compiled.
+PyTorch's tracer takes seconds to import, so what needs it is imported late.
 """
 
 from collections.abc import Callable, Sequence

@@ -18,6 +18,7 @@ aten = torch.ops.aten
 # Their operators do nothing but queue work, or else fail in a capture.
 PLAIN_NAMESPACES = {"aten", "prims", "tenon"}
 NARROW_FLOATS = {torch.float32, torch.float16, torch.bfloat16}
+OPERATORS = (torch._ops.OpOverload, torch._ops.HigherOrderOperator)
 SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 
@@ -35,7 +36,7 @@ def obstacle(module: GraphModule) -> str:
         return "it uses several devices"
     for node in _device_nodes(module.graph):
         for each in (*node.args, node.target):
-            if isinstance(each, torch._ops.OperatorBase) and each.namespace not in PLAIN_NAMESPACES:
+            if isinstance(each, OPERATORS) and each.namespace not in PLAIN_NAMESPACES:
                 return f"{each} may do more than a replay would repeat"
         if any(each.device.type != "tenon" for each in tensors_of(node)):
             return f"{node.target} gives a tensor on another device"

@@ -67,9 +67,10 @@ def _write_in_place(graph: Graph) -> None:
 
 def _copies_back(write: Node, olds: Any, first: int) -> list[Node]:
     """The copies of its results, from `first` on, to `olds`; none unless it may overwrite all."""
+    results: Any = write.users
     copies = [
         user
-        for new in write.users
+        for new in results
         for user in new.users
         if user.target is aten.copy_.default and user.args[:2] == (olds[new.args[1] - first], new)
     ]
@@ -97,7 +98,7 @@ def _write_lists_in_place(graph: Graph) -> None:
         else:
             continue
         for copy in copies:
-            old, new = copy.args[:2]
+            old, new = copy.all_input_nodes
             for node in (copy, new):
                 node.replace_all_uses_with(old)
                 graph.erase_node(node)

@@ -34,7 +34,9 @@ def _runnable(name: str, module: GraphModule, _: Sequence[Any]) -> Callable[...,
 
 
 def compiled(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-    code = (torch._guards.TracingContext.get_traced_code() or [module.forward.__code__])[0]
+    traced = torch._guards.TracingContext.get_traced_code() or [module.forward.__code__]
+    # A decorator's frame says nothing of what it wraps.
+    code = next((each for each in traced if each.co_name not in ("wrapper", "inner")), traced[0])
     name = f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})"
     # With donated buffers PyTorch would refuse `retain_graph`, for a saving that we do not make.
     with config.patch(donated_buffer=False):

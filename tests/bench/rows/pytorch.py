@@ -54,7 +54,8 @@ def torch_first_step():
         with tempfile.TemporaryDirectory() as empty:
             # Inductor keeps its precompiled headers under TMPDIR.
             caches = {"TORCHINDUCTOR_CACHE_DIR": empty, "TMPDIR": empty}
-            return torch_programs("cpu", "pytorch", case, "--compile", "--first", env=caches)[side]()
+            sides = torch_programs("cpu", "pytorch", case, "--compile", "--first", env=caches)
+            return sides[side]()
 
     return [
         lambda side=side: alone(side, "small_llama") | alone(side, "resnet") | alone(side, "bert")
