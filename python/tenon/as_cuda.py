@@ -156,6 +156,7 @@ def install() -> None:
         (torch.distributed, "init_process_group", _with_gloo),
         (torch.distributed, "new_group", _with_gloo),
         (torch.distributed.device_mesh, "init_device_mesh", _with_renamed),
+        (torch.distributed.device_mesh.DeviceMesh, "__init__", _with_renamed),
         (torch.nn.parallel.DistributedDataParallel, "__init__", _with_renamed_lists),
         (torch.nn.DataParallel, "forward", _on_one_device),
         (torch.autograd, "_engine_run_backward", _run_renaming),
@@ -163,6 +164,8 @@ def install() -> None:
         (multiprocessing.spawn, "get_preparation_data", _with_installing),
     ):
         wrapt.wrap_function_wrapper(owner, name, wrapper)
+    distributed = torch.distributed
+    distributed.is_nccl_available = _forwarding(distributed.is_nccl_available, lambda: True)
     torch.get_autocast_gpu_dtype = functools.partial(torch.get_autocast_dtype, "tenon")
     generator = torch.Generator
     torch.Generator = _ClassOnTenon(generator, generator)  # type: ignore[misc, assignment]

@@ -159,8 +159,19 @@ def is_current_stream_capturing() -> bool:
     return bool(C.is_capturing(-1))
 
 
-def CUDAGraph(keep_graph: bool = False) -> accelerator.Graph:
-    return accelerator.Graph(keep_graph)
+class CUDAGraph(accelerator.Graph):
+    def capture_begin(self, pool: object = None, capture_error_mode: str = "global") -> None:
+        super().capture_begin()
+
+
+def make_graphed_callables(callables: Any, *_: Any, **__: Any) -> Any:
+    """`torch.compile` captures both passes too, and needs no samples."""
+    if isinstance(callables, tuple):
+        return tuple(make_graphed_callables(each) for each in callables)
+    if not isinstance(callables, torch.nn.Module):
+        return torch.compile(callables)
+    callables.compile()
+    return callables
 
 
 def graph_pool_handle() -> tuple[int, int]:

@@ -118,6 +118,21 @@ def test_numbers_that_change_reach_one_graph_as_data():
     assert seen == 7
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int32])
+@pytest.mark.parametrize("numbers", [(0.5, 0.7, 0.1, 3.25), (5, 7, 2, 3)], ids=["floats", "ints"])
+def test_a_number_that_changes_gives_eagers_values_and_dtypes(dtype, numbers):
+    def function(x, n):
+        found = [n - x, n**x, x**n, x / n, x // n, x % n, x[0] * n, x[0] == n, x <= n]
+        found += [torch.full_like(x, n), x.new_full([2], n), torch.full([2], n, device=x.device)]
+        found += [x.masked_fill(x > 2, n), x.clone().fill_(n)]
+        return found + ([x.add(x, alpha=n), x.lerp(-x, n)] if x.is_floating_point() else [])
+
+    compiled, x = torch.compile(function), torch.tensor([0.1, 2, 3], device="tenon").to(dtype)
+    for place, number in enumerate(numbers):
+        with tenon.at_most(graph_captures=int(place < 2), eager_runs=0, host_fallbacks=0):
+            torch.testing.assert_close(compiled(x, number), function(x, number))
+
+
 def test_writes_to_inputs_are_made_in_place():
     def function(cache, rows, place, values):
         old = rows[1].clone()
@@ -272,10 +287,26 @@ def test_a_captured_step_has_its_backward_pass_and_new_masks(compiling):
     assert_close(*found)
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_captured_checkpoint_draws_its_masks_again(reentrant):
+    x, masks = torch.ones(32, device="tenon", requires_grad=True), set()
+    with torch.tenon.graph(graph := torch.tenon.CUDAGraph()):
+        y = checkpoint(nn.Dropout(0.5), x, use_reentrant=reentrant)
+        y.sum().backward()
+    for _ in range(3):
+        graph.replay()
+        assert torch.equal(x.grad, y)
+        masks.add(tuple(y.tolist()))
+    assert len(masks) == 3
+
+
 def test_a_capture_refuses_what_a_replay_would_get_wrong():
     weight = torch.ones(2, device="tenon", requires_grad=True)
     weight.sum().backward()
+    (compiled := torch.compile(torch.optim.Adam([weight], 0).step))()
     for work, cause in [
+        (compiled, "capturable"),
+        (lambda: torch.manual_seed(1), "cannot seed"),
         (torch.optim.Adam([weight]).step, "capturable"),
         (weight.sum().item, "being captured"),
     ]:

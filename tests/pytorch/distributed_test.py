@@ -22,7 +22,7 @@ def results_in(output):
 @pytest.mark.parametrize(
     ("device", "jobs"),
     [
-        ("npusim", ["trainer", "collectives", "ddp", "fsdp", "head"]),
+        ("npusim", ["trainer", "collectives", "ddp", "fsdp", "head", "norm"]),
         pytest.param("cpu", ["ddp", "compiled_ddp", "fsdp", "trainer"], marks=pytest.mark.long),
     ],
 )
@@ -33,6 +33,24 @@ def test_two_ranks_give_one_ranks_results(command, device, jobs):
     )
     assert list(two) == jobs
     assert_close(two, one, 1e-3)
+
+
+def test_a_script_for_cuda_runs_and_may_reduce_at_exit(command, tmp_path):
+    (tmp_path / "script.py").write_text("""
+import atexit, os, torch, torch.distributed as dist
+assert dist.is_nccl_available()
+torch.cuda.set_device(rank := int(os.environ["LOCAL_RANK"]))
+dist.init_process_group("nccl")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1).cuda(), [rank])
+model(torch.full([1], rank + 1.0)).backward()
+assert dist.DeviceMesh("cuda", [0, 1]).size() == 2
+atexit._run_exitfuncs()
+dist.all_reduce(model.module.weight.grad)
+print("sum", model.module.weight.grad.item(), flush=True)
+dist.destroy_process_group()
+""")
+    done = command(*TWO[:-1], "-m", "tenon", "script.py", TENON_DEVICE="cpu", **SETTINGS)
+    assert done.stdout.count("3.0") == 2
 
 
 def test_bad_data_on_one_rank_fails_on_all(command):

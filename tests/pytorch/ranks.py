@@ -128,6 +128,17 @@ def head():
     return torch.cat([each.flatten() for each in (loss, *gradients)]).tolist()
 
 
+def norm():
+    x = (torch.randn(6, 3, 5, generator=torch.manual_seed(0)) * 2 + 1).to("tenon").requires_grad_()
+    own = [slice(2), slice(2, None)][RANK] if SIZE > 1 else slice(None)
+    layer = torch.nn.SyncBatchNorm(3).to("tenon")
+    (y := layer(x[own])).pow(3).sum().backward()
+    if SIZE > 1:
+        dist.all_reduce(layer.weight.grad)
+    found = y[:2], x.grad[:2], layer.weight.grad, layer.running_mean, layer.running_var
+    return torch.cat([each.flatten() for each in found]).tolist()
+
+
 def exchanges(device):
     mine = torch.arange(4.0, device=device) + 10 * RANK
     found = [mine.clone() for _ in range(6)] + [torch.zeros(4, device=device), mine[:2] * 0]
@@ -146,6 +157,7 @@ def exchanges(device):
     ]
     for work in works:
         work.wait()
+    assert works[0].get_future().done()
     dist.barrier()
     with torch.inference_mode():
         dist.all_reduce(halves := mine.bfloat16())

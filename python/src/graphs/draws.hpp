@@ -31,6 +31,11 @@ class CapturedDraws {
   // The default generator's, as a tensor of two i64.
   static tenon::Tensor next_state(std::int64_t counts);
 
+  // In a scope, a generator's state names that scope and the count of its draws, by a negative
+  // counter. These give nothing, and false, outside one.
+  static std::optional<RandomState> state_of(const at::Generator& generator);
+  static bool set_state(const at::Generator& generator, RandomState state);
+
   CapturedDraws() = default;
   // Its scope repeats the default generator's draws from that state on.
   explicit CapturedDraws(const tenon::Tensor& state) : sources_{{default_generator(-1), state}} {}
@@ -43,7 +48,11 @@ class CapturedDraws {
     at::Generator generator;
     tenon::Tensor state;
     std::int64_t count = 0;
+    std::int64_t name = 0;  // for `state_of`
   };
+  // Under the scopes' mutex. Null outside a scope.
+  static Source* source_for(const at::Generator& generator);
+
   std::vector<Source> sources_;
 };
 

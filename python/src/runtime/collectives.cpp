@@ -23,6 +23,7 @@ namespace torch_tenon {
 namespace {
 
 auto& delivery = *new std::shared_mutex;
+bool is_exiting = false;  // under it
 
 // A place in the order of one group's collectives. One that fails before the backend has it stops
 // all that follow, which the other ranks would take for it.
@@ -62,9 +63,16 @@ class StagedWork final : public c10d::Work {
   std::vector<Tensor> result() override { return results; }
   int sourceRank() const override { return source; }
 
+  // The future's callbacks may wait too.
+  bool wait(std::chrono::milliseconds timeout) override {
+    if (!future_->completed()) return Work::wait(timeout);
+    future_->waitAndThrow();
+    return true;
+  }
+
   void end(const std::exception_ptr& error) {
-    finish(error);
     error ? future_->setError(error) : future_->markCompleted(results);
+    finish(error);
   }
 
   std::vector<Tensor> results;
@@ -188,7 +196,9 @@ class Collective final : public c10::OperatorKernel {
     }
     if (!delivering) delivering.lock();
     call->work->end(error);
-    call.reset();  // it may hold Python's objects
+    // It may hold Python's objects, and a thread that drops one as the interpreter closes aborts.
+    if (is_exiting) std::ignore = call.release();
+    call.reset();
   }
 
   c10::SafeKernelFunction backend_;
@@ -216,6 +226,9 @@ void register_collectives() {
   }
 }
 
-void end_collectives() { delivery.lock(); }
+void end_collectives() {
+  const std::scoped_lock lock(delivery);
+  is_exiting = true;
+}
 
 }  // namespace torch_tenon

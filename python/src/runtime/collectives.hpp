@@ -5,7 +5,7 @@ namespace torch_tenon {
 
 void register_collectives();
 
-// At exit. It waits for those that are delivering their results, and no other will.
+// At exit. It waits for those that are delivering their results.
 void end_collectives();
 
 }  // namespace torch_tenon

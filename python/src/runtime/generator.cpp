@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "graphs/draws.hpp"
 #include "runtime/devices.hpp"
 
 namespace torch_tenon {
@@ -11,12 +12,11 @@ namespace {
 
 class Generator final : public c10::GeneratorImpl {
  public:
-  explicit Generator(c10::DeviceIndex index)
-      : GeneratorImpl({device_type, index}, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)) {}
+  explicit Generator(c10::DeviceIndex index, std::uint64_t seed = c10::default_rng_seed_val)
+      : GeneratorImpl({device_type, index}, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
+        state_{static_cast<std::int64_t>(seed), 0} {}
 
-  void set_current_seed(std::uint64_t seed) override {
-    state_ = {static_cast<std::int64_t>(seed), 0};
-  }
+  void set_current_seed(std::uint64_t seed) override { set({static_cast<std::int64_t>(seed), 0}); }
   std::uint64_t current_seed() const override { return state_.seed; }
   std::uint64_t seed() override {
     set_current_seed(c10::detail::getNonDeterministicRandom());
@@ -29,24 +29,35 @@ class Generator final : public c10::GeneratorImpl {
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
     const at::TensorBase bytes = at::detail::empty_cpu({sizeof state_}, at::kByte);
-    std::memcpy(bytes.mutable_data_ptr(), &state_, sizeof state_);
+    const RandomState state = CapturedDraws::state_of(handle()).value_or(state_);
+    std::memcpy(bytes.mutable_data_ptr(), &state, sizeof state);
     return bytes.getIntrusivePtr();
   }
   void set_state(const c10::TensorImpl& bytes) override {
     at::detail::check_rng_state(bytes);
     TORCH_CHECK(bytes.numel() == sizeof state_, "a random state of Tenon has ", sizeof state_,
                 " bytes, and this one has ", bytes.numel());
-    std::memcpy(&state_, bytes.data(), sizeof state_);
+    RandomState state{};
+    std::memcpy(&state, bytes.data(), sizeof state);
+    set(state);
   }
 
  private:
+  at::Generator handle() const {
+    return at::Generator(
+        c10::intrusive_ptr<GeneratorImpl>::reclaim_copy(const_cast<Generator*>(this)));
+  }
+  void set(RandomState state) {
+    if (!CapturedDraws::set_state(handle(), state)) state_ = state;
+  }
+
   Generator* clone_impl() const override {
     auto* const copy = new Generator(device_.index());
     copy->state_ = state_;
     return copy;
   }
 
-  RandomState state_{static_cast<std::int64_t>(c10::default_rng_seed_val), 0};
+  RandomState state_;
 };
 
 }  // namespace
@@ -60,8 +71,8 @@ const at::Generator& default_generator(c10::DeviceIndex index) {
   static const auto& all = *[] {
     auto* const made = new std::vector<at::Generator>;
     for (c10::DeviceIndex each = 0; each < max_devices; ++each) {
-      made->push_back(at::make_generator<Generator>(each));
-      made->back().seed();
+      made->push_back(
+          at::make_generator<Generator>(each, c10::detail::getNonDeterministicRandom()));
     }
     return made;
   }();

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_symbols
 
+from .._native import C
 from .nodes import aliases, devices_in, is_on_tenon, tensors_of, value_of
 
 aten = torch.ops.aten
@@ -19,7 +19,6 @@ aten = torch.ops.aten
 PLAIN_NAMESPACES = {"aten", "prims", "tenon"}
 NARROW_FLOATS = {torch.float32, torch.float16, torch.bfloat16}
 OPERATORS = (torch._ops.OpOverload, torch._ops.HigherOrderOperator)
-SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 
 def _device_nodes(graph: Graph) -> dict[Node, None]:
@@ -43,70 +42,18 @@ def obstacle(module: GraphModule) -> str:
     return ""
 
 
-def _number_as_tensor(graph: Graph, node: Node, number: Node, dtype: torch.dtype) -> Node:
-    """A CPU tensor with no axes, which holds the number as arithmetic in `dtype` takes it."""
-    held = torch.promote_types(dtype, torch.float32 if dtype.is_floating_point else torch.int64)
-    with graph.inserting_before(node):
-        tensor = graph.call_function(
-            aten.scalar_tensor.default, (number,), {"dtype": held, "device": torch.device("cpu")}
+def _refuse_capture(device: int) -> None:
+    if C.is_capturing(device):
+        raise RuntimeError(
+            "this compiled function changes or draws tensors on the CPU, which a replay of the"
+            " graph that is being captured would not repeat; an optimizer needs capturable=True"
         )
-    return tensor
 
 
-def _filled(number: torch.Tensor, shape: list[int], dtype: torch.dtype) -> torch.Tensor:
-    return number.expand(shape).to(dtype, memory_format=torch.contiguous_format, copy=True)
-
-
-def _counted(start: torch.Tensor, count: int, dtype: torch.dtype) -> torch.Tensor:
-    return (torch.arange(count, device=start.device) + start).to(dtype)
-
-
-def _computed(name: str, dtype: torch.dtype, *args: Any, **kwargs: Any) -> torch.Tensor:
-    result: torch.Tensor = getattr(torch, name)(*args, **kwargs).to(dtype)
-    return result
-
-
-ARITHMETIC = {
-    getattr(aten, name): name
-    for name in "add sub mul div pow remainder floor_divide eq ne lt le gt ge".split()
-}
-
-
-def _numbers_as_data(graph: Graph, on_device: dict[Node, None]) -> None:
-    """A number that is no size would otherwise need a graph for each of its values."""
-    inputs = graph.find_nodes(op="placeholder")
-    sizes = free_symbols([each for node in inputs for each in tensors_of(node)])
-
-    def is_free(argument: Any) -> bool:
-        if not isinstance(argument, Node) or argument in on_device:
-            return False
-        value = value_of(argument)
-        return isinstance(value, SYMBOLS) and bool(free_symbols(value) - sizes)
-
-    for node in on_device:
-        result, packet = value_of(node), getattr(node.target, "overloadpacket", None)
-        if not isinstance(result, torch.Tensor) or result.is_complex():
-            continue
-        args: Any = node.args
-        if packet in ARITHMETIC and args[0] in on_device and is_free(args[1]):
-            kind = 1.0 if isinstance(value_of(args[1]), torch.SymFloat) else 1
-            common = torch.result_type(value_of(args[0]), kind)
-            number = _number_as_tensor(graph, node, args[1], common)
-            node.target = _computed
-            node.args = (ARITHMETIC[packet], result.dtype, args[0], number)
-            continue
-        if packet is aten.full and is_free(args[1]):
-            target, value, extent = _filled, args[1], args[0]
-        elif packet is aten.scalar_tensor and is_free(args[0]):
-            target, value, extent = _filled, args[0], []
-        elif packet is aten.arange and len(args) == 2 and is_free(args[0]):
-            if free_symbols(result):
-                continue
-            target, value, extent = _counted, args[0], int(len(result))  # type: ignore[assignment]
-        else:
-            continue
-        number = _number_as_tensor(graph, node, value, result.dtype)
-        node.target, node.args, node.kwargs = target, (number, extent, result.dtype), {}
+def _has_effects(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and (
+        node.target._schema.is_mutable or torch.Tag.nondeterministic_seeded in node.target.tags
+    )
 
 
 def _sent(
@@ -128,11 +75,9 @@ def split(module: GraphModule, capturing: Callable[[GraphModule], Any]) -> Calla
     """The module as a function that calls `capturing(part)` for the device's part."""
     graph = module.graph
     on_device = _device_nodes(graph)
-    _numbers_as_data(graph, on_device)
     output = graph.output_node()
     on_host = [node for node in graph.nodes if node not in on_device and node is not output]
     if not on_host:
-        module.recompile()
         whole: Callable[..., Any] = capturing(module)
         return whole
 
@@ -144,6 +89,8 @@ def split(module: GraphModule, capturing: Callable[[GraphModule], Any]) -> Calla
     sent = []
     for node in graph.find_nodes(op="placeholder"):
         here[node] = host.node_copy(node)
+    if any(map(_has_effects, on_host)):
+        host.call_function(_refuse_capture, (min(devices_in(module)),))
     for node in graph.nodes:
         if node is output or (node in on_device and node not in here):
             continue

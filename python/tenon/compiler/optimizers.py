@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import has_static_value
 
+from .numbers import as_tensor
+
 Call = Callable[..., Any]
 
 NAMES = "adadelta adagrad adam adamax asgd nadam radam rmsprop sgd".split()
 
 
 def _as_tensor(number: Any) -> Any:
-    if isinstance(number, Tensor):
-        return number
-    return torch.ones((), dtype=torch.float64, device="cpu") * number
+    return number if isinstance(number, Tensor) else as_tensor(number)
 
 
 def _as_data(number: Any) -> Any:
@@ -60,6 +60,7 @@ def _traced(name: str, function: Call) -> Call:
         options["beta1"], options["beta2"] = betas
         is_plain = (
             len(lists) == 6
+            and has_static_value(options["weight_decay"])
             and not any(isinstance(each, Tensor) for each in betas)
             and not any(options.get(each) for each in ("has_complex", "differentiable"))
             and options.get("found_inf") is None

@@ -12,6 +12,7 @@ from torch.fx import GraphModule
 from .captured import Captured
 from .host_part import obstacle, split
 from .nodes import devices_in
+from .numbers import DECOMPOSITIONS
 from .rewrites import rewrite
 
 
@@ -36,13 +37,15 @@ def _runnable(name: str, module: GraphModule, _: Sequence[Any]) -> Callable[...,
 def compiled(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     traced = torch._guards.TracingContext.get_traced_code() or [module.forward.__code__]
     # A decorator's frame says nothing of what it wraps.
-    code = next((each for each in traced if each.co_name not in ("wrapper", "inner")), traced[0])
+    named = [each for each in traced if each.co_name not in ("wrapper", "inner", "__iter__")]
+    code = (named or traced)[0]
     name = f"{code.co_name} ({code.co_filename}:{code.co_firstlineno})"
     # With donated buffers PyTorch would refuse `retain_graph`, for a saving that we do not make.
     with config.patch(donated_buffer=False):
         made: Callable[..., Any] = aot_autograd(
             fw_compiler=functools.partial(_runnable, name),
             bw_compiler=functools.partial(_runnable, f"the backward pass of {name}"),
+            decompositions=DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )(module, inputs)
     return made
