@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <atomic>
+#include <chrono>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -39,6 +40,31 @@ struct Stack {
   std::vector<Block> overflows;  // requests that did not fit
 };
 thread_local Stack stack;
+
+// Helpers spin long after each command, on cores that the program needs. So a small command gets
+// them only while commands that can be divided fill much of the time.
+class Demand {
+ public:
+  void expect(Index work) { is_large_ = work >= 64 * least_work_per_thread; }
+
+  // Of the command that begins now.
+  bool wants_team() {
+    begin_ = Clock::now();
+    if (begin_ - window_begin_ > std::chrono::milliseconds(8)) {
+      is_high_ = std::exchange(work_, {}) > (begin_ - window_begin_) / 2;
+      window_begin_ = begin_;
+    }
+    return is_large_ || is_high_;
+  }
+  void end(int threads) { work_ += (Clock::now() - begin_) * threads; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point window_begin_, begin_;
+  Clock::duration work_{};
+  bool is_large_ = false, is_high_ = false;
+};
+thread_local Demand demand;
 
 thread_local bool has_team = false;
 thread_local bool runs_parts_alone = false;
@@ -80,12 +106,16 @@ void dismiss_helpers() {
 int parts_for(Index work, Index limit) {
   if (work < 2 * least_work_per_thread || limit < 2) return 1;
   if (omp_in_parallel() != 0 || runs_parts_alone) return 1;
+  demand.expect(work);
   return static_cast<int>(std::min({work / least_work_per_thread, limit, Index{thread_count()}}));
 }
 
 void run_parts(int parts, Callback<int, int> body) {
   if (parts == 1) return body(0, 1);
-  if (!has_team && !start_team()) return run_parts_alone(parts, body);
+  if (!demand.wants_team() || (!has_team && !start_team())) {
+    run_parts_alone(parts, body);
+    return demand.end(1);
+  }
   std::exception_ptr failure;
   // The team always has one size: OpenMP ends the threads that a smaller team leaves out.
 #pragma omp parallel for schedule(static, 1) num_threads(thread_count())
@@ -97,6 +127,7 @@ void run_parts(int parts, Callback<int, int> body) {
       failure = std::current_exception();
     }
   }
+  demand.end(parts);
   if (failure) std::rethrow_exception(failure);
 }
 

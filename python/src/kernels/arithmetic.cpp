@@ -31,6 +31,7 @@ Expr raised(X base, const Scalar& exponent) {
     const double number = exponent.toDouble();
     TORCH_CHECK(is_floating(base) || number >= 0,
                 "Integers to negative integer powers are not allowed.");
+    if (number == 1) return base;
     if (number == 2) return base * base;
     if (number == 3) return base * base * base;
     if (number == 0.5) return sqrt(base);
