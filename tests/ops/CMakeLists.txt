@@ -9,7 +9,7 @@ tenon_add_fuzzer(bookmark
   LIBRARIES Tenon::hal CORPUS fuzz/corpus/bookmark OPTIONS -max_len=256)
 target_include_directories(fuzz_bookmark PRIVATE ${core}/include ${core}/src)
 
-tenon_add_test(math_test
+tenon_add_test(math_test LONG
   SOURCES expression_test.cpp math_test.cpp
   LIBRARIES Tenon::core npusim_control
   LABELS sanitize)

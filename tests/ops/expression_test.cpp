@@ -11,7 +11,8 @@ class Expressions : public MathTest {
  protected:
   std::string result(const Expr& value) const { return shown(ops::map(stream, value)); }
 };
-INSTANTIATE_TEST_SUITE_P(On, Expressions, each_device(), device_label);
+INSTANTIATE_TEST_SUITE_P(On, Expressions, each_quick_device(), device_label);
+INSTANTIATE_TEST_SUITE_P(LongOn, Expressions, ::testing::Values("opencl"), device_label);
 
 TEST_P(Expressions, PromoteEachPairOfDtypesAsPyTorchDoes) {
   std::istringstream table(Checkpoint(math_references()).metadata().at("promotions"));

@@ -34,7 +34,8 @@ class Math : public MathTest {
   NamedTensors data;
   Tensor x, whole;
 };
-INSTANTIATE_TEST_SUITE_P(On, Math, each_device(), device_label);
+INSTANTIATE_TEST_SUITE_P(On, Math, each_quick_device(), device_label);
+INSTANTIATE_TEST_SUITE_P(LongOn, Math, ::testing::Values("opencl"), device_label);
 
 TEST_P(Math, Activations) {
   for (const auto& [prefix, input] : {std::pair{std::string(), x}, {"whole.", whole}}) {

@@ -27,7 +27,10 @@ TEST_P(SpeechProgram, TranscribesOnMinimal) {
   EXPECT_EQ(report["texts"].list().at(0).text(), reference_text(1));
 }
 
-TEST_P(SpeechProgram, TranscribesOnOpenClWithNoFallback) {
+// PoCL takes minutes to compile a model's kernels.
+class OpenClSpeechProgram : public SpeechProgram {};
+
+TEST_P(OpenClSpeechProgram, TranscribesWithNoFallback) {
   if (run({build_dir() / "bin/tenon", "ops", "opencl:0"}).status != 0)
     GTEST_SKIP() << "needs OpenCL";
   const hub::Json report = transcribed({"--device", "opencl:0", clips[1].audio});
@@ -151,6 +154,8 @@ INSTANTIATE_TEST_SUITE_P(Tiny, WhisperProgram, ::testing::Values("tiny-whisper")
 INSTANTIATE_TEST_SUITE_P(Tiny, SpeechProgram, tiny_models);
 INSTANTIATE_TEST_SUITE_P(Tiny, TinySpeechProgram, tiny_models);
 INSTANTIATE_TEST_SUITE_P(LongReal, SpeechProgram, real_models);
+INSTANTIATE_TEST_SUITE_P(LongTiny, OpenClSpeechProgram, tiny_models);
+INSTANTIATE_TEST_SUITE_P(LongReal, OpenClSpeechProgram, real_models);
 
 }  // namespace
 }  // namespace tenon::testing

@@ -49,6 +49,11 @@ inline auto each_device() {
   return ::testing::Values("cpu", "npusim", "npusim_generation_1", "minimal", "opencl", "cuda");
 }
 
+// For suites with so many kernels that PoCL takes minutes: `opencl` is then left to a Long one.
+inline auto each_quick_device() {
+  return ::testing::Values("cpu", "npusim", "npusim_generation_1", "minimal", "cuda");
+}
+
 inline std::string device_label(const ::testing::TestParamInfo<std::string>& info) {
   return info.param;
 }
