@@ -38,11 +38,11 @@ def with_optimizer(model):
     return model, torch.optim.AdamW(model.parameters(), 0.01)
 
 
-def replicated():
+def replicated(**settings):
     model = tiny.llama().to("tenon")
     if SIZE == 1:
         return model
-    return torch.nn.parallel.DistributedDataParallel(model, [model.device], bucket_cap_mb=0.01)
+    return torch.nn.parallel.DistributedDataParallel(model, [model.device], **settings)
 
 
 def sharded():
@@ -53,7 +53,7 @@ def sharded():
 
 
 def ddp():
-    return train(*with_optimizer(replicated()), range(8))
+    return train(*with_optimizer(replicated(bucket_cap_mb=0.01)), range(8))
 
 
 def compiled_ddp():
