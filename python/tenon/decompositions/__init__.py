@@ -6,7 +6,16 @@ from torch._decomp import decomposition_table
 from . import bags, counting, distances, layers, numbers, sampling, selection, shared_norms
 from .table import decomposes
 
-__all__ = ["bags", "counting", "distances", "layers", "numbers", "sampling", "selection", "shared_norms"]
+__all__ = [
+    "bags",
+    "counting",
+    "distances",
+    "layers",
+    "numbers",
+    "sampling",
+    "selection",
+    "shared_norms",
+]
 
 aten = torch.ops.aten
 _autocast = torch.library.Library("aten", "IMPL", "AutocastPrivateUse1")
