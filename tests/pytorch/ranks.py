@@ -166,10 +166,24 @@ def exchanges(device):
     return [*found, *rows, on_host, halves]
 
 
+def overlapping():
+    """Rank 1 joins a collective only once rank 0, which has begun it, has computed something."""
+    store, x = dist.group.WORLD.get_group_store(), torch.ones(2, device="tenon")
+    if RANK == 1:
+        store.wait(["computed"])
+    work = dist.all_reduce(x, async_op=True)
+    if RANK == 0:
+        assert torch.ones(3, device="tenon").sum().item() == 3 and not work.is_completed()
+        store.set("computed", "yes")
+    work.wait()
+    assert x.tolist() == [2, 2]
+
+
 def collectives():
     if SIZE > 1:
         assert torch.tenon.current_device() == RANK
         assert_close(exchanges("tenon"), exchanges("cpu"), 0)
+        overlapping()
     return []
 
 

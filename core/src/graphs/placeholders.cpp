@@ -93,7 +93,8 @@ bool Placeholders::have_settled_for(const Recorded& command) const {
 }
 
 bool Placeholders::settle() {
-  if (empty() || ++loans_ == 1 || !is_time_to_try(loans_)) return false;
+  ++loans_;
+  if (empty() || loans_ == 1 || !is_time_to_try(loans_)) return false;
   bool changes = false;
   for (Placeholder& each : all_) {
     const Address home =
