@@ -50,11 +50,14 @@ class Demand {
   // Of the command that begins now.
   bool wants_team() {
     begin_ = Clock::now();
-    if (begin_ - window_begin_ > std::chrono::milliseconds(8)) {
-      is_high_ = std::exchange(work_, {}) > (begin_ - window_begin_) / 2;
+    const Clock::duration window = begin_ - window_begin_;
+    const bool is_high = work_ > window / 2 && work_ > std::chrono::milliseconds(1);
+    if (window > std::chrono::milliseconds(8)) {
+      was_high_ = is_high;
       window_begin_ = begin_;
+      work_ = {};
     }
-    return is_large_ || is_high_;
+    return is_large_ || is_high || was_high_;
   }
   void end(int threads) { work_ += (Clock::now() - begin_) * threads; }
 
@@ -62,7 +65,7 @@ class Demand {
   using Clock = std::chrono::steady_clock;
   Clock::time_point window_begin_, begin_;
   Clock::duration work_{};
-  bool is_large_ = false, is_high_ = false;
+  bool is_large_ = false, was_high_ = false;
 };
 thread_local Demand demand;
 
