@@ -95,6 +95,11 @@ def _prepare_backend(original: Call, state: Any, args: Any, kwargs: Any) -> Any:
     return backend, kind
 
 
+def _is_static_cache(value: object) -> bool:
+    own = getattr(value, "self_attention_cache", value)
+    return getattr(value, "is_compileable", False) and type(own).__name__ != "DynamicCache"
+
+
 def _may_compile(original: Call, model: Any, args: Any, kwargs: Any) -> Any:
     """`generate` would decode with a static cache eagerly."""
     from transformers import CompileConfig
@@ -108,12 +113,8 @@ def _may_compile(original: Call, model: Any, args: Any, kwargs: Any) -> Any:
     is_asked_for = settings.compile_config is not None
     settings.compile_config = copy.copy(settings.compile_config or CompileConfig())
     settings.compile_config._compile_all_devices = True
-    cache = given.arguments["model_kwargs"].get("past_key_values")
     # It warns of a `compile_config` that is in vain, which only the program's own deserves.
-    is_static = (
-        getattr(cache, "is_compileable", False)
-        and "Dynamic" not in type(getattr(cache, "self_attention_cache", cache)).__name__
-    )
+    is_static = any(map(_is_static_cache, given.arguments["model_kwargs"].values()))
     return (is_asked_for or is_static) and original(*given.args, **given.kwargs)
 
 

@@ -303,9 +303,10 @@ def test_a_captured_checkpoint_draws_its_masks_again(reentrant):
 def test_a_capture_refuses_what_a_replay_would_get_wrong():
     weight = torch.ones(2, device="tenon", requires_grad=True)
     weight.sum().backward()
-    (compiled := torch.compile(torch.optim.Adam([weight], 0).step))()
+    count = torch.tensor(0)
+    (compiled := torch.compile(lambda: weight * count.add_(1)))()
     for work, cause in [
-        (compiled, "capturable"),
+        (compiled, "changes or draws tensors on the CPU"),
         (lambda: torch.manual_seed(1), "cannot seed"),
         (torch.optim.Adam([weight]).step, "capturable"),
         (weight.sum().item, "being captured"),
