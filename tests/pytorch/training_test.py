@@ -179,8 +179,8 @@ def test_generating_grows_only_the_cache_of_keys(python, count):
         model.generate(tiny.tokens(1).to("tenon"), max_new_tokens={count}, logits_processor=[note])
         first = len(seen) // 2
         live, reserved, resident = (b - a for a, b in zip(seen[first], seen[-1]))
-        # Keys and values of two layers, and the token's id, position and mask.
-        cache = (len(seen) - first) * (2 * 2 * 16 * 4 + 24)
+        # Keys and values of two layers, and transformers' four rows of i64 for each token.
+        cache = (len(seen) - first) * (2 * 2 * 16 * 4 + 32)
         assert len(seen) == {count} and live <= cache + 4096, (live, cache)
         assert reserved <= 4 << 20 and resident <= 8 << 20, (reserved, resident)
         """
