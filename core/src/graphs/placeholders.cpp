@@ -109,6 +109,7 @@ Placeholders::Loan::Loan(Placeholders& placeholders, const Stream& stream,
                          std::span<const Tensor> tensors)
     : placeholders_(placeholders), given_(tensors), lent_(tensors.size()) {
   placeholders.check(stream, tensors);
+  if (tensors.empty()) return;
   placeholders.are_home_ = true;
   try {
     for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -133,6 +134,7 @@ Placeholders::Loan::Loan(Placeholders& placeholders, const Stream& stream,
 
 void Placeholders::Loan::finish(const Stream& stream) const {
   const std::vector<Placeholder>& all = placeholders_.all_;
+  if (all.empty()) return;
   Lock lock = owner_of(stream).device->lock();
   for (std::size_t i = 0; i < all.size(); ++i) {
     if (!all[i].written) continue;
