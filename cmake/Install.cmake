@@ -46,7 +46,8 @@ endfunction()
 
 # find_package precedes a build, so it asks about the source interface, which outlasts a soname.
 write_basic_package_version_file(TenonConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/TenonConfig.cmake ${PROJECT_BINARY_DIR}/TenonConfigVersion.cmake
+install(FILES cmake/TenonConfig.cmake cmake/TenonPlugin.cmake
+  ${PROJECT_BINARY_DIR}/TenonConfigVersion.cmake
   DESTINATION lib/cmake/Tenon COMPONENT core)
 install(DIRECTORY docs DESTINATION share/doc/tenon COMPONENT core)
 install(FILES README.md DESTINATION share/doc/tenon COMPONENT core)

@@ -71,21 +71,26 @@ function(tenon_add_library name file_name)
   endif()
 endfunction()
 
-# tenon_add_plugin(NAME [DIRECTORY dir] SOURCES ...) makes the target tenon_plugin_NAME, a
-# libtenon_NAME.so that exports only the entry point. By default it lands where the core looks,
-# and is installed, as the component NAME.
-function(tenon_add_plugin name)
-  cmake_parse_arguments(arg "" "DIRECTORY" "SOURCES" ${ARGN})
-  add_library(tenon_plugin_${name} MODULE ${arg_SOURCES})
-  if(NOT arg_DIRECTORY)
-    set(arg_DIRECTORY ${TENON_PLUGIN_DIR})
-    tenon_install(${name} tenon_plugin_${name})
-  endif()
-  target_link_libraries(tenon_plugin_${name} PRIVATE Tenon::hal)
-  target_link_options(tenon_plugin_${name} PRIVATE
-    LINKER:--version-script=${PROJECT_SOURCE_DIR}/hal/plugin.map)
-  set_target_properties(tenon_plugin_${name} PROPERTIES
-    OUTPUT_NAME tenon_${name} LIBRARY_OUTPUT_DIRECTORY ${arg_DIRECTORY})
+include(${CMAKE_CURRENT_LIST_DIR}/TenonPlugin.cmake)
+set_property(GLOBAL PROPERTY TENON_PLUGIN_EXPORTS ${PROJECT_SOURCE_DIR}/hal/plugin.map)
+
+# The same for one of Tenon's own: it lands where the core looks, and is the component NAME.
+function(tenon_ship_plugin name)
+  tenon_add_plugin(${name} DIRECTORY ${TENON_PLUGIN_DIR} ${ARGN})
+  tenon_install(${name} tenon_plugin_${name})
+endfunction()
+
+# Gives the target a header LIST.hpp, with the name and text of each file in the folder.
+function(tenon_embed target list folder)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  foreach(file IN LISTS files)
+    cmake_path(GET file FILENAME name)
+    file(READ ${file} text)
+    string(APPEND entries "{\"${name}\", R\"source(${text})source\"},\n")
+  endforeach()
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/embedded.hpp.in ${list}.hpp @ONLY)
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
 # For code whose speed does not matter: it compiles in half the time.

@@ -25,7 +25,8 @@ Json describe(const Device& device) {
                                     {Trait::compiles_per_shape, "compiles_per_shape"},
                                     {Trait::slow_offset_views, "slow_offset_views"},
                                     {Trait::divisible_buffers, "divisible_buffers"},
-                                    {Trait::specialises, "specialises"}}) {
+                                    {Trait::specialises, "specialises"},
+                                    {Trait::batches, "batches"}}) {
     if (device.has(trait)) traits.push_back(name);
   }
   Json services;

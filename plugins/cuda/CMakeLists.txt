@@ -25,6 +25,6 @@ add_library(tenon_cuda_driver STATIC src/driver.cpp src/libraries.cpp src/nvrtc.
 target_include_directories(tenon_cuda_driver INTERFACE src)
 target_link_libraries(tenon_cuda_driver PUBLIC tenon_cuda_headers tenon_gpu_kernels ${CMAKE_DL_LIBS})
 
-tenon_add_plugin(cuda SOURCES src/blas.cpp src/commands.cpp src/device.cpp src/interop.cpp
+tenon_ship_plugin(cuda SOURCES src/blas.cpp src/commands.cpp src/device.cpp src/interop.cpp
   src/modules.cpp src/plugin.cpp src/profiler.cpp)
 target_link_libraries(tenon_plugin_cuda PRIVATE tenon_cuda_driver Threads::Threads)

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-tenon_add_plugin(npusim SOURCES ${sources})
+tenon_ship_plugin(npusim SOURCES ${sources})
 target_include_directories(tenon_plugin_npusim PRIVATE include)
 target_link_libraries(tenon_plugin_npusim PRIVATE tenon_cpu_kernels Threads::Threads)
 tenon_compile_quickly(tenon_plugin_npusim)

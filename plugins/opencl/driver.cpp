@@ -122,11 +122,12 @@ tenon_device_info describe(cl_device_id device) {
   tenon_device_info info{
       .size = sizeof info,
       .kind = kind_of(device),
-      .traits = TENON_TRAIT_SPECIALISES,
+      .traits = TENON_TRAIT_SPECIALISES | TENON_TRAIT_BATCHES,
       .memory_bytes = property<cl_ulong>(clGetDeviceInfo, device, CL_DEVICE_GLOBAL_MEM_SIZE),
       .max_allocation_bytes =
           property<cl_ulong>(clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-      .alignment = property<cl_uint>(clGetDeviceInfo, device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8};
+      .alignment = property<cl_uint>(clGetDeviceInfo, device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8,
+      .max_inline_bytes = longest_pattern};
   hal::set_text(info.name, text_property(clGetDeviceInfo, device, CL_DEVICE_NAME));
   const std::string driver = text_property(clGetDeviceInfo, device, CL_DRIVER_VERSION);
   hal::set_text(info.driver_version,

@@ -86,6 +86,9 @@ std::string text_property(Getter getter, Keys... keys) {
 // The devices of all platforms that have OpenCL 1.2 or later. With none, throws TENON_UNSUPPORTED.
 const std::vector<cl_device_id>& all_devices();
 
+// The most bytes that clEnqueueFillBuffer takes with it.
+inline constexpr std::uint64_t longest_pattern = 128;
+
 tenon_device_info describe(cl_device_id device);
 
 // An in-order queue.

@@ -1,4 +1,6 @@
 // The entry point, devices, streams, copies and events.
+#include <bit>
+
 #include "objects.hpp"
 
 tenon_device::tenon_device(tenon::opencl::Context owned, cl_device_id device,
@@ -77,15 +79,38 @@ void destroy_stream(tenon_stream* stream) {
   if (!stream->adopted || stream->unmarked) {
     finish(stream->queue.get());
   } else if (stream->after_commands) {
+    clFlush(stream->queue.get());
     sleep_until(stream->after_commands);
   }
   delete stream;
+}
+
+// A fill copies its pattern at once, which is a power of two of bytes and as well aligned.
+void write_inline(tenon_stream& stream, const tenon_copy& copy, Command& command) {
+  for (std::uint64_t done = 0; done < copy.bytes;) {
+    const std::uint64_t offset = copy.target_offset + done;
+    const std::uint64_t bytes = std::uint64_t{1}
+                                << std::countr_zero(offset | std::bit_floor(copy.bytes - done));
+    const cl_int code = clEnqueueFillBuffer(stream.queue.get(), copy.target->memory.get(),
+                                            static_cast<const std::byte*>(copy.data) + done, bytes,
+                                            offset, bytes, 0, nullptr, command.next_event());
+    if (code != CL_SUCCESS && done != 0) {
+      throw hal::Failure(TENON_DEVICE_LOST, "clEnqueueFillBuffer failed in the middle of a copy",
+                         code);
+    }
+    check(code, "clEnqueueFillBuffer");
+    done += bytes;
+  }
 }
 
 tenon_status copy(tenon_stream* stream, const tenon_copy* copy) {
   return guard([&] {
     Command command(*stream, copy->correlation);
     cl_command_queue queue = stream->queue.get();
+    if (TENON_HAS_FIELD(tenon_copy, copy, data) && copy->data != nullptr) {
+      write_inline(*stream, *copy, command);
+      return command.finish();
+    }
     const tenon_buffer& from = *copy->source;
     const tenon_buffer& to = *copy->target;
     if (from.address != nullptr) {
@@ -107,13 +132,21 @@ tenon_status copy(tenon_stream* stream, const tenon_copy* copy) {
   });
 }
 
-// The flush makes the event complete with no further call, and lets other queues wait for it.
+// It makes events complete with no further call, and lets other queues wait for them.
+void start_held_work(tenon_stream& stream) {
+  check(clFlush(stream.queue.get()), "clFlush");
+  stream.unflushed = 0;
+}
+
+tenon_status flush(tenon_stream* stream) {
+  return guard([&] { start_held_work(*stream); });
+}
+
 tenon_status record_event(tenon_stream* stream, std::uint32_t flags, tenon_event** event) {
   return guard([&] {
     if ((flags & TENON_EVENT_TIMED) != 0) keep_times(*stream);
     Event marker = enqueue_marker(stream->queue.get());
-    check(clFlush(stream->queue.get()), "clFlush");
-    stream->unflushed = 0;
+    if ((flags & TENON_EVENT_LAZY) == 0) start_held_work(*stream);
     if (stream->adopted && stream->unmarked) {
       check(clRetainEvent(marker.get()), "clRetainEvent");
       stream->after_commands = Event(marker.get());
@@ -179,7 +212,8 @@ constexpr tenon_plugin plugin{.size = sizeof plugin,
                               .stream_wait_event = stream_wait_event,
                               .release_event = release_event,
                               .elapsed_time = elapsed_time,
-                              .find_table = find_table};
+                              .find_table = find_table,
+                              .flush = flush};
 
 }  // namespace
 }  // namespace tenon::opencl

@@ -71,12 +71,14 @@ Kernel BuiltProgram::create_kernel() const {
 }
 
 Programs::Programs(cl_context context, cl_device_id device, gpu::DiskCache cache, bool use_clblast)
-    : Compiler(std::move(cache), identity_of(device) + '\n' + options_for(device)),
+    : Compiler(
+          std::move(cache), identity_of(device) + '\n' + options_for(device),
+          {.f64 =
+               text_property(clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") !=
+               std::string::npos}),
       clblast(use_clblast),
       context_(context),
       device_(device),
-      has_f64_(text_property(clGetDeviceInfo, device, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") !=
-               std::string::npos),
       options_(options_for(device)) {}
 
 std::optional<gpu::Library> Programs::library() {

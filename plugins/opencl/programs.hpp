@@ -23,7 +23,6 @@ class Programs final : public gpu::Compiler {
  public:
   Programs(cl_context context, cl_device_id device, gpu::DiskCache cache, bool use_clblast);
 
-  bool has_f64() const override { return has_f64_; }
   std::optional<gpu::Library> library() override;
 
   std::atomic<bool> clblast;  // turned off if CLBlast cannot work on this device
@@ -36,7 +35,6 @@ class Programs final : public gpu::Compiler {
 
   cl_context context_;
   cl_device_id device_;
-  bool has_f64_;
   std::string options_;
 };
 

@@ -14,7 +14,7 @@ target_link_libraries(tenon_conform_library PUBLIC tenon_lowering ${CMAKE_DL_LIB
 add_executable(tenon-conform
   tool/main.cpp tool/supervisor.cpp
   runtime/devices.cpp runtime/memory.cpp runtime/ordering.cpp runtime/commands.cpp
-  runtime/services.cpp operators/fixture.cpp operators/data.cpp operators/arithmetic.cpp
+  runtime/batching.cpp runtime/services.cpp operators/fixture.cpp operators/data.cpp operators/arithmetic.cpp
   operators/layers.cpp operators/attention.cpp operators/training.cpp operators/map.cpp
   operators/fold_and_scan.cpp operators/indexing.cpp operators/sort.cpp operators/convolution.cpp)
 target_link_libraries(tenon-conform PRIVATE
@@ -66,6 +66,7 @@ tenon_add_conformance(npusim_general npusim --small --one-form --expect general-
   --options operators=general,f64=0 --filter=Operator.*:KernelsTable.*)
 tenon_add_conformance(npusim_runtime npusim --runtime-only --index 1
   --options memory=5GiB,late_records=1,seed=7)
+tenon_add_conformance(npusim_batches npusim --small --runtime-only --options batch=16)
 
 if(TARGET tenon_plugin_npusim)
   add_library(tenon_broken OBJECT broken/broken.cpp)

@@ -106,7 +106,6 @@ class Recorder final : public Compiler, public Queue {
     return std::exchange(launches_, {});
   }
 
-  bool has_f64() const override { return true; }
   std::optional<Library> library() override { return Library{true, true, true}; }
 
   std::vector<Source> sources;  // that were compiled

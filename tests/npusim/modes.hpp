@@ -26,6 +26,7 @@ inline constexpr Mode memory_modes[]{
     {"few_events_and_streams", "events=16,streams=16"},
     {"core_gc_checked", "generation=2", "", "1"},
     {"plugin_gc_undivided_checked", "divisible=0", "plugin", "1"},
+    {"batching_checked", "batch=16", "", "1"},
 };
 
 // Once the program's handles are dropped, nothing may be left in the core or in the plugin.

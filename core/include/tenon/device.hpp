@@ -20,6 +20,7 @@ enum class Trait : std::uint64_t {
   slow_offset_views = 4,   // operators other than copy are slow on a view at an offset
   divisible_buffers = 8,   // tensors can share one driver allocation
   specialises = 16,        // kernels are compiled for their operands' alignment and size
+  batches = 32,            // commands reach the driver many at a time, a little later
 };
 
 enum class OperatorRoute : int {

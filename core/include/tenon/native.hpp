@@ -1,9 +1,10 @@
 // Working beside code that uses the driver directly.
 //
-//   api       context      device         queue              memory
-//   "host"    nullptr      nullptr        nullptr            an address
-//   "opencl"  cl_context   cl_device_id   cl_command_queue   cl_mem
-//   "cuda"    CUcontext    CUdevice       CUstream           CUdeviceptr
+//   api       context      device             queue              memory
+//   "host"    nullptr      nullptr            nullptr            an address
+//   "opencl"  cl_context   cl_device_id       cl_command_queue   cl_mem
+//   "cuda"    CUcontext    CUdevice           CUstream           CUdeviceptr
+//   "vulkan"  VkDevice     VkPhysicalDevice   VkCommandBuffer    VkBuffer
 #pragma once
 
 #include <cstdint>

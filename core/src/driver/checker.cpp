@@ -86,9 +86,25 @@ void Checker::stream_created(tenon_stream* stream, std::string_view name) {
   streams_.push_back({std::string(name), {}});
 }
 
-void Checker::recorded(tenon_stream* stream, tenon_event* event) {
+void Checker::recorded(tenon_stream* stream, tenon_event* event, bool lazy) {
+  if (!lazy) flushed(stream);
   const std::scoped_lock lock(mutex_);
   events_[event] = stream_of(stream).clock;
+  if (lazy) held_back_[event] = stream;
+}
+
+void Checker::flushed(tenon_stream* stream) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(held_back_, [&](const auto& entry) { return entry.second == stream; });
+}
+
+void Checker::awaiting(tenon_event* event) const {
+  const std::scoped_lock lock(mutex_);
+  if (const auto held = held_back_.find(event); held != held_back_.end()) {
+    fail(ErrorCode::invalid_state, "check: a wait on ", device_name_,
+         " might never end: its event is lazy, and stream '",
+         streams_[numbers_.at(held->second)].name, "' has not been flushed since");
+  }
 }
 
 void Checker::waited(tenon_stream* stream, tenon_event* event) {
@@ -104,6 +120,7 @@ void Checker::host_saw(tenon_event* event) {
 void Checker::released(tenon_event* event) {
   const std::scoped_lock lock(mutex_);
   events_.erase(event);
+  held_back_.erase(event);
 }
 
 bool Checker::is_before(const Use& use, const Clock& clock) const {
@@ -120,7 +137,7 @@ std::string Checker::describe(const Use& use) const {
                 " to ", end_of(use.footprint));
 }
 
-void Checker::check(const Use& use, const Clock& clock) const {
+void Checker::check(const Use& use, const Clock& clock, bool independent) const {
   const auto found = buffers_.find(use.footprint.buffer);
   if (found == buffers_.end()) {
     fail(ErrorCode::invalid_state, "check: use after free on ", device_name_, ": ", describe(use),
@@ -131,8 +148,15 @@ void Checker::check(const Use& use, const Clock& clock) const {
          " of a buffer of ", found->second.bytes, " bytes");
   }
   for (const Use& other : found->second.uses) {
-    if ((use.footprint.written || other.footprint.written) && !is_before(other, clock) &&
+    if (!use.footprint.written && !other.footprint.written) continue;
+    if (independent && other.stream == use.stream &&
+        other.position >= streams_[use.stream].barrier && !is_before(other, host_) &&
         overlap(use.footprint, other.footprint)) {
+      fail(ErrorCode::invalid_state, "check: missing barrier on ", device_name_, ": ",
+           describe(use), " as an independent command, and ", describe(other),
+           " of the same buffer");
+    }
+    if (!is_before(other, clock) && overlap(use.footprint, other.footprint)) {
       fail(ErrorCode::invalid_state, "check: unordered access on ", device_name_, ": ",
            describe(use), ", and ", describe(other), " of the same buffer. Stream '",
            streams_[use.stream].name, "' must wait for an event recorded on '",
@@ -142,15 +166,17 @@ void Checker::check(const Use& use, const Clock& clock) const {
 }
 
 void Checker::command(tenon_stream* stream, std::string_view name,
-                      std::span<const Footprint> operands) {
+                      std::span<const Footprint> operands, bool independent) {
   const std::scoped_lock lock(mutex_);
   const std::size_t number = numbers_.at(stream);
   Clock& clock = streams_[number].clock;
   std::vector<Use> uses;
   for (const Footprint& operand : operands) {
-    check(uses.emplace_back(Use{operand, number, clock[number] + 1, std::string(name)}), clock);
+    check(uses.emplace_back(Use{operand, number, clock[number] + 1, std::string(name)}), clock,
+          independent);
   }
   ++clock[number];
+  if (!independent) streams_[number].barrier = clock[number];
   for (Use& use : uses) {
     std::vector<Use>& earlier = buffers_.at(use.footprint.buffer).uses;
     std::erase_if(earlier, [&](const Use& other) {

@@ -39,14 +39,18 @@ class Checker {
   void freed(tenon_buffer* buffer, tenon_stream* stream, bool report);
 
   void stream_created(tenon_stream* stream, std::string_view name);
-  void recorded(tenon_stream* stream, tenon_event* event);
+  void recorded(tenon_stream* stream, tenon_event* event, bool lazy = false);
+  void flushed(tenon_stream* stream);
+  // Before a wait of the host's or of a stream's. Throws for a lazy event that was not flushed.
+  void awaiting(tenon_event* event) const;
   void waited(tenon_stream* stream, tenon_event* event);
   void host_saw(tenon_event* event);
   void released(tenon_event* event);
 
   // Before a command is queued. Throws if it is out of bounds, uses freed memory, or conflicts with
-  // a command that it is not ordered after.
-  void command(tenon_stream* stream, std::string_view name, std::span<const Footprint> operands);
+  // a command that it is not ordered after, or that it is said to be `independent` of.
+  void command(tenon_stream* stream, std::string_view name, std::span<const Footprint> operands,
+               bool independent = false);
 
   // Logs what was never released.
   void closing() const;
@@ -58,6 +62,7 @@ class Checker {
   struct Stream {
     std::string name;
     Clock clock;
+    std::uint64_t barrier = 0;  // the position of its last command that was not independent
   };
   struct Use {
     Footprint footprint;
@@ -73,13 +78,14 @@ class Checker {
   Stream& stream_of(tenon_stream* stream) { return streams_[numbers_.at(stream)]; }
   bool is_before(const Use& use, const Clock& clock) const;
   std::string describe(const Use& use) const;
-  void check(const Use& use, const Clock& clock) const;
+  void check(const Use& use, const Clock& clock, bool independent) const;
 
   const std::string device_name_;
   mutable std::mutex mutex_;  // guards the rest, and is not held across the log
   std::vector<Stream> streams_;
   std::unordered_map<tenon_stream*, std::size_t> numbers_;
   std::unordered_map<tenon_event*, Clock> events_;
+  std::unordered_map<tenon_event*, tenon_stream*> held_back_;
   std::unordered_map<tenon_buffer*, Buffer> buffers_;
   Clock host_;
 };

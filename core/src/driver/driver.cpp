@@ -44,6 +44,7 @@ Driver::Driver(const Plugin& plugin, std::string device_name, const tenon_device
           plugin, device, TENON_INTEROP_TABLE, TENON_INTEROP_VERSION, &tenon_interop_table::api,
           &tenon_interop_table::begin_native, &tenon_interop_table::end_native,
           &tenon_interop_table::native_memory)),
+      batches(has(TENON_TRAIT_BATCHES)),
       checker(checked ? std::make_unique<Checker>(name) : nullptr) {}
 
 Error Driver::error(tenon_status status, std::string_view action) {

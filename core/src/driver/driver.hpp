@@ -77,6 +77,7 @@ class Driver {
   const std::optional<tenon_graph_table> graph;
   const std::optional<tenon_storage_table> storage;
   const std::optional<tenon_interop_table> interop;
+  const bool batches;  // see TENON_TRAIT_BATCHES
   const hooks::DeviceTrace trace;
   const std::unique_ptr<Checker> checker;  // null without TENON_CHECK
   std::atomic<std::uint64_t> allocation_count = 0;

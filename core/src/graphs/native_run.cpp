@@ -20,11 +20,49 @@ const TensorState* elements_of(const Recorded::Operand& operand) {
   return tensor != nullptr && tensor->count != 0 ? tensor : nullptr;
 }
 
+// Tells which of a graph's commands need no barrier. Temporaries share memory, so it goes by bytes.
+class Independence {
+ public:
+  std::uint64_t flags_of_next(const Recorded& command) {
+    constexpr std::size_t most_ranges = 128;
+    const std::size_t earlier = since_barrier_.size();
+    bool independent = earlier != 0 && earlier < most_ranges;
+    bool adopted = false;
+    for (const Recorded::Operand& operand : command.operands) {
+      const TensorState* const tensor = elements_of(operand);
+      if (tensor == nullptr) continue;
+      const std::uint64_t begin = tensor->storage->offset + tensor->offset;
+      const Range own{tensor->storage->buffer, begin, begin + tensor->span_bytes(),
+                      operand.written};
+      adopted |= tensor->storage->adopted;
+      for (const Range& other : std::span(since_barrier_).first(earlier)) {
+        independent &= own.buffer != other.buffer || !(own.written || other.written) ||
+                       own.end <= other.begin || other.end <= own.begin;
+      }
+      since_barrier_.push_back(own);
+    }
+    if (independent && !adopted) return TENON_COMMAND_INDEPENDENT;
+    // Adopted memory may be the same as any other.
+    since_barrier_.erase(since_barrier_.begin(),
+                         adopted ? since_barrier_.end() : since_barrier_.begin() + earlier);
+    return 0;
+  }
+
+ private:
+  struct Range {
+    tenon_buffer* buffer;
+    std::uint64_t begin, end;
+    bool written;
+  };
+  std::vector<Range> since_barrier_;
+};
+
 // A tenon_graph_description, and all that it points to.
 class Description {
  public:
   Description(std::span<const Recorded> commands, const NativeRun::Roles& roles,
-              tenon_buffer* status) {
+              tenon_buffer* status, bool batches) {
+    Independence independence;
     for (const Recorded& command : commands) {
       Node& node = nodes_.emplace_back();
       for (const Recorded::Operand& operand : command.operands) {
@@ -33,6 +71,10 @@ class Description {
       node.raw = {.size = sizeof node.raw, .values = node.values.data()};
       command.kind == Recorded::Kind::copy ? describe_copy(command, node)
                                            : describe_launch(command, node, status);
+      if (batches) {
+        (node.frame ? node.frame->launch.flags : node.copy.flags) =
+            independence.flags_of_next(command);
+      }
       node_pointers_.push_back(&node.raw);
     }
     for (const tenon_graph_value& value : values_) value_pointers_.push_back(&value);
@@ -162,7 +204,8 @@ std::unique_ptr<NativeRun> NativeRun::build(const Stream& stream,
     device.timeline.poll();  // graphs that were dropped may make room
   }
   const Description description(commands, roles,
-                                run->checks.empty() ? nullptr : bad_data_buffer(owner_of(stream)));
+                                run->checks.empty() ? nullptr : bad_data_buffer(owner_of(stream)),
+                                driver.batches);
   const std::string action = concat("building a graph of ", commands.size(), " commands");
   try {
     with_room(device, [&] {

@@ -51,6 +51,7 @@ void unlock_all() {
       ++process_epoch;
       finishing_threads = is_finishing_thread ? 1 : 0;
       waiting_callbacks = 0;
+      driver_callers = 0;
       work_lost = false;
       unlock_all();
     });
@@ -113,6 +114,9 @@ void watch_for_exit() {
       [](int status, void*) {
         finish_work(status, nullptr);
         exiting = true;
+        for (int i = 0; i < 2000 && driver_callers != 0; ++i) {
+          std::this_thread::sleep_for(std::chrono::milliseconds(1));
+        }
       },
       nullptr);
 }

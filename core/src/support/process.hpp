@@ -15,6 +15,10 @@ inline std::atomic<std::uint32_t> process_epoch{1};
 // Set once the process has begun to exit. From then on, releasing a handle calls no driver.
 inline std::atomic<bool> exiting{false};
 
+// Threads of the core's own that are calling a driver unasked. Each counts itself before it looks
+// at `exiting`, and exit gives them two seconds to leave.
+inline std::atomic<int> driver_callers{0};
+
 // Callbacks that are queued and have not begun. A program that leaves any does not exit with 0.
 inline std::atomic<std::int64_t> waiting_callbacks{0};
 

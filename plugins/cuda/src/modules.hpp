@@ -26,7 +26,6 @@ class Modules final : public gpu::Compiler {
   // The options are NVRTC's.
   Modules(gpu::DiskCache cache, std::vector<std::string> options);
 
-  bool has_f64() const override { return true; }
   // Throws if memory is short. Whatever goes wrong, the next call tries again.
   std::optional<gpu::Library> library() override;
   // Only for operators that were told of a library.

@@ -9,70 +9,8 @@
 
 #if defined(VULKAN)
 
-#extension GL_EXT_buffer_reference : require
-#extension GL_EXT_control_flow_attributes : require
-#extension GL_EXT_scalar_block_layout : require
-#extension GL_EXT_shader_explicit_arithmetic_types : require
-#extension GL_KHR_shader_subgroup_shuffle : require
-
-#define u32 uint
-#define i32 int
-#define u64 uint64_t
-#define i64 int64_t
-#define f32 float
-#define f64 double
-#define Memory u64
-#define Scratch int
-#define Quad uvec4
-
-layout(local_size_x = GROUP) in;
-layout(constant_id = 0) const uint SUBGROUP = 1;
-shared uint scratch_words[SCRATCH_WORDS];
-layout(buffer_reference, scalar, buffer_reference_align = 1) buffer Pointer_u8 { uint8_t at; };
-layout(buffer_reference, scalar, buffer_reference_align = 2) buffer Pointer_u16 { uint16_t at; };
-layout(buffer_reference, scalar, buffer_reference_align = 4) buffer Pointer_u32 { uint at; };
-layout(buffer_reference, scalar, buffer_reference_align = 8) buffer Pointer_u64 { uint64_t at; };
-layout(buffer_reference, scalar, buffer_reference_align = 16) buffer Pointer_Quad { uvec4 at; };
-
-#define AS(type, value) type(value)
-#define STRUCT(name) struct name
-#define DEVICE
-#define UNROLL [[unroll]]
-#define THREAD gl_LocalInvocationIndex
-#define GROUP_NUMBER gl_WorkGroupID.x
-#define BARRIER() barrier()
-#define MEMORY_BARRIER() (groupMemoryBarrier(), barrier())
-#define SHUFFLE(word, apart) subgroupShuffleXor(word, apart)
-#define DECLARE_SCRATCH const Scratch scratch = 0
-#define SCRATCH(i) scratch_words[i]
-#define ADDRESS(memory) (memory)
-#define LOAD(type, memory) Pointer_##type(memory).at
-#define STORE_8(memory, word) Pointer_u8(memory).at = uint8_t(word)
-#define STORE_16(memory, word) Pointer_u16(memory).at = uint16_t(word)
-#define STORE_32(memory, word) Pointer_u32(memory).at = (word)
-#define STORE_64(memory, word) Pointer_u64(memory).at = (word)
-#define STORE_QUAD(memory, words) Pointer_Quad(memory).at = (words)
-#define SWAP_IF_ZERO(memory, word) atomicCompSwap(Pointer_u32(memory).at, 0u, word)
-#define WORD_OF_F32(real) floatBitsToUint(real)
-#define F32_OF_WORD(word) uintBitsToFloat(word)
-#define WORD_OF_F64(real) doubleBitsToUint64(real)
-#define F64_OF_WORD(word) uint64BitsToDouble(word)
-#define MEMORY_FIELD(name) Memory name##_memory;
-#define ENTRY                                         \
-  layout(push_constant, scalar) uniform Arguments {   \
-    PARAMETERS(MEMORY_FIELD, NO_NUMBER) Parameters p; \
-  };                                                  \
-  void main()
-
-float f16_widened(uint word) { return unpackHalf2x16(word).x; }
-uint f16_rounded(float real) { return packHalf2x16(vec2(real, 0)); }
-
-#define INFINITY F32_OF_WORD(0x7f800000u)
-#define NAN F32_OF_WORD(0x7fc00000u)
-#define isfinite(real) (!isnan(real) && !isinf(real))
-#define fabs abs
-#define rint roundEven
-#define rsqrt inversesqrt
+// The plugin supplies it.
+#include <dialect.glsl>
 
 #else
 

@@ -73,10 +73,13 @@ DEVICE u64 power_of_integer(i64 base, i64 exponent) {
 #define real_subtract(T, U) (a - b)
 #define real_multiply(T, U) (a * b)
 #define real_divide(T, U) (a / b)
-#define FLOOR_QUOTIENT (CROSSES(fmod(a, b)) ? (a - fmod(a, b)) / b - 1 : (a - fmod(a, b)) / b)
+// These keep the one fmod that they need in `modulus`.
+#define REST(T) AS(T, modulus)
+#define FLOOR_QUOTIENT(T) ((a - REST(T)) / b - (CROSSES(REST(T)) ? 1 : 0))
 #define real_floor_divide(T, U) \
-  (b == 0 ? a / b : FLOOR_QUOTIENT == 0 ? copysign(AS(T, 0), a / b) : rint(FLOOR_QUOTIENT))
-#define real_remainder(T, U) (CROSSES(fmod(a, b)) ? fmod(a, b) + b : fmod(a, b))
+  (modulus = fmod(a, b),        \
+   b == 0 ? a / b : FLOOR_QUOTIENT(T) == 0 ? copysign(AS(T, 0), a / b) : rint(FLOOR_QUOTIENT(T)))
+#define real_remainder(T, U) (modulus = fmod(a, b), CROSSES(REST(T)) ? REST(T) + b : REST(T))
 #define real_fmod(T, U) fmod(a, b)
 #define real_minimum(T, U) (a < b || isnan(a) ? a : b)
 #define real_maximum(T, U) (a > b || isnan(a) ? a : b)
@@ -120,6 +123,7 @@ KERNEL {
   INPUTS(LOAD_INPUT)
   INPUTS(UNPACK_INPUT)
   OUTPUTS(DECLARE_OUTPUT)
+  Real modulus;
   FOR_EACH_LANE(i) { NODES }
   OUTPUTS(STORE_OUTPUT)
 }

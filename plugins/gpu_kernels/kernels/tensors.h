@@ -91,16 +91,24 @@ DEVICE Bits load_bits(Line line, Index i) {
   const Memory memory = address_in(line, i);
   const int size = size_of(line.dtype);
   if (size == 4) return LOAD(u32, memory);
+#if SMALLEST_SIZE <= 2
   if (size == 2) return AS(u32, LOAD(u16, memory));
+#endif
+#if SMALLEST_SIZE == 1
   if (size == 1) return AS(u32, LOAD(u8, memory));
+#endif
   return AS(Bits, LOAD(u64, memory));
 }
 
 DEVICE void store_bits(Line line, Index i, Bits bits) {
   const Memory memory = address_in(line, i);
   const int size = size_of(line.dtype);
+#if SMALLEST_SIZE == 1
   if (size == 1) STORE_8(memory, bits);
+#endif
+#if SMALLEST_SIZE <= 2
   if (size == 2) STORE_16(memory, bits);
+#endif
   if (size == 4) STORE_32(memory, AS(u32, bits));
   if (size == 8) STORE_64(memory, AS(u64, bits));
 }

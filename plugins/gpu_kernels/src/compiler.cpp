@@ -5,8 +5,8 @@
 
 namespace tenon::gpu {
 
-Compiler::Compiler(DiskCache cache, std::string identity)
-    : cache_(std::move(cache)), identity_(std::move(identity)) {}
+Compiler::Compiler(DiskCache cache, std::string identity, const Abilities& abilities)
+    : cache_(std::move(cache)), identity_(std::move(identity)), abilities_(abilities) {}
 
 const Kernel& Compiler::kernel(const Source& source) {
   const std::string name = source.name + '-' + digest(identity_ + '\n' + source.text);

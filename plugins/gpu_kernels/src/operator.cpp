@@ -34,7 +34,8 @@ constexpr Entry recipes[]{{"copy", prepare_copy},
 
 }  // namespace
 
-Operator::Operator(const tenon_signature& signature, Compiler& compiler) {
+Operator::Operator(const tenon_signature& signature, Compiler& compiler)
+    : most_loop_steps_(compiler.abilities().most_loop_steps) {
   const auto* entry = std::ranges::find(recipes, signature.name, &Entry::name);
   if (entry == std::end(recipes)) {
     hal::decline(std::string("there is no kernel for ") + signature.name);
@@ -49,11 +50,16 @@ Operator::Operator(const tenon_signature& signature, Compiler& compiler) {
 std::uint64_t Operator::workspace_size(const tenon_launch& launch) const {
   Plan plan(launch, nullptr);
   recipe_.plan(plan);
+  if (most_loop_steps_ != 0 && plan.loop_steps() > most_loop_steps_) {
+    hal::decline("a thread may need " + std::to_string(plan.loop_steps()) +
+                 " steps of its loops, and the device ends them after " +
+                 std::to_string(most_loop_steps_));
+  }
   return plan.workspace_size();
 }
 
 void Operator::launch(const tenon_launch& launch, Queue& queue) const {
-  if (needs_workspace() && launch.workspace_bytes < workspace_size(launch)) {
+  if (recipe_.needs_workspace && launch.workspace_bytes < workspace_size(launch)) {
     throw hal::Failure(TENON_INVALID_ARGUMENT, "the workspace is smaller than was asked for");
   }
   Plan plan(launch, &queue);

@@ -1,6 +1,7 @@
 // One launch being planned.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstring>
 
@@ -85,6 +86,11 @@ class Plan {
   }
   std::uint64_t workspace_size() const { return used_; }
 
+  // Says that a thread of the next kernel goes round its loops at most about that often. Loops
+  // whose length does not depend on the shapes are left out.
+  void loops(i64 steps) { loop_steps_ = std::max(loop_steps_, steps); }
+  i64 loop_steps() const { return loop_steps_; }
+
   // Runs at least that many threads, in whole groups; nothing for none.
   void run(i64 threads, const Arguments& arguments);
   template <typename... Values>
@@ -101,6 +107,7 @@ class Plan {
   const tenon_launch& launch_;
   Queue* queue_;
   std::uint64_t used_ = 0;
+  i64 loop_steps_ = 0;
 };
 
 }  // namespace tenon::gpu

@@ -11,7 +11,7 @@ namespace {
 // Appends a file of kernels/, with those that it includes.
 void append_file(std::string& text, std::string_view name) {
   constexpr std::string_view directive = "#include \"";
-  std::string_view rest = std::ranges::find(kernel_files, name, &KernelFile::name)->text;
+  std::string_view rest = std::ranges::find(kernel_files, name, &EmbeddedFile::name)->text;
   for (std::size_t at = 0; (at = rest.find(directive)) != std::string_view::npos;) {
     text += rest.substr(0, at);
     rest.remove_prefix(at + directive.size());
@@ -90,7 +90,15 @@ Prepared Preparation::compile(const Variant& variant) const {
     largest = std::max(largest, hal::element_size(dtype));
     uses_f64 = uses_f64 || dtype == TENON_F64;
   }
-  if (uses_f64 && !compiler_.has_f64()) hal::decline("the device does not compute in f64");
+  const Abilities& able = compiler_.abilities();
+  if (uses_f64 && !able.f64) hal::decline("the device does not compute in f64");
+  if (smallest < able.smallest_element) {
+    hal::decline("the device cannot store " + std::to_string(8 * smallest) + "-bit types");
+  }
+  if (4 * variant.scratch_words > able.scratch_bytes) {
+    hal::decline("the kernel needs " + std::to_string(4 * variant.scratch_words) +
+                 " bytes of shared memory; the device has " + std::to_string(able.scratch_bytes));
+  }
 
   const tenon_dtype index = variant.has_long_indices ? TENON_U64 : index_dtype();
   Prepared prepared{.axes = variant.axes, .index_bytes = hal::element_size(index)};
@@ -105,6 +113,7 @@ Prepared Preparation::compile(const Variant& variant) const {
   define("VALUE_DTYPE", variant.value);
   define("INDEX_DTYPE", index);
   define("USES_8_BYTES", largest == 8 ? 1 : 0);
+  define("SMALLEST_SIZE", smallest);
   define("USES_F64", uses_f64 ? 1 : 0);
   for (const auto& [name, value] : variant.constants) define(name, value);
   source.text += index == TENON_U32 ? "#define Index u32\n" : "#define Index u64\n";

@@ -33,6 +33,22 @@ bool Clock::covers(const Clock& other) const {
   return true;
 }
 
+void Unordered::add(const std::vector<Use>& uses, std::uint64_t flags, std::uint64_t number,
+                    std::uint64_t finished) {
+  if ((flags & TENON_COMMAND_INDEPENDENT) == 0) entries_.clear();
+  while (!entries_.empty() && entries_.front().number <= finished) entries_.pop_front();
+  for (const Entry& other : entries_) {
+    for (const auto& [buffer, touch] : uses) {
+      if (buffer == other.buffer.lock() && (touch.writes || other.touch.writes) &&
+          touch.begin < other.touch.end && other.touch.begin < touch.end) {
+        throw Violation("a command is said to be independent, but " + describe(touch) +
+                        ", and before it " + describe(other.touch));
+      }
+    }
+  }
+  for (const Use& use : uses) entries_.push_back({use.buffer, use.touch, number});
+}
+
 Device::Device(const Settings& chosen)
     : settings(chosen),
       panel(Panel::find(chosen.label)),
@@ -94,13 +110,31 @@ std::uint64_t Device::advance(Stream& stream) const {
 
 void Device::queue(Stream& stream, Command command) {
   command.ticket = ++tickets_;
+  const bool is_work = command.work != nullptr;
   stream.queue.push_back(std::move(command));
+  if (settings.batch == 0) return wake();
+  ++stream.held_back;
+  if (is_work && ++stream.held_work == settings.batch) flush(stream);
+}
+
+void Device::flush(Stream& stream) {
+  if (stream.held_work != 0) ++counter(NPUSIM_SUBMISSIONS);
+  for (std::size_t i = stream.queue.size() - stream.held_back; i < stream.queue.size(); ++i) {
+    if (stream.queue[i].signalled) stream.queue[i].signalled->held_back = false;
+  }
+  stream.held_back = stream.held_work = 0;
   wake();
 }
 
 std::uint64_t Device::queue_work(Stream& stream, std::shared_ptr<const Work> work,
-                                 std::uint64_t correlation) {
+                                 std::uint64_t correlation, std::uint64_t flags) {
   stream.clock.join(host_clock);
+  demand(flags == 0 || settings.batch != 0, "a command has flags that were not asked for");
+  if (settings.batch != 0) {
+    stream.unordered.add(work->uses, flags, stream.clock.at(stream.lane) + 1,
+                         host_clock.at(stream.lane));
+    if (flags != 0) ++counter(NPUSIM_INDEPENDENT);
+  }
   for (const Use& use : work->uses) {
     demand(use.buffer->handle != nullptr, "a buffer was released");
     demand(stream.clock.covers(use.buffer->birth),
@@ -161,7 +195,7 @@ std::uint64_t Device::draw() {
 }
 
 bool Device::ready(const Stream& stream, std::uint64_t last_ticket) const {
-  if (stream.queue.empty() || panel->holds.contains(NPUSIM_ALL_STREAMS) ||
+  if (stream.queue.size() == stream.held_back || panel->holds.contains(NPUSIM_ALL_STREAMS) ||
       panel->holds.contains(stream.number)) {
     return false;
   }
@@ -287,6 +321,7 @@ void Device::lose() {
       cached_bytes += command.freed_bytes;
     }
     stream->queue.clear();
+    stream->held_back = stream->held_work = 0;
   }
   panel->changed.notify_all();
 }

@@ -45,6 +45,7 @@ struct Settings {
   std::uint32_t lag_milliseconds;
   std::uint32_t max_graphs;
   std::uint32_t queue_depth;  // 0: no limit
+  std::uint32_t batch;        // the most commands that a stream holds back
   std::uint64_t fail_call;
   std::uint64_t lose_call;
   double clock_offset_seconds;
@@ -130,6 +131,21 @@ struct Use {
   Touch touch;
 };
 
+// The uses since the last command that was not independent. Throws a Violation for a false claim.
+class Unordered {
+ public:
+  void add(const std::vector<Use>& uses, std::uint64_t flags, std::uint64_t number = 1,
+           std::uint64_t finished = 0);
+
+ private:
+  struct Entry {
+    std::weak_ptr<Buffer> buffer;
+    Touch touch;
+    std::uint64_t number;
+  };
+  std::deque<Entry> entries_;
+};
+
 // A kernel or a copy, ready to run. It may throw a Violation.
 struct Step {
   std::function<void()> run;
@@ -150,6 +166,7 @@ struct Event : Object {
   Clock clock;
   tenon_status state = TENON_BUSY;
   bool timed = false;
+  bool held_back = false;
   std::int64_t time = 0;
 };
 
@@ -170,6 +187,9 @@ struct Stream : Object {
   std::size_t lane = 0;
   Clock clock;
   std::deque<Command> queue;
+  std::size_t held_back = 0;  // of the last in the queue, which cannot start before a flush
+  std::size_t held_work = 0;  // those of them that are not events or waits
+  Unordered unordered;
   std::atomic<int> callers = 0;
   std::thread::id native_thread;  // between begin_native and end_native
   std::uint64_t native_correlation = 0;
@@ -210,9 +230,10 @@ class Device : public Object {
   // Gives the stream's next command a number, and returns it.
   std::uint64_t advance(Stream& stream) const;
   void queue(Stream& stream, Command command);
+  void flush(Stream& stream);
   // Also checks the work's order against the other streams. Returns the command's number.
   std::uint64_t queue_work(Stream& stream, std::shared_ptr<const Work> work,
-                           std::uint64_t correlation);
+                           std::uint64_t correlation, std::uint64_t flags = 0);
   // Complains if the touch conflicts with one that `known` does not cover.
   void check_order(Buffer& buffer, const Touch& touch, const Clock& known) const;
   // Whether the host has seen all of `clock` finish, or need not.

@@ -165,7 +165,9 @@ tenon_status enter_object(const char* call, const void* handle, Type type, Mode 
       stream_call.check(call);
       Device& device = *slot.object->device;
       if (type == Type::stream && mode == Mode::working && device.settings.queue_depth != 0) {
-        const auto& queue = static_cast<Stream&>(*slot.object).queue;
+        auto& stream = static_cast<Stream&>(*slot.object);
+        const auto& queue = stream.queue;
+        if (queue.size() >= device.settings.queue_depth) device.flush(stream);
         device.run_until(lock, [&] { return queue.size() < device.settings.queue_depth; });
       }
       admit(device, mode);

@@ -92,6 +92,7 @@ tenon_status build(tenon_device* handle, const tenon_graph_description* descript
     Work& work = *graph->work;
     work.is_graph = true;
     std::vector<Value> values = read_values(device, *description);
+    Unordered unordered;
     for (const auto* command : std::span(description->commands, description->command_count)) {
       NPUSIM_DEMAND_STRUCT(tenon_graph_command, command, values);
       if (command->copy == nullptr && command->kernel == nullptr) {
@@ -107,6 +108,8 @@ tenon_status build(tenon_device* handle, const tenon_graph_description* descript
       const Work part = command->copy != nullptr
                             ? copy_work(device, command->copy)
                             : launch_work(device, *graph->kernels.back(), command->launch);
+      unordered.add(part.uses, command->copy != nullptr ? flags_of(*command->copy)
+                                                        : flags_of(*command->launch));
       match_values(*command, work.steps.size(), part.uses, values);
       work.steps.push_back(part.steps.front());
       work.uses.insert(work.uses.end(), part.uses.begin(), part.uses.end());

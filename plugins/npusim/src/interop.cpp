@@ -11,6 +11,7 @@ tenon_status begin_native(tenon_stream* handle, std::uint64_t correlation,
     NPUSIM_DEMAND_STRUCT(tenon_native_stream, native, size);
     const auto idle = std::make_shared<Event>();
     device.queue(stream, {.signalled = idle});
+    device.flush(stream);
     device.run_until(lock, [&] { return idle->state != TENON_BUSY; });
     if (idle->state != TENON_OK) throw_lost();
     device.host_clock.join(stream.clock);

@@ -292,7 +292,8 @@ tenon_status launch_kernel(tenon_stream* handle, tenon_kernel* launched,
   return enter<Stream>("launch", handle, Mode::working, [&](Stream& stream, Device& device) {
     const auto kernel = find<Kernel>(launched, &device);
     const auto work = std::make_shared<Work>(launch_work(device, *kernel, launch));
-    kernel->last_use.raise(stream.lane, device.queue_work(stream, work, launch->correlation));
+    kernel->last_use.raise(stream.lane,
+                           device.queue_work(stream, work, launch->correlation, flags_of(*launch)));
     ++device.counter(NPUSIM_LAUNCHES);
   });
 }

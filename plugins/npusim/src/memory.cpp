@@ -150,15 +150,26 @@ Use use_of(Device& device, const tenon_buffer* buffer, std::uint64_t offset, std
 Work copy_work(Device& device, const tenon_copy* copy) {
   NPUSIM_DEMAND_STRUCT(tenon_copy, copy, correlation);
   const std::uint64_t bytes = copy->bytes;
-  const Use from = use_of(device, copy->source, copy->source_offset, bytes, false, "a copy");
   const Use to = use_of(device, copy->target, copy->target_offset, bytes, true, "a copy");
+  std::byte* const target = to.buffer->data + to.touch.begin;
+  if (TENON_HAS_FIELD(tenon_copy, copy, data) && copy->data != nullptr) {
+    demand(bytes <= device.settings.info.max_inline_bytes, "a copy carries too many bytes");
+    demand(copy->source == nullptr && !to.buffer->pinned,
+           "a copy that carries its bytes has a source, or a pinned target");
+    const auto* const data = static_cast<const std::byte*>(copy->data);
+    const auto run = [target, kept = std::vector(data, data + bytes)] {
+      std::memcpy(target, kept.data(), kept.size());
+    };
+    return {.steps = {{run, "dma"}}, .uses = {to}};
+  }
+  const Use from = use_of(device, copy->source, copy->source_offset, bytes, false, "a copy");
   demand(!from.buffer->pinned || !to.buffer->pinned, "both buffers are pinned");
   demand(from.buffer != to.buffer || from.touch.end <= to.touch.begin ||
              to.touch.end <= from.touch.begin,
          "the ranges overlap");
-  const auto run = [target = to.buffer->data + to.touch.begin,
-                    source = from.buffer->data + from.touch.begin,
-                    bytes] { std::memcpy(target, source, bytes); };
+  const auto run = [target, source = from.buffer->data + from.touch.begin, bytes] {
+    std::memcpy(target, source, bytes);
+  };
   return {.steps = {{run, "dma"}}, .uses = {from, to}};
 }
 

@@ -84,6 +84,7 @@ void destroy_stream(tenon_stream* handle) {
   const auto body = [](Stream& stream, Device& device, Lock& lock) {
     if (device.lost) device.wait_for_running_command(lock);
     retire_handle(stream);
+    device.flush(stream);
     device.leave_lane(stream);
     // With commands left it stays in the list, and they still run.
     std::erase_if(device.streams, [&](auto& s) { return s.get() == &stream && s->queue.empty(); });
@@ -95,7 +96,7 @@ void destroy_stream(tenon_stream* handle) {
 tenon_status copy(tenon_stream* handle, const tenon_copy* command) {
   return enter<Stream>("copy", handle, Mode::working, [&](Stream& stream, Device& device) {
     const auto work = std::make_shared<Work>(copy_work(device, command));
-    device.queue_work(stream, work, command->correlation);
+    device.queue_work(stream, work, command->correlation, flags_of(*command));
     ++device.counter(NPUSIM_COPIES);
   });
 }
@@ -107,9 +108,23 @@ tenon_status record_event(tenon_stream* handle, std::uint32_t flags, tenon_event
     event->clock = stream.clock;
     event->timed = (flags & TENON_EVENT_TIMED) != 0;
     if (event->timed) ++device.counter(NPUSIM_TRACING_CALLS);
+    const bool lazy = (flags & TENON_EVENT_LAZY) != 0;
+    demand(!lazy || device.settings.batch != 0, "a lazy event was not asked for");
+    event->held_back = lazy;
     device.queue(stream, {.signalled = event});
+    if (!lazy) device.flush(stream);
     *result = issue<tenon_event>(device, event);
   });
+}
+
+tenon_status flush(tenon_stream* handle) {
+  return enter<Stream>("flush", handle, Mode::working,
+                       [](Stream& stream, Device& device) { device.flush(stream); });
+}
+
+void demand_flushed(const Event& event) {
+  demand(!event.held_back || event.state != TENON_BUSY,
+         "the event is lazy, and its stream has not been flushed since");
 }
 
 // Tells the host the event's state: from here on it may rely on a finished one.
@@ -128,6 +143,7 @@ tenon_status query_event(tenon_event* handle) {
 
 tenon_status wait_event(tenon_event* handle) {
   const auto body = [](Event& event, Device& device, Lock& lock) {
+    demand_flushed(event);
     ++device.counter(NPUSIM_HOST_WAITS);
     device.run_until(lock, [&] { return event.state != TENON_BUSY; });
     demand(event.handle != nullptr, "the event was released during the wait");
@@ -139,6 +155,7 @@ tenon_status wait_event(tenon_event* handle) {
 tenon_status stream_wait_event(tenon_stream* handle, tenon_event* awaited) {
   const auto body = [&](Stream& stream, Device& device) {
     const auto event = find<Event>(awaited, &device);
+    demand_flushed(*event);
     device.queue(stream, {.awaited = event});
     stream.clock.join(event->clock);
     ++device.counter(NPUSIM_STREAM_WAITS);
@@ -206,7 +223,8 @@ constexpr tenon_plugin plugin{.size = sizeof(tenon_plugin),
                               .stream_wait_event = stream_wait_event,
                               .release_event = release_event,
                               .elapsed_time = elapsed_time,
-                              .find_table = find_table};
+                              .find_table = find_table,
+                              .flush = flush};
 
 }  // namespace
 }  // namespace npusim

@@ -68,15 +68,20 @@ Settings::Settings(std::uint32_t index, const char* const* list) {
     throw hal::Failure(TENON_INVALID_ARGUMENT, "the simulator has devices 0 and 1");
   }
   const hal::Options options(
-      list, {"generation",    "sdk",     "memory",    "divisible", "streams",      "events",
-             "graphs",        "queue",   "seed",      "lag",       "clock_offset", "clock_drift",
-             "late_records",  "engines", "fail_call", "lose_call", "label",        "operators",
-             "one_node_maps", "f64",     "specialise"});
+      list, {"generation",    "sdk",     "memory",     "divisible", "streams",      "events",
+             "graphs",        "queue",   "seed",       "lag",       "clock_offset", "clock_drift",
+             "late_records",  "engines", "fail_call",  "lose_call", "label",        "operators",
+             "one_node_maps", "f64",     "specialise", "batch"});
   info.size = sizeof info;
   info.kind = TENON_DEVICE_SIMULATOR;
   info.traits = TENON_TRAIT_COMPILES_PER_SHAPE | TENON_TRAIT_SLOW_OFFSET_VIEWS;
   if (flag(options, "divisible", true)) info.traits |= TENON_TRAIT_DIVISIBLE_BUFFERS;
   if (flag(options, "specialise", false)) info.traits |= TENON_TRAIT_SPECIALISES;
+  batch = between(options, "batch", 0U, 0, 1 << 20);
+  if (batch != 0) {
+    info.traits |= TENON_TRAIT_BATCHES;
+    info.max_inline_bytes = 256;
+  }
   info.memory_bytes = memory_bytes(options);
   info.alignment = 512;
   info.tail_padding = 32;

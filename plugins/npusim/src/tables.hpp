@@ -37,6 +37,12 @@ struct Kernel : Object {
 
 // Each checks a command against the contract, and gives the one step that does it.
 Work copy_work(Device& device, const tenon_copy* copy);
+
+// Of a tenon_copy or a tenon_launch.
+template <typename Growable>
+std::uint64_t flags_of(const Growable& command) {
+  return TENON_HAS_FIELD(Growable, &command, flags) ? command.flags : 0;
+}
 Work launch_work(Device& device, const Kernel& kernel, const tenon_launch* launch);
 
 }  // namespace npusim

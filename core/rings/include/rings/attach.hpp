@@ -1,6 +1,7 @@
-// How libtenon_profiler makes this process take part in a recording. Not a public interface.
+// What the core exports to libtenon_profiler and to the tests. Not a public interface.
 #pragma once
 
+#include <chrono>
 #include <string>
 
 #include "tenon/export.hpp"
@@ -17,5 +18,9 @@ TENON_API void trace_detach() noexcept;
 
 // For a failure that has no caller to throw to. Logs it, and turns an exit status of 0 into 1.
 TENON_API void report_lost_work(const std::string& what) noexcept;
+
+// Has the timers that flush held-back work pass their time in `sleep`. Null restores the real one.
+using Sleep = void (*)(std::chrono::nanoseconds);
+TENON_API void replace_flush_clock(Sleep sleep) noexcept;
 
 }  // namespace tenon::detail

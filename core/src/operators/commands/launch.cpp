@@ -8,6 +8,7 @@ namespace tenon::detail {
 
 tenon_status Launch::issue(const Issue& issue) const {
   frame_.launch.correlation = issue.correlation;
+  frame_.launch.flags = issue.flags;
   if (!checks.empty()) {
     frame_.launch.bad_data = issue.bad_data;
     frame_.launch.bad_data_offset = issue.bad_data_offset;

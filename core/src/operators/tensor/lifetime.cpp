@@ -166,6 +166,7 @@ void bind(Storage& storage, const Tensor& backing, std::uint64_t offset) {
   if (foreign) foreign->backing = backing;
   const Lock lock(storage.device->guard);
   storage.stamps = memory.stamps;
+  storage.adopted = memory.adopted;
   storage.buffer = memory.buffer;
   storage.offset = memory.offset + offset;
   storage.address = memory.address == nullptr ? nullptr : memory.address + offset;

@@ -71,7 +71,6 @@ struct StorageHead {
 
 // It keeps its device open.
 struct alignas(64) Storage : StorageHead, Allocation {
-  bool adopted;
   bool stands_in;  // for a cached function's argument, whose own memory is laid out otherwise
   std::uint32_t capture;  // the one that it was made in, or 0
 };

@@ -67,6 +67,7 @@ class Copy final : public Command {
     name = "copy";
     kind = kind_of(*source.storage, *target.storage, purpose == Purpose::pageable);
     copies = purpose != Purpose::operand;
+    marked = true;
     trace_detail = runs_.bytes();
     calls = runs_.count();
     uses = list_;
@@ -78,6 +79,7 @@ class Copy final : public Command {
     copy.source_offset += static_cast<std::uint64_t>(issue.call) * copy.bytes;
     copy.target_offset += runs_.offset(issue.call);
     copy.correlation = issue.correlation;
+    copy.flags = issue.flags;
     return issue.driver.api.copy(issue.stream, &copy);
   }
 
@@ -98,6 +100,43 @@ class Copy final : public Command {
   const TensorState& target_;
   Runs runs_;
   std::array<Use, 2> list_;
+};
+
+// A few bytes that travel inside the command, and so need no pinned memory and no event.
+class SmallWrite final : public Command {
+ public:
+  static constexpr std::uint64_t most_bytes = 4096;
+
+  SmallWrite(const std::byte* data, const TensorState& target)
+      : data_(data), target_(target), use_(use_of(target, false, true)) {
+    name = "copy";
+    kind = hooks::CommandKind::upload;
+    copies = true;
+    trace_detail = target.span_bytes();
+    uses = {&use_, 1};
+  }
+
+  tenon_status issue(const Issue& issue) const override {
+    const tenon_copy copy{.size = sizeof copy,
+                          .target = target_.storage->buffer,
+                          .target_offset = target_.storage->offset + target_.offset,
+                          .bytes = target_.span_bytes(),
+                          .correlation = issue.correlation,
+                          .flags = issue.flags,
+                          .data = data_};
+    return issue.driver.api.copy(issue.stream, &copy);
+  }
+
+  void record(Recorder&) const override {
+    fail(ErrorCode::invalid_state, "an upload was queued while another thread began a capture");
+  }
+
+  std::vector<Footprint> footprints() const override { return {footprint_of(target_, true)}; }
+
+ private:
+  const std::byte* data_;
+  const TensorState& target_;
+  Use use_;
 };
 
 // Each chunk writes only a part, though together they may replace all the old values.
@@ -149,6 +188,13 @@ void upload_chunks(const Stream& stream, const Tensor& target, Purpose purpose,
   const TensorState& state = state_of(target);
   begin_overwriting(state);
   const std::uint64_t total = state.span_bytes();
+  const StreamOwner& owner = owner_of(stream);
+  if (total != 0 && findings.empty() &&
+      total <= std::min(SmallWrite::most_bytes, owner.device->driver.info.max_inline_bytes)) {
+    alignas(64) std::byte data[SmallWrite::most_bytes];
+    fill({data, total}, 0);
+    return submit(owner, SmallWrite(data, state));
+  }
   for (std::uint64_t at = 0; at < total; at += staging_chunk_bytes) {
     const Tensor chunk = new_chunk(stream, total - at);
     fill(bytes_of(chunk), at);

@@ -34,8 +34,8 @@ void copy_bytes(const Stream& stream, const Tensor& source, const Tensor& target
 // target has the fewest runs.
 Tensor in_memory_order(const Tensor& tensor, const Tensor& model);
 
-// Fills a contiguous device tensor from pinned chunks, each of which `fill` is given, in order,
-// with its offset. `findings` are the bad data behind those bytes.
+// Fills a contiguous device tensor from chunks of host memory, each of which `fill` is given, in
+// order, with its offset. `findings` are the bad data behind those bytes.
 void upload_chunks(const Stream& stream, const Tensor& target, Purpose purpose,
                    const std::function<void(std::span<std::byte>, std::uint64_t)>& fill,
                    const Findings& findings = {});

@@ -39,6 +39,7 @@ DeviceState::DeviceState(const Plugin& plugin, std::string name, const tenon_dev
       memory(timeline, loans, settings.plugin_gc, settings.memory_limit),
       pinned(timeline),
       callbacks(timeline),
+      flush_timer(timeline),
       subscribers(timeline, timer) {
   hooks::add_timer(timer);
 }
@@ -73,6 +74,7 @@ void DeviceState::close() noexcept {
   held.without([&] {
     if (!leak.empty()) log(LogLevel::error, leak);
     if (!untold.empty()) log(LogLevel::error, untold);
+    flush_timer.stop();
     subscribers.close();
     hooks::remove_timer(timer);
   });

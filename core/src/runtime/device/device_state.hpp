@@ -10,6 +10,7 @@
 #include "runtime/memory/device_allocator.hpp"
 #include "runtime/memory/pinned_allocator.hpp"
 #include "runtime/stream/callbacks.hpp"
+#include "runtime/stream/flush_timer.hpp"
 #include "runtime/timing/subscribers.hpp"
 #include "support/access.hpp"
 #include "support/settings.hpp"
@@ -72,6 +73,7 @@ class DeviceState : public std::enable_shared_from_this<DeviceState> {
   DeviceAllocator memory;
   PinnedAllocator pinned;
   Callbacks callbacks;
+  FlushTimer flush_timer;
   Subscribers subscribers;
   std::list<std::function<void()>> plugin_objects;  // how to release each: see PluginObject
 

@@ -70,6 +70,10 @@ tenon_device_info describe_device(const Plugin& plugin, const DeviceName& name) 
   const tenon_status status =
       plugin.table.describe_device(name.index, name.option_list().data(), &info);
   if (status != TENON_OK) throw plugin_error(status, "cannot open " + name.text());
+  if ((info.traits & TENON_TRAIT_BATCHES) != 0 && plugin.table.flush == nullptr) {
+    fail(ErrorCode::plugin_failure, "cannot open ", name.text(),
+         ": it has TENON_TRAIT_BATCHES, and its plugin has no flush function");
+  }
   info.name[sizeof info.name - 1] = '\0';
   info.driver_version[sizeof info.driver_version - 1] = '\0';
   info.sdk_version[sizeof info.sdk_version - 1] = '\0';

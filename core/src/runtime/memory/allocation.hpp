@@ -20,6 +20,7 @@ struct Allocation {
   std::uint64_t bytes;
   Taint taint;  // under the device's lock
   bool pinned;
+  bool adopted;  // the program's own memory, which other allocations may cover too
 };
 
 }  // namespace tenon::detail

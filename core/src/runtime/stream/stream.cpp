@@ -56,7 +56,8 @@ bool Event::done() const {
   if (timeline.is_done(event.point)) return true;
   // Its own event may have been given up for want of events.
   StreamState& stream = timeline.stream(event.point.slot);
-  if (stream.marks.empty() || stream.marks.back().tick < event.point.tick) {
+  if (stream.marks.empty() || stream.marks.back().tick < event.point.tick ||
+      stream.marks.back().held_back) {
     timeline.record_soon(stream);
   }
   return false;

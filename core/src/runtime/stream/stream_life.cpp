@@ -48,6 +48,7 @@ StreamState& Timeline::start_stream(Lock& lock, std::string_view name, std::opti
   stream.handle = handle;
   stream.adopted = queue.has_value();
   stream.manual = stream.hidden = stream.dropped = stream.event_wanted = false;
+  stream.barrier = 0;
   stream.name = name.empty() ? concat("stream ", ++streams_made_) : std::string(name);
   stream.follows.clear();
   stream.began = stream.done = advance(stream);
@@ -85,6 +86,7 @@ void Timeline::drop_stream(StreamState& stream) noexcept {
 }
 
 void Timeline::end_stream(StreamState& stream) noexcept {
+  stream.unflushed = false;
   while (!stream.marks.empty()) erase_mark(stream, stream.marks.begin());
   guard_.defer([this, handle = std::exchange(stream.handle, nullptr)] {
     driver_.api.destroy_stream(handle);

@@ -24,8 +24,9 @@ using Clock = std::vector<Tick>;
 struct Mark {
   Tick tick;
   tenon_event* event;
-  Clock follows;    // the stream's, when the event was recorded
-  int holders = 0;  // while it has any, the event is not released
+  Clock follows;           // the stream's, when the event was recorded
+  int holders = 0;         // while it has any, the event is not released
+  bool held_back = false;  // it is lazy, and its stream has not been flushed since
 };
 
 // Something to give back to the plugin once the commands that use it have finished.
@@ -54,6 +55,9 @@ struct StreamState {
   Tick began = 0;                  // earlier ticks of this slot belong to streams that have ended
   Tick last = 0;                   // its newest command or wait
   Tick done = 0;                   // how far the host knows it to have run
+  // For a plugin that batches.
+  Tick barrier = 0;  // its newest command that was not independent; 0 if the next cannot be either
+  bool unflushed = false;
 
   hooks::StreamTrace trace;
   Clock follows;

@@ -13,6 +13,13 @@ HeldMark hold(Mark& mark) noexcept {
   return HeldMark(&mark);
 }
 
+void note_flush(StreamState& stream) noexcept {
+  stream.unflushed = false;
+  for (auto mark = stream.marks.rbegin(); mark != stream.marks.rend() && mark->held_back; ++mark) {
+    mark->held_back = false;
+  }
+}
+
 }  // namespace
 
 std::optional<Point> Timeline::first_pending(const Stamps& stamps) const noexcept {
@@ -34,31 +41,52 @@ HeldMark Timeline::find_mark(Point point) const noexcept {
   std::list<Mark>& marks = streams_[point.slot]->marks;
   auto first = marks.end();
   while (first != marks.begin() && std::prev(first)->tick >= point.tick) --first;
-  return first == marks.end() ? nullptr : hold(*first);
+  return first == marks.end() || first->held_back ? nullptr : hold(*first);
 }
 
-HeldMark Timeline::record(Turn& turn) {
+Mark& Timeline::add_mark(Turn& turn, Tick tick, bool lazy) {
   StreamState& stream = turn.stream;
-  const Point point{stream.slot, turn.unissued != 0 ? turn.unissued - 1 : stream.last};
-  if (is_done(point)) return nullptr;
-  if (HeldMark found = find_mark(point)) return found;
-
   if (stream.marks.size() > 2) poll(stream);
   take_event();
   tenon_event* event = nullptr;
   try {
     turn.lock.without([&] {
       stream.records.copy_out(driver_, stream.handle);
-      driver_.check(driver_.api.record_event(stream.handle, 0, &event), "recording an event");
-      if (driver_.checker) driver_.checker->recorded(stream.handle, event);
+      driver_.check(driver_.api.record_event(stream.handle, lazy ? TENON_EVENT_LAZY : 0, &event),
+                    "recording an event");
+      if (driver_.checker) driver_.checker->recorded(stream.handle, event, lazy);
     });
   } catch (...) {
     --event_count_;
     throw;
   }
+  if (!lazy) note_flush(stream);
   guard_.notify();
-  return hold(stream.marks.emplace_back(Mark{point.tick, event, stream.follows}));
+  return stream.marks.emplace_back(Mark{tick, event, stream.follows, 0, lazy});
 }
+
+void Timeline::flush(Turn& turn) {
+  StreamState& stream = turn.stream;
+  turn.lock.without([&] {
+    driver_.check(driver_.api.flush(stream.handle), "starting queued work");
+    if (driver_.checker) driver_.checker->flushed(stream.handle);
+  });
+  note_flush(stream);
+  guard_.notify();
+}
+
+HeldMark Timeline::record(Turn& turn, Tick tick) {
+  StreamState& stream = turn.stream;
+  const Tick issued = turn.unissued != 0 ? turn.unissued - 1 : stream.last;
+  const Point point{stream.slot, std::min(tick, issued)};
+  const bool has_event = !stream.marks.empty() && stream.marks.back().tick >= point.tick;
+  if (stream.unflushed && (has_event || is_done(point))) flush(turn);
+  if (is_done(point)) return nullptr;
+  if (HeldMark found = find_mark(point)) return found;
+  return hold(add_mark(turn, issued, false));
+}
+
+void Timeline::record_lazily(Turn& turn) { add_mark(turn, turn.stream.last, driver_.batches); }
 
 HeldMark Timeline::mark(Lock& lock, Point point) {
   StreamState& stream = *streams_[point.slot];
@@ -73,7 +101,7 @@ HeldMark Timeline::mark(Lock& lock, Point point) {
     stream.event_wanted = true;
     return false;
   });
-  return turn && *turn ? record(*turn) : std::move(found);
+  return turn && *turn ? record(*turn, point.tick) : std::move(found);
 }
 
 void Timeline::record_soon(StreamState& stream) {
@@ -156,6 +184,7 @@ bool Timeline::follow(Turn& turn, Point point) {
     if (!awaited) return false;
   }
   turn.lock.without([&] {
+    if (driver_.checker) driver_.checker->awaiting(awaited->event);
     driver_.check(driver_.api.stream_wait_event(stream.handle, awaited->event), "queuing a wait");
     if (driver_.checker) driver_.checker->waited(stream.handle, awaited->event);
   });
@@ -196,6 +225,7 @@ void Timeline::learn(StreamState& stream, const Mark& mark) {
 void Timeline::wait_on_host(Lock& lock, Point point) {
   HeldMark awaited = mark(lock, point);
   if (!awaited) return;
+  if (driver_.checker) driver_.checker->awaiting(awaited->event);
   lock.without([&] { driver_.check(driver_.api.wait_event(awaited->event), "waiting"); });
   learn(*streams_[point.slot], *awaited);
   awaited.reset();

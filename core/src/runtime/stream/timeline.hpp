@@ -70,10 +70,13 @@ class Timeline {
   bool is_known(const StreamState& stream, const Stamps& stamps) const noexcept;
 
   // Events. Each one comes after the copy of the stream's bad-data records, so a command that is
-  // known to be done has had its data checked.
+  // known to be done has had its data checked. Those that are handed out are never held back.
 
-  // An event after all that has been issued on the turn's stream; null if that is done.
-  HeldMark record(Turn& turn);
+  // An event after all that has been issued on the turn's stream, or up to `tick`; null if that is
+  // done.
+  HeldMark record(Turn& turn, Tick tick = UINT64_MAX);
+  // One at the stream's end, for those who may come to wait. A plugin may hold it back.
+  void record_lazily(Turn& turn);
   // An event at or after `point`; null if that is done. To record one it waits for a turn.
   HeldMark mark(Lock& lock, Point point);
   // Has an event recorded at the stream's end as soon as its turn is free. Never waits.
@@ -113,6 +116,8 @@ class Timeline {
   void end_stream(StreamState& stream) noexcept;
 
   HeldMark find_mark(Point point) const noexcept;
+  Mark& add_mark(Turn& turn, Tick tick, bool lazy);
+  void flush(Turn& turn);
   void take_event();
   std::list<Mark>::iterator erase_mark(StreamState& stream, std::list<Mark>::iterator mark);
   void learn(StreamState& stream, const Mark& mark);

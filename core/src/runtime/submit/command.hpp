@@ -34,6 +34,7 @@ struct Issue {
   Driver& driver;
   tenon_stream* stream;
   std::uint64_t correlation;
+  std::uint64_t flags;     // TENON_COMMAND_*
   std::int64_t call;       // counts up to `Command::calls`
   tenon_buffer* bad_data;  // with a record for each check, from `bad_data_offset` on
   std::uint64_t bad_data_offset;
@@ -52,6 +53,7 @@ class Command {
   hooks::CommandKind kind = hooks::CommandKind::kernel;
   hooks::Name trace_name{};
   bool copies = false;  // it only moves or casts values
+  bool marked = false;  // an event follows it, so that no consumer waits for the commands after it
   std::uint64_t trace_detail = 0;
   std::int64_t calls = 1;
   std::span<const Use> uses;

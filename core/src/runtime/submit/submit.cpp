@@ -1,5 +1,6 @@
 #include "runtime/submit/submit.hpp"
 
+#include <algorithm>
 #include <boost/container/small_vector.hpp>
 
 #include "runtime/device/device_state.hpp"
@@ -55,6 +56,25 @@ StreamState* find_conflicts(const Timeline& timeline, const StreamState& stream,
   return nullptr;
 }
 
+// Stamps do not tell all that the program's own kernels, queues and memory do.
+bool is_opaque(const StreamState& stream, const Command& command) {
+  return command.kind == CommandKind::user_kernel || stream.adopted ||
+         std::ranges::any_of(command.uses, [](const Use& use) { return use.memory->adopted; });
+}
+
+// See TENON_COMMAND_INDEPENDENT. A check's record is cleared by a copy that leaves no stamp.
+bool is_independent(const StreamState& stream, const Command& command) {
+  bool independent = stream.barrier != 0 && command.kind != CommandKind::graph &&
+                     command.calls == 1 && command.checks.empty();
+  for (const Use& use : command.uses) {
+    use.memory->stamps->for_each([&](const Stamp& stamp) {
+      const Tick conflict = use.writes ? stamp.used : stamp.written;
+      independent &= stamp.slot != stream.slot || conflict < stream.barrier;
+    });
+  }
+  return independent && !is_opaque(stream, command);
+}
+
 // From here on, other threads' commands that conflict with this one wait for it.
 void stamp(DeviceState& device, Turn& turn, const Command& command) {
   StreamState& stream = turn.stream;
@@ -69,20 +89,22 @@ void stamp(DeviceState& device, Turn& turn, const Command& command) {
 }
 
 // Without the device's lock.
-void issue(DeviceState& device, const Turn& turn, const Command& command, std::uint64_t records) {
+void issue(DeviceState& device, const Turn& turn, const Command& command, std::uint64_t records,
+           bool independent) {
   const StreamState& stream = turn.stream;
   Driver& driver = device.driver;
   if (driver.checker) [[unlikely]] {
-    driver.checker->command(stream.handle, command.name, command.footprints());
+    driver.checker->command(stream.handle, command.name, command.footprints(), independent);
   }
+  const std::uint64_t flags = independent ? TENON_COMMAND_INDEPENDENT : 0;
   for (std::int64_t call = 0; call < command.calls; ++call) {
     const hooks::Command traced(stream.trace, command.kind, command.trace_name,
                                 command.trace_detail);
     const std::uint64_t correlation = device.subscribers.correlation(traced.correlation());
     const DeviceTimer::Timed timed(device.timer, stream.trace.id, stream.handle, correlation);
-    driver.check(
-        command.issue({driver, stream.handle, correlation, call, stream.records.buffer(), records}),
-        command.name);
+    driver.check(command.issue({driver, stream.handle, correlation, flags, call,
+                                stream.records.buffer(), records}),
+                 command.name);
     if (correlation != 0) [[unlikely]] {
       device.subscribers.issued(stream, turn.unissued, command.name, correlation);
     }
@@ -105,11 +127,6 @@ class Lending {
   Turn& turn_;
   HeldMark before_;
 };
-
-bool is_copy(CommandKind kind) {
-  return kind != CommandKind::kernel && kind != CommandKind::graph &&
-         kind != CommandKind::user_kernel;
-}
 
 // Returns false, having queued nothing, if it had to wait for a user's kernel first.
 bool try_to_queue(DeviceState& device, StreamState& stream, const Command& command) {
@@ -134,6 +151,8 @@ bool try_to_queue(DeviceState& device, StreamState& stream, const Command& comma
       return false;
     }
   }
+  const bool batches = device.driver.batches;
+  const bool independent = batches && is_independent(stream, command);
   stamp(device, turn, command);
   if (lending) stream.lent_at = turn.unissued;
   try {
@@ -146,18 +165,22 @@ bool try_to_queue(DeviceState& device, StreamState& stream, const Command& comma
       stream.ledger.expect(checks, records.results);
     }
     device.commands += static_cast<std::uint64_t>(command.calls);
+    if (batches) {
+      if (!independent) stream.barrier = is_opaque(stream, command) ? 0 : turn.unissued;
+      device.flush_timer.watch(stream);
+    }
     lock.unlock();
-    issue(device, turn, command, records.offset);
+    issue(device, turn, command, records.offset, independent);
   } catch (...) {
     if (!lock.held()) lock.lock();
+    stream.barrier = 0;  // the plugin has not seen this one
     device.tracking.take_back(stream, command);
     throw;
   }
-  if (is_copy(command.kind)) {
-    // At once, so that a consumer never waits for the copy queued after this one.
+  if (command.marked) {
     lock.lock();
     turn.unissued = 0;
-    timeline.record(turn);
+    timeline.record_lazily(turn);
   }
   return true;
 }

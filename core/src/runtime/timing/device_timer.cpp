@@ -37,7 +37,9 @@ DeviceTimer::DeviceTimer(std::uint32_t id, std::string_view name, const tenon_de
              std::string(info.name, strnlen(info.name, sizeof info.name))),
       plugin_(plugin),
       device_(device),
-      table_(find_profiler(plugin, device)) {
+      table_(find_profiler(plugin, device)),
+      event_flags_((info.traits & TENON_TRAIT_BATCHES) != 0 ? TENON_EVENT_TIMED | TENON_EVENT_LAZY
+                                                            : TENON_EVENT_TIMED) {
   // Events stand in for a table that fails to start only where they cost the core none of its own.
   if (TENON_HAS_FIELD(tenon_plugin, &plugin, elapsed_time) && plugin.elapsed_time) {
     if (info.max_events == 0) {
@@ -199,14 +201,14 @@ void DeviceTimer::Timed::begin(DeviceTimer& timer, std::uint32_t stream_id, teno
   stream_ = stream;
   correlation_ = correlation;
   launched_ = rings::boot_time();
-  if (timer.plugin_.record_event(stream, TENON_EVENT_TIMED, &start_) != TENON_OK) start_ = nullptr;
+  if (timer.plugin_.record_event(stream, timer.event_flags_, &start_) != TENON_OK) start_ = nullptr;
 }
 
 void DeviceTimer::Timed::end() noexcept {
   DeviceTimer& timer = *timer_;
   tenon_event* end = nullptr;
   if (start_ != nullptr &&
-      timer.plugin_.record_event(stream_, TENON_EVENT_TIMED, &end) != TENON_OK) {
+      timer.plugin_.record_event(stream_, timer.event_flags_, &end) != TENON_OK) {
     end = nullptr;
   }
   const std::lock_guard lock(timer.mutex_);

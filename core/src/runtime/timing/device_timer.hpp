@@ -110,6 +110,7 @@ class DeviceTimer final : public hooks::Timer {
   const tenon_plugin& plugin_;
   tenon_device* const device_;
   const tenon_profiler_table* table_ = nullptr;
+  const std::uint32_t event_flags_;
   std::uint32_t event_share_ = 0;
   std::atomic<rings::Timing> timing_{rings::Timing::host};
 

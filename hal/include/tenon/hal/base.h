@@ -16,6 +16,12 @@
  * that take the same stream; any other calls may overlap. A plugin's threads call nothing of the
  * host but tenon_host.log.
  *
+ * Blocking. A call that takes a stream may block while that stream's queue is full, having first
+ * started all that it holds back there. `wait_event`, `destroy_stream`, `begin_native` and the
+ * "storage" table wait for the device. Calls that open, allocate, free, prepare or build may take
+ * long. `query_event`, `release_event` and `native_memory` never block, since the host may call
+ * them under its own locks.
+ *
  * Errors. No exception, abort or exit crosses the boundary. There are three kinds of failure:
  *  - A call that returns an error has queued nothing and harmed nothing.
  *  - Bad data never fails a stream: see tenon_bad_data in kernels.h.
@@ -75,6 +81,13 @@ enum {
   TENON_F4 = 20, /* E2M1 */
   TENON_F6_E2M3 = 21,
   TENON_F6_E3M2 = 22
+};
+
+/* Flags of a copy or a launch, for TENON_TRAIT_BATCHES. Since ABI 1.1. */
+enum {
+  /* It needs no barrier. Take the stream's unfinished commands since the last one without this
+   * flag, that one included: it writes no byte that they use, and reads none that they write. */
+  TENON_COMMAND_INDEPENDENT = 1
 };
 
 /* Handles. The plugin defines these types, or casts its own pointers to them. A handle is never

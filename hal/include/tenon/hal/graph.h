@@ -33,7 +33,7 @@ typedef struct tenon_graph_value {
 } tenon_graph_value;
 
 /* A launch (`kernel` and `launch` are set) or a copy (`copy` is set). With neither it is a kind of
- * command from a later ABI: decline the graph. */
+ * command from a later ABI: decline the graph. Its flags speak of the graph's own commands. */
 typedef struct tenon_graph_command {
   uint32_t size;
   uint32_t reserved;

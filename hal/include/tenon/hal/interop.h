@@ -1,9 +1,10 @@
 /* The optional "interop" table: the driver's own handles, given out and taken in.
  *
- *   api       context      device         queue              memory
- *   "host"    NULL         NULL           NULL               an address
- *   "opencl"  cl_context   cl_device_id   cl_command_queue   cl_mem
- *   "cuda"    CUcontext    CUdevice       CUstream           CUdeviceptr
+ *   api       context      device             queue              memory
+ *   "host"    NULL         NULL               NULL               an address
+ *   "opencl"  cl_context   cl_device_id       cl_command_queue   cl_mem
+ *   "cuda"    CUcontext    CUdevice           CUstream           CUdeviceptr
+ *   "vulkan"  VkDevice     VkPhysicalDevice   VkCommandBuffer    VkBuffer
  *
  * Adopted objects stay the caller's: releasing Tenon's handle never destroys them. */
 #ifndef TENON_HAL_INTEROP_H

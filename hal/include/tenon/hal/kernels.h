@@ -100,6 +100,7 @@ typedef struct tenon_launch {
   tenon_buffer* bad_data; /* holds a tenon_bad_data; NULL unless the operator can meet any */
   uint64_t bad_data_offset;
   uint64_t correlation; /* names this command in profiler records; 0 when nothing records */
+  uint64_t flags;       /* TENON_COMMAND_*; since ABI 1.1 */
 } tenon_launch;
 
 enum {

@@ -39,7 +39,12 @@ enum {
   TENON_TRAIT_DIVISIBLE_BUFFERS = 8,
   /* `prepare` is given each operand's `alignment` and `classes`, and a kernel is launched only with
    * operands that have them. Since ABI 1.1. */
-  TENON_TRAIT_SPECIALISES = 16
+  TENON_TRAIT_SPECIALISES = 16,
+  /* The plugin may hold a stream's commands back, to give the driver many at once, until the host
+   * calls `flush` or records an event that is not lazy. The host does so before anyone waits, and
+   * about a millisecond after a command at the latest. It sets TENON_EVENT_LAZY and
+   * TENON_COMMAND_INDEPENDENT where they hold. Since ABI 1.1. */
+  TENON_TRAIT_BATCHES = 32
 };
 
 /* The host zeroes this struct and sets `size`. The plugin writes no byte past `size`. */
@@ -58,6 +63,7 @@ typedef struct tenon_device_info {
   char name[128];          /* for people; UTF-8 and NUL-terminated, like the next two */
   char driver_version[64]; /* starts with dotted numbers, or is empty */
   char sdk_version[64];
+  uint64_t max_inline_bytes; /* the most that a tenon_copy may carry in `data`; since ABI 1.1 */
 } tenon_device_info;
 
 enum { TENON_MEMORY_DEVICE = 1, TENON_MEMORY_PINNED = 2 };
@@ -73,12 +79,22 @@ typedef struct tenon_copy {
   uint64_t source_offset;
   uint64_t bytes;
   uint64_t correlation; /* names this command in profiler records; 0 when nothing records */
+  /* These two are since ABI 1.1. */
+  uint64_t flags; /* TENON_COMMAND_* */
+  /* NULL, or the bytes themselves, up to the device's `max_inline_bytes`. Then `source` is NULL and
+   * `target` is device memory. They are valid during the call only. */
+  const void* data;
 } tenon_copy;
 
-enum { TENON_EVENT_TIMED = 1 };
+enum {
+  TENON_EVENT_TIMED = 1,
+  /* It need not complete until its stream is flushed. Before then the host may query or release
+   * it, but neither waits for it nor has a stream do so. Since ABI 1.1. */
+  TENON_EVENT_LAZY = 2
+};
 
-/* The plugin's functions. All are required but the last two. The table lives as long as the
- * process: a plugin is never unloaded.
+/* The plugin's functions. All are required but those that say otherwise. The table lives as long as
+ * the process: a plugin is never unloaded.
  *
  * `options` is a NULL-terminated list of "key=value" strings, from the device's name. An unknown
  * key or a bad value is TENON_INVALID_ARGUMENT. */
@@ -117,8 +133,8 @@ typedef struct tenon_plugin {
   tenon_status (*copy)(tenon_stream* stream, const tenon_copy* copy);
 
   /* Gives a new event, which completes when all that was queued on the stream before it has
-   * finished. It completes with no further call, and may outlive its stream. `flags` holds
-   * TENON_EVENT_* bits. Past `max_events` the result is TENON_OUT_OF_MEMORY. */
+   * finished. Unless it is lazy, it completes with no further call. It may outlive its stream.
+   * `flags` holds TENON_EVENT_* bits. Past `max_events` the result is TENON_OUT_OF_MEMORY. */
   tenon_status (*record_event)(tenon_stream* stream, uint32_t flags, tenon_event** event);
   /* Never blocks. TENON_OK: done. TENON_BUSY: pending. TENON_DEVICE_LOST: failed. */
   tenon_status (*query_event)(tenon_event* event);
@@ -140,6 +156,9 @@ typedef struct tenon_plugin {
   /* Optional, since ABI 1.1. About how many bytes of device memory `allocate` could give now, with
    * what other programs and libraries have taken left out. */
   tenon_status (*free_memory)(tenon_device* device, uint64_t* bytes);
+  /* Required with TENON_TRAIT_BATCHES. Starts all that is held back on the stream, and does not
+   * wait for it. After an error other than TENON_DEVICE_LOST, it is all still held. */
+  tenon_status (*flush)(tenon_stream* stream);
 } tenon_plugin;
 
 /* The one symbol that a plugin exports. It starts no driver and no thread, and may be called more

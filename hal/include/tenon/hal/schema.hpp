@@ -9,6 +9,7 @@
 #include <span>
 #include <string_view>
 
+#include "tenon/hal/dtype.hpp"
 #include "tenon/hal/kernels.h"
 
 namespace tenon::hal {
@@ -93,7 +94,46 @@ struct RuleInput {
   constexpr std::span<const std::int64_t> shape(std::size_t operand) const {
     return {operands[operand]->shape, operands[operand]->rank};
   }
+  // These two give 0 for an absent operand. An element that repeats has its bytes only once.
+  constexpr double count(std::size_t operand) const {
+    if (!has(operand)) return 0;
+    double all = 1;
+    for (const std::int64_t each : shape(operand)) all *= static_cast<double>(each);
+    return all;
+  }
+  constexpr double bytes(std::size_t operand) const {
+    if (count(operand) == 0) return 0;
+    double all = element_size(dtype(operand));
+    for (std::size_t axis = 0; axis < operands[operand]->rank; ++axis) {
+      if (operands[operand]->strides[axis] != 0) all *= static_cast<double>(extent(operand, axis));
+    }
+    return all;
+  }
+  constexpr double all_bytes() const {
+    double all = 0;
+    for (std::size_t i = 0; i < operands.size(); ++i) all += bytes(i);
+    return all;
+  }
 };
+
+// The least that a call must compute and move, for the profiler. A multiplication with its addition
+// is two operations, and a function such as exp is one.
+struct Cost {
+  double operations;
+  double bytes;
+};
+
+// That many operations for each element of the first operand, and each operand moved once.
+template <int Operations>
+constexpr Cost per_element(const RuleInput& in) {
+  return {Operations * in.count(0), in.all_bytes()};
+}
+
+// For a table of which only as much is touched as another operand holds.
+template <std::size_t Table, std::size_t Part>
+constexpr Cost part_of_table(const RuleInput& in) {
+  return {0, in.all_bytes() - in.bytes(Table) + in.bytes(Part)};
+}
 
 // What an operator that checks its data accepts, for the error.
 struct ValidData {
@@ -122,6 +162,7 @@ struct Schema {
   // The version before this one, whose operands, attributes and scalars are the first of these. It
   // expresses a call that fits it, has no later operand, and has each later attribute at its least.
   const Schema* earlier = nullptr;
+  Cost (*cost)(const RuleInput&) = per_element<1>;
 };
 
 namespace operators {

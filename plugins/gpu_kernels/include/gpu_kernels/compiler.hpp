@@ -37,6 +37,16 @@ struct Library {
   std::uint64_t workspace_bytes = 0;
 };
 
+// What a device can run. An operator that needs more is declined.
+struct Abilities {
+  bool f64 = true;
+  int smallest_element = 1;  // the fewest bytes that it can load and store
+  int scratch_bytes = 1 << 15;
+  // How often one thread may go round all its loops together; 0 for no limit. Mesa's software
+  // device ends them silently.
+  std::int64_t most_loop_steps = 0;
+};
+
 // One device's kernels, each compiled once. Any thread may call. Functions throw hal::Failure.
 class Compiler {
  public:
@@ -45,7 +55,7 @@ class Compiler {
   // From memory, else from the disk, else by compiling. It lives as long as the compiler.
   const Kernel& kernel(const Source& source);
 
-  virtual bool has_f64() const = 0;
+  const Abilities& abilities() const { return abilities_; }
   // Asked when a product is prepared, which then keeps to the answer.
   virtual std::optional<Library> library() = 0;
 
@@ -56,7 +66,7 @@ class Compiler {
   };
 
   // `identity` is all but the source that a binary may depend on.
-  Compiler(DiskCache cache, std::string identity);
+  Compiler(DiskCache cache, std::string identity, const Abilities& abilities = {});
 
   bool keeps_binaries() const { return cache_.is_on(); }
   virtual Compiled compile(const Source& source) = 0;
@@ -71,6 +81,7 @@ class Compiler {
 
   DiskCache cache_;
   std::string identity_;
+  Abilities abilities_;
   std::mutex mutex_;
   std::map<std::string, Entry> entries_;
 };

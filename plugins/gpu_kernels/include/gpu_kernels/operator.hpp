@@ -71,13 +71,15 @@ class Operator {
   // device must have TENON_TRAIT_SPECIALISES.
   Operator(const tenon_signature& signature, Compiler& compiler);
 
-  bool needs_workspace() const { return recipe_.needs_workspace; }
+  // Whether to ask `workspace_size`, which may also decline a launch's shapes.
+  bool needs_workspace() const { return recipe_.needs_workspace || most_loop_steps_ != 0; }
   std::uint64_t workspace_size(const tenon_launch& launch) const;
   // Queues any number of commands, perhaps none.
   void launch(const tenon_launch& launch, Queue& queue) const;
 
  private:
   Recipe recipe_;
+  std::int64_t most_loop_steps_;
 };
 
 }  // namespace tenon::gpu

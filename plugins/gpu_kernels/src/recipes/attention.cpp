@@ -35,6 +35,8 @@ void plan_attention(Plan& plan, const Prepared& kernel, bool causal) {
              key.shape[0], keys, key.shape[3], value.shape[3], team, causal, own_parts,
              earlier_parts, plan.real(0));
   };
+  plan.loops(ceil_div(ceil_div(keys, parts) * team, group_size) * (1 + sharing_steps(team)) +
+             parts);
   pass(parts, 0);
   if (parts > 1) pass(1, parts);
 }
@@ -60,6 +62,7 @@ Recipe prepare_rope(const Preparation& call) {
     const i64 tokens = x.shape[0], heads = x.shape[1], pairs = frequencies.shape[0];
     const i64 chunks = tokens * ceil_div(pairs, kernel.width);
     const i64 sharers = std::clamp<i64>(enough_threads / chunks, 1, heads);
+    plan.loops(ceil_div(heads, sharers));
     plan.run(kernel, chunks * sharers, x, positions, frequencies, out, tokens, heads, pairs,
              sharers);
   }};

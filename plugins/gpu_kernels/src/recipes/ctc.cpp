@@ -18,10 +18,13 @@ Recipe prepare_ctc_loss(const Preparation& call) {
             const Tensor paths =
                 plan.scratch({batch, directions, frames + 1, 2 * labels.shape[1] + 1});
             const Tensor outcomes = plan.scratch({batch}, TENON_I32);
+            const i64 rounds = ceil_div(2 * labels.shape[1] + 1, group_size) + 1;
+            plan.loops(labels.shape[1] + frames * (1 + rounds + sharing_steps(group_size)));
             plan.run(for_paths, batch * directions * group_size, log_probs, labels, input_lengths,
                      label_lengths, loss, paths, outcomes, plan.status(), directions, frames,
                      classes, labels.shape[1], plan.word(0), zero_infinity);
             if (!grad) return;
+            plan.loops(2 * rounds + ceil_div(classes, group_size) * (2 + labels.shape[1]));
             plan.run(for_grad, batch * frames * group_size, log_probs, labels, input_lengths,
                      row_scale, paths, outcomes, grad, frames, classes, plan.word(0));
           },

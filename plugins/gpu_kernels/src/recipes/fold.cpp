@@ -59,6 +59,7 @@ void Fold::plan(Plan& plan, const std::array<Tensor, 4>& operands, std::uint32_t
              steps.band, folded[0].strides, folded[1].strides, across, members, spacing, count,
              own_parts, earlier_parts, divisor);
   };
+  plan.loops(parts / group_size);
   pass(team, across ? group_size / team : 1, steps.count, parts, 0);
   if (parts > 1) pass(power_of_two(parts / least_steps, group_size), 1, 0, 1, parts);
 }

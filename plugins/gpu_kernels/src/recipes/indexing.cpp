@@ -70,6 +70,7 @@ Recipe prepare_put(const Preparation& call) {
             simplify(all);
             const bool share_id = all[3].strides[0] == 0 && all[5].strides[0] == 0;
             const Spots spots(all[0], share_id ? kernel.width : 1);
+            plan.loops(count);
             plan.run(kernel, spots.count, all[1], all[2], all[3], all[4], plan.status(),
                      all[5].strides, all[6].strides, all[0].shape, spots.band, spots.lanes, count,
                      table.shape[axis], values.strides[axis], table.strides[axis],

@@ -137,11 +137,12 @@ class Product {
                       .constants = {{"TILE", tile}, {"DEPTH", tile_depth}, {"PITCH", tile_pitch}},
                       .value = value,
                       .scratch_words = 2 * tile_depth * tile_pitch * (value == TENON_F32 ? 1 : 2)});
-    if (value != TENON_F32) return;
+    constexpr int partial_sums = few_rows * columns * (group_size + 1);
+    if (value != TENON_F32 || 4 * partial_sums > call.compiler().abilities().scratch_bytes) return;
     rows_ = call.compile({.file = "product_rows",
                           .tensors = call.tensors(),
                           .constants = {{"ROWS", few_rows}, {"COLUMNS", columns}},
-                          .scratch_words = few_rows * columns * (group_size + 1)});
+                          .scratch_words = partial_sums});
     if (const auto library = call.compiler().library()) library_.emplace(call, *library);
   }
 
@@ -162,6 +163,7 @@ class Product {
     }
     if (library_ && (is_deep || library_->is_worthwhile(out, k)) && library_->plan(plan, operands))
       return;
+    plan.loops(ceil_div(k, tile_depth) * (1 + tile_depth + 2 * tile * tile_depth / group_size + 3));
     plan.run(tiles_, out.shape[0] * ceil_div(m, tile) * ceil_div(n, tile) * group_size, operands.a,
              operands.b, operands.bias, out, m, n, k, accumulates_);
   }
@@ -173,6 +175,7 @@ class Product {
     const i64 teams = batch * ceil_div(n, columns);
     const i64 widest = power_of_two(std::max<i64>(warp, enough_threads / teams), group_size);
     const i64 team = power_of_two(ceil_div(k, rows_.width) / 2, widest);
+    plan.loops(ceil_div(k, team * rows_.width));
     plan.run(rows_, teams * team, a, b, bias, out, out.shape[1], n, k, accumulates_, batch, team);
   }
 

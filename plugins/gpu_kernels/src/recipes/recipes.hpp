@@ -9,6 +9,9 @@ namespace tenon::gpu {
 
 inline constexpr bool with_workspace = true;
 
+// The steps of a loop in which a team shares a value.
+constexpr i64 sharing_steps(i64 team) { return std::bit_width(static_cast<std::uint64_t>(team)); }
+
 Recipe prepare_copy(const Preparation& call);
 Recipe prepare_map(const Preparation& call);
 Recipe prepare_fold(const Preparation& call);

@@ -17,6 +17,7 @@ void run_on_rows(Plan& plan, const Prepared& kernel, std::initializer_list<Tenso
   for (const Tensor& tensor : tensors) arguments.add(tensor);
   for (const i64 number : {rows, width, team}) arguments.add(number);
   (arguments.add(rest), ...);
+  plan.loops(4 * ceil_div(width, team * kernel.width));
   plan.run(rows * team, arguments);
 }
 

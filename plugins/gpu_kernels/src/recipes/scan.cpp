@@ -29,6 +29,7 @@ Recipe prepare_scan(const Preparation& call) {
             const i64 part_size = ceil_div(count, std::max<i64>(wanted, 1) * round) * round;
             const i64 parts = ceil_div(count, part_size);
             const Tensor states = parts > 1 ? plan.scratch({parts, lines, 3}, TENON_U64) : Tensor{};
+            plan.loops(part_size / round * (1 + sharing_steps(team)));
             for (const bool writes : {false, true}) {
               plan.run(kernel, writes || parts > 1 ? parts * lines * team : 0, x, out, index,
                        states, x.shape, lines, team, parts, part_size, writes);

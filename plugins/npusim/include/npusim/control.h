@@ -38,6 +38,8 @@ typedef enum npusim_counter {
   NPUSIM_FAULTS,          /* failures and losses injected */
   NPUSIM_RACES,           /* commands that conflict with one that they are not ordered after */
   NPUSIM_VIOLATIONS,      /* other breaches of the contract by the host */
+  NPUSIM_SUBMISSIONS,     /* batches started, with the option `batch` */
+  NPUSIM_INDEPENDENT,     /* commands queued that need no barrier */
   NPUSIM_COUNTER_COUNT
 } npusim_counter;
 

@@ -31,6 +31,17 @@ constexpr ValidData valid_data(const RuleInput& in, std::span<const tenon_scalar
   return {"a key length must be from 0 to {}, and a slot at least 0 and below {}",
           {in.extent(1, 1), in.extent(1, 0)}};
 }
+// Each query meets each key in that many products. Lengths, being data, are not counted.
+template <int Products>
+constexpr Cost cost(const RuleInput& in) {
+  const auto queries = static_cast<double>(in.extent(0, 1));
+  const auto keys = static_cast<double>(in.extent(1, 1));
+  const double seen = in.attributes[0] != 0 && queries <= keys ? keys - (queries - 1) / 2 : keys;
+  const auto rows = static_cast<double>(in.extent(0, 0));
+  const auto slots = static_cast<double>(in.extent(1, 0));
+  const double unused = slots > rows ? (in.bytes(1) + in.bytes(2)) * (1 - rows / slots) : 0;
+  return {2 * Products * in.count(0) * seen, in.all_bytes() - unused};
+}
 inline constexpr Schema schema{
     .name = "attention",
     .meaning =
@@ -47,7 +58,8 @@ inline constexpr Schema schema{
     .scalars = scalars,
     .rule = rule,
     .checks_data = true,
-    .valid_data = valid_data};
+    .valid_data = valid_data,
+    .cost = cost<2>};
 
 namespace v2 {
 inline constexpr DTypeSet wide_floats = dtype_set({TENON_F32, TENON_F64});
@@ -94,7 +106,8 @@ inline constexpr Schema schema{
     .checks_data = true,
     .version = 2,
     .valid_data = valid_data,
-    .earlier = &attention::schema};
+    .earlier = &attention::schema,
+    .cost = cost<2>};
 }  // namespace v2
 }  // namespace attention
 
@@ -125,7 +138,8 @@ inline constexpr Schema schema{
     .scalars = attention::scalars,
     .rule = attention::head_rule,
     .checks_data = true,
-    .valid_data = valid_data};
+    .valid_data = valid_data,
+    .cost = attention::cost<5>};
 
 namespace v2 {
 inline constexpr OperandSchema operands[]{
@@ -156,7 +170,8 @@ inline constexpr Schema schema{
     .checks_data = true,
     .version = 2,
     .valid_data = valid_data,
-    .earlier = &attention_backward::schema};
+    .earlier = &attention_backward::schema,
+    .cost = attention::cost<5>};
 }  // namespace v2
 }  // namespace attention_backward
 

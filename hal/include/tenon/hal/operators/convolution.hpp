@@ -64,6 +64,12 @@ inline constexpr OperandSchema operands[]{image("x"),
                                           image("weight"),
                                           {"bias", Access::read, dtypes::all_floats, "O", true},
                                           image("out", Access::write)};
+// Each element of the convolution's result meets all the weights of its channel.
+template <std::size_t Result, std::size_t Weight>
+constexpr Cost cost(const RuleInput& in) {
+  const auto channels = static_cast<double>(in.extent(Weight, 0));
+  return {channels == 0 ? 0 : 2 * in.count(Result) * in.count(Weight) / channels, in.all_bytes()};
+}
 inline constexpr Schema schema{
     .name = "convolution",
     .meaning =
@@ -74,7 +80,8 @@ inline constexpr Schema schema{
         "0. Attributes of axes that are not there mean nothing. `rounding` is as in `matmul`.",
     .operands = operands,
     .attributes = attributes,
-    .rule = rule<0, 1, 3>};
+    .rule = rule<0, 1, 3>,
+    .cost = cost<3, 1>};
 }  // namespace convolution
 
 namespace convolution_backward_input {
@@ -86,7 +93,8 @@ inline constexpr Schema schema{
     .meaning = "The gradient of `convolution` for `x`, which is also the transposed convolution.",
     .operands = operands,
     .attributes = convolution::attributes,
-    .rule = convolution::rule<2, 1, 0>};
+    .rule = convolution::rule<2, 1, 0>,
+    .cost = convolution::cost<0, 1>};
 }  // namespace convolution_backward_input
 
 namespace convolution_backward_weight {
@@ -97,7 +105,8 @@ inline constexpr Schema schema{
     .meaning = "The gradient of `convolution` for `weight`. That for `bias` is a `fold`.",
     .operands = operands,
     .attributes = convolution::attributes,
-    .rule = convolution::rule<0, 2, 1>};
+    .rule = convolution::rule<0, 2, 1>,
+    .cost = convolution::cost<1, 2>};
 }  // namespace convolution_backward_weight
 
 }  // namespace tenon::hal::operators

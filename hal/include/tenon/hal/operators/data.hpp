@@ -11,7 +11,8 @@ inline constexpr ScalarSchema scalars[]{{"bits", true}};
 inline constexpr Schema schema{.name = "fill",
                                .meaning = "Sets every element to the low bytes of `bits`.",
                                .operands = operands,
-                               .scalars = scalars};
+                               .scalars = scalars,
+                               .cost = per_element<0>};
 }  // namespace fill
 
 namespace copy {
@@ -32,7 +33,8 @@ inline constexpr Schema schema{
         "saturating, with NaN as 0. An integer wraps into a narrower one. A cast to bool is "
         "`x != 0`.",
     .operands = operands,
-    .rule = rule};
+    .rule = rule,
+    .cost = per_element<0>};
 }  // namespace copy
 
 constexpr const char* same_or_floats(tenon_dtype a, tenon_dtype b) {
@@ -55,7 +57,8 @@ inline constexpr Schema schema{
     .operands = operands,
     .rule = rule,
     .checks_data = true,
-    .valid_data = valid_data};
+    .valid_data = valid_data,
+    .cost = part_of_table<0, 2>};
 }  // namespace gather
 
 namespace scatter {
@@ -84,7 +87,8 @@ inline constexpr Schema schema{
     .scalars = scalars,
     .rule = rule,
     .checks_data = true,
-    .valid_data = valid_data};
+    .valid_data = valid_data,
+    .cost = part_of_table<2, 0>};
 }  // namespace scatter
 
 namespace random {

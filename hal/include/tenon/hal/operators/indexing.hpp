@@ -44,7 +44,8 @@ inline constexpr Schema schema{
     .attributes = attributes,
     .rule = table_rule,
     .checks_data = true,
-    .valid_data = valid_index<0>};
+    .valid_data = valid_index<0>,
+    .cost = part_of_table<0, 2>};
 }  // namespace take
 
 namespace put {
@@ -73,7 +74,8 @@ inline constexpr Schema schema{
     .scalars = scalars,
     .rule = rule,
     .checks_data = true,
-    .valid_data = valid_index<2>};
+    .valid_data = valid_index<2>,
+    .cost = part_of_table<2, 0>};
 }  // namespace put
 
 }  // namespace tenon::hal::operators

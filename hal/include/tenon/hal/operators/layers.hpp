@@ -26,6 +26,9 @@ constexpr const char* rule(const RuleInput& in) {
              ? nullptr
              : "U must be (T + 2 * padding - K) / stride + 1";
 }
+constexpr Cost cost(const RuleInput& in) {
+  return {2 * in.count(3) * static_cast<double>(in.extent(1, 1) * in.extent(1, 2)), in.all_bytes()};
+}
 inline constexpr Schema schema{
     .name = "conv1d",
     .meaning =
@@ -35,7 +38,8 @@ inline constexpr Schema schema{
     .operands = operands,
     .attributes = attributes,
     .rule = rule,
-    .example = "K3U6"};
+    .example = "K3U6",
+    .cost = cost};
 }  // namespace conv1d
 
 namespace layer_norm {
@@ -47,7 +51,8 @@ inline constexpr Schema schema{
     .name = "layer_norm",
     .meaning = "`(x - mean) / sqrt(variance + epsilon) * weight + bias` over each row.",
     .operands = operands,
-    .scalars = epsilon_scalar};
+    .scalars = epsilon_scalar,
+    .cost = per_element<7>};
 }  // namespace layer_norm
 
 namespace rms_norm {
@@ -57,7 +62,8 @@ inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "R
 inline constexpr Schema schema{.name = "rms_norm",
                                .meaning = "`x / sqrt(mean(x^2) + epsilon) * weight` over each row.",
                                .operands = operands,
-                               .scalars = epsilon_scalar};
+                               .scalars = epsilon_scalar,
+                               .cost = per_element<4>};
 }  // namespace rms_norm
 
 namespace group_norm {
@@ -84,7 +90,8 @@ inline constexpr Schema schema{
     .scalars = epsilon_scalar,
     .rule = rule,
     .checks_data = true,
-    .valid_data = valid_data};
+    .valid_data = valid_data,
+    .cost = per_element<7>};
 }  // namespace group_norm
 
 namespace softmax {
@@ -95,7 +102,8 @@ inline constexpr Schema schema{.name = "softmax",
                                .meaning = "The softmax of each row, or with `log` its logarithm.",
                                .operands = operands,
                                .attributes = attributes,
-                               .in_place = true};
+                               .in_place = true,
+                               .cost = per_element<5>};
 }  // namespace softmax
 
 namespace rope {
@@ -114,7 +122,8 @@ inline constexpr Schema schema{
     .operands = operands,
     .rule = rule,
     .in_place = true,
-    .example = "F4"};
+    .example = "F4",
+    .cost = per_element<3>};
 }  // namespace rope
 
 }  // namespace tenon::hal::operators

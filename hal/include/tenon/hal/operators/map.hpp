@@ -260,6 +260,15 @@ constexpr const char* rule(const RuleInput& in) {
   return nullptr;
 }
 
+constexpr Cost cost(const RuleInput& in) {
+  const Program program(in.attributes);
+  double operations = 0;
+  for (std::size_t i = 0; i < program.size; ++i) {
+    if (program.nodes[i].op > Op::cast) operations += in.count(max_inputs);
+  }
+  return {operations, in.all_bytes()};
+}
+
 inline constexpr Schema schema{
     .name = "map",
     .meaning =
@@ -274,6 +283,7 @@ inline constexpr Schema schema{
     .attributes = attributes,
     .scalars = scalars,
     .rule = rule,
-    .in_place = true};
+    .in_place = true,
+    .cost = cost};
 
 }  // namespace tenon::hal::operators::map

@@ -41,6 +41,9 @@ constexpr const char* rule(const RuleInput& in) {
              ? nullptr
              : "out must have the rows of a and the columns of b";
 }
+constexpr Cost cost(const RuleInput& in) {
+  return {2 * in.count(0) * static_cast<double>(in.extent(3, 2)), in.all_bytes()};
+}
 inline constexpr Schema schema{
     .name = "matmul",
     .meaning =
@@ -49,7 +52,8 @@ inline constexpr Schema schema{
         "`transpose_b`. Products and sums are f32: no operand is rounded. K may be 0.",
     .operands = operands,
     .attributes = attributes,
-    .rule = rule};
+    .rule = rule,
+    .cost = cost};
 
 namespace v2 {
 inline constexpr DTypeSet taken = dtypes::reals & ~dtypes::boolean;
@@ -74,7 +78,8 @@ inline constexpr Schema schema{
     .attributes = attributes,
     .rule = rule,
     .version = 2,
-    .earlier = &matmul::schema};
+    .earlier = &matmul::schema,
+    .cost = cost};
 }  // namespace v2
 }  // namespace matmul
 

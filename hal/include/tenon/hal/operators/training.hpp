@@ -15,7 +15,8 @@ inline constexpr Schema schema{
     .meaning = "`grad_out` times the slope of GELU at `x`: by erf, or by tanh with `tanh`.",
     .operands = operands,
     .attributes = attributes,
-    .in_place = true};
+    .in_place = true,
+    .cost = per_element<8>};
 }  // namespace gelu_backward
 
 namespace layer_norm_backward {
@@ -29,7 +30,8 @@ inline constexpr Schema schema{
     .name = "layer_norm_backward",
     .meaning = "The gradients of `layer_norm`. The rows' statistics are computed again.",
     .operands = operands,
-    .scalars = epsilon_scalar};
+    .scalars = epsilon_scalar,
+    .cost = per_element<14>};
 }  // namespace layer_norm_backward
 
 inline constexpr ScalarSchema class_scalars[]{
@@ -55,7 +57,8 @@ inline constexpr Schema schema{
     .operands = operands,
     .scalars = class_scalars,
     .checks_data = true,
-    .valid_data = valid_data};
+    .valid_data = valid_data,
+    .cost = per_element<4>};
 }  // namespace cross_entropy_rows
 
 namespace cross_entropy_backward {
@@ -73,7 +76,8 @@ inline constexpr Schema schema{
     .scalars = class_scalars,
     .in_place = true,
     .checks_data = true,
-    .valid_data = cross_entropy_rows::valid_data};
+    .valid_data = cross_entropy_rows::valid_data,
+    .cost = per_element<4>};
 }  // namespace cross_entropy_backward
 
 namespace ctc_loss {
@@ -127,7 +131,8 @@ inline constexpr Schema schema{
         "(1 - beta2) g^2`; `parameter = parameter (1 - learning_rate weight_decay) - learning_rate "
         "(mean / (1 - beta1^step)) / (sqrt(variance / (1 - beta2^step)) + epsilon)`.",
     .operands = operands,
-    .scalars = scalars};
+    .scalars = scalars,
+    .cost = per_element<14>};
 }  // namespace adamw
 
 namespace unscale {
