@@ -8,10 +8,12 @@
     nlohmann-json3-dev libxxhash-dev libzip-dev libdnnl-dev libhwy-dev librandom123-dev libprotobuf-dev
     protobuf-compiler libicu-dev libonig-dev)
   opencl_packages=(ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd)
+  vulkan_packages=(libvulkan-dev libshaderc-dev glslang-dev spirv-tools)
   model_packages=(python3-venv)
   speech_packages=(libavformat-dev libswresample-dev libkissfft-dev pocketsphinx-testdata)
   test_packages=(libgtest-dev libgmock-dev libbenchmark-dev libopenmpi-dev openmpi-bin oclgrind
-    libsndfile1-dev abigail-tools fortunes clang dpkg-dev file git libboost-context-dev glslc)
+    libsndfile1-dev abigail-tools fortunes clang dpkg-dev file git libboost-context-dev mesa-vulkan-drivers
+    vulkan-validationlayers)
   fuzz_packages=(clang-19 libclang-rt-19-dev)
   lint_packages=(clang-format-19 shellcheck)
 }

@@ -24,14 +24,6 @@ struct tenon_buffer {
   uint64_t device_bytes; /* what it adds to `used_bytes`: 0 for pinned memory */
 };
 
-struct tenon_stream {
-  tenon_device* device;
-};
-
-struct tenon_event {
-  tenon_status outcome;
-};
-
 static const tenon_host* host;
 
 static tenon_status out_of_host_memory(void) {
@@ -123,6 +115,10 @@ static void deallocate(tenon_device* device, tenon_buffer* buffer) {
 
 /* Streams */
 
+struct tenon_stream {
+  tenon_device* device;
+};
+
 static tenon_status create_stream(tenon_device* device, tenon_stream** stream) {
   /* Driver: create an in-order queue. */
   *stream = malloc(sizeof **stream);
@@ -142,6 +138,10 @@ static tenon_status copy(tenon_stream* stream, const tenon_copy* command) {
 }
 
 /* Events. Each command has run by the time its call returns, so an event is born complete. */
+
+struct tenon_event {
+  tenon_status outcome;
+};
 
 static tenon_status record_event(tenon_stream* stream, uint32_t flags, tenon_event** event) {
   /* Driver: queue a marker, and flush the queue so that it completes with no further call. */

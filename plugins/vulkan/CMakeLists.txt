@@ -20,11 +20,16 @@ add_library(tenon_vulkan_api INTERFACE)
 target_include_directories(tenon_vulkan_api SYSTEM INTERFACE ${TENON_VULKAN_INCLUDE_DIR})
 target_compile_definitions(tenon_vulkan_api INTERFACE VK_NO_PROTOTYPES)
 
+# The part that the benchmark's peer uses too.
+add_library(tenon_vulkan_driver STATIC
+  src/adapter.cpp src/api.cpp src/context.cpp src/memory.cpp src/spirv.cpp)
+tenon_embed(tenon_vulkan_driver glsl_files glsl)
+target_include_directories(tenon_vulkan_driver INTERFACE src)
+target_include_directories(tenon_vulkan_driver SYSTEM PRIVATE ${TENON_SHADERC_INCLUDE_DIR})
+target_link_libraries(tenon_vulkan_driver PUBLIC tenon_gpu_kernels tenon_vulkan_api
+  PRIVATE -Wl,--start-group ${archives} -Wl,--end-group Threads::Threads ${CMAKE_DL_LIBS})
+
 tenon_ship_plugin(vulkan SOURCES
-  src/adapter.cpp src/api.cpp src/arguments.cpp src/context.cpp src/graph.cpp src/interop.cpp
-  src/kernels.cpp src/memory.cpp src/plugin.cpp src/profiler.cpp src/shaders.cpp src/spirv.cpp
-  src/steps.cpp src/stream.cpp)
-tenon_embed(tenon_plugin_vulkan glsl_files glsl)
-target_include_directories(tenon_plugin_vulkan SYSTEM PRIVATE ${TENON_SHADERC_INCLUDE_DIR})
-target_link_libraries(tenon_plugin_vulkan PRIVATE tenon_gpu_kernels tenon_vulkan_api
-  -Wl,--start-group ${archives} -Wl,--end-group Threads::Threads ${CMAKE_DL_LIBS})
+  src/arguments.cpp src/graph.cpp src/interop.cpp src/kernels.cpp src/plugin.cpp src/profiler.cpp
+  src/shaders.cpp src/steps.cpp src/stream.cpp)
+target_link_libraries(tenon_plugin_vulkan PRIVATE tenon_vulkan_driver)

@@ -14,19 +14,21 @@ endif()
 set(page ${PROJECT_SOURCE_DIR}/docs/writing-a-plugin.md)
 set(template ${PROJECT_SOURCE_DIR}/plugins/minimal/minimal.c)
 set(script ${CMAKE_CURRENT_SOURCE_DIR}/tutorial.cmake)
-add_custom_command(OUTPUT acme.c DEPENDS ${page} ${template} ${script}
-  COMMAND ${CMAKE_COMMAND} -DPAGE=${page} -DTEMPLATE=${template} -DOUTPUT=acme.c -P ${script})
-foreach(name acme acme_frozen)
-  tenon_add_plugin(${name} DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins SOURCES acme.c)
+set(names acme acme_frozen)
+set(batching ON OFF)
+foreach(name batches IN ZIP_LISTS names batching)
+  add_custom_command(OUTPUT ${name}.c DEPENDS ${page} ${template} ${script}
+    COMMAND ${CMAKE_COMMAND} -DPAGE=${page} -DTEMPLATE=${template} -DOUTPUT=${name}.c
+      -DBATCHES=${batches} -P ${script})
+  tenon_add_plugin(${name} DIRECTORY ${PROJECT_BINARY_DIR}/tests/plugins SOURCES ${name}.c)
   add_test(NAME conform_${name} COMMAND tenon-conform $<TARGET_FILE:tenon_plugin_${name}> --small)
 endforeach()
 # This one sees the 1.0 headers and no others.
 set_target_properties(tenon_plugin_acme_frozen PROPERTIES
   LINK_LIBRARIES "" INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/frozen)
-add_dependencies(tenon_plugin_acme_frozen tenon_plugin_acme)
 
 tenon_add_test(tutorial_test SOURCES tutorial_test.cpp LIBRARIES Tenon::core)
-add_dependencies(tutorial_test tenon_plugin_acme_frozen tenon_plugin_cpu)
+add_dependencies(tutorial_test tenon_plugin_acme tenon_plugin_acme_frozen tenon_plugin_cpu)
 
 add_executable(print_operator_page operator_page.cpp)
 target_link_libraries(print_operator_page PRIVATE Tenon::hal)

@@ -40,6 +40,26 @@ TEST_F(CheckerTest, FindsAccessOutOfBounds) {
   EXPECT_THAT(use(a, {buffer, 0, 4, {{3, 32}}, true}), HasSubstr("writes bytes 0 to 68"));
 }
 
+TEST_F(CheckerTest, FindsAFalseClaimOfIndependence) {
+  const auto independent = [&](const Footprint& footprint) {
+    return testing::thrown_by([&] { checker.command(a, "op", {&footprint, 1}, true); });
+  };
+  use(a, {buffer, 0, 8, {}, true});
+  EXPECT_EQ(independent({buffer, 8, 8, {}, false}), fine);
+  EXPECT_THAT(independent({buffer, 4, 4, {}, false}), HasSubstr("missing barrier"));
+  EXPECT_THAT(independent({buffer, 12, 4, {}, true}), HasSubstr("missing barrier"));
+  use(a, {buffer, 32, 8, {}, true});
+  EXPECT_EQ(independent({buffer, 0, 16, {}, true}), fine);
+}
+
+TEST_F(CheckerTest, FindsAWaitForAnEventThatIsHeldBack) {
+  checker.recorded(a, event, /*lazy=*/true);
+  checker.flushed(b);
+  EXPECT_THAT(testing::thrown_by([&] { checker.awaiting(event); }), HasSubstr("might never end"));
+  checker.flushed(a);
+  EXPECT_EQ(testing::thrown_by([&] { checker.awaiting(event); }), fine);
+}
+
 TEST_F(CheckerTest, FindsUseAfterFree) {
   use(a, {buffer, 0, 8, {}, true});
   checker.freed(buffer, b, true);

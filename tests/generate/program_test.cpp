@@ -27,7 +27,7 @@ std::vector<std::string> strings(const Outcome& outcome, const std::string& key)
 
 TEST(Program, GivesTheReferenceTextOnEachDeviceWithAndWithoutGraphs) {
   const Json reference = Json::read(data_dir() / "tiny.json")["chat"];
-  for (const std::string device : {"cpu:0", "npusim:0", "minimal:0", "opencl:0"}) {
+  for (const std::string device : {"cpu:0", "npusim:0", "minimal:0", "opencl:0", "vulkan:0"}) {
     if (device != "minimal:0" && !has_device(device)) continue;
     for (const bool graphs : {true, false}) {
       std::vector<std::string> words{"--prompt", reference["text"].text(), "--chat",

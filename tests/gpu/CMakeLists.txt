@@ -2,11 +2,9 @@
 tenon_add_test(gpu_plans_test SOURCES cache_test.cpp plans_test.cpp
   LIBRARIES tenon_gpu_kernels Threads::Threads)
 
-find_program(TENON_GLSLC glslc DOC "shaderc's compiler")
 if(TARGET tenon_cuda_driver)
   tenon_add_test(gpu_compilers_test LONG SOURCES compilers_test.cpp LIBRARIES tenon_cuda_driver)
   target_compile_definitions(gpu_compilers_test PRIVATE TENON_HAS_CUDA)
 else()
   tenon_add_test(gpu_compilers_test SOURCES compilers_test.cpp LIBRARIES tenon_gpu_kernels)
 endif()
-target_compile_definitions(gpu_compilers_test PRIVATE TENON_GLSLC="${TENON_GLSLC}")

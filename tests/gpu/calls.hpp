@@ -106,8 +106,9 @@ class Recorder final : public Compiler, public Queue {
     return std::exchange(launches_, {});
   }
 
-  std::optional<Library> library() override { return Library{true, true, true}; }
+  std::optional<Library> library() override { return offered; }
 
+  std::optional<Library> offered = Library{true, true, true};
   std::vector<Source> sources;  // that were compiled
   std::vector<Gemm> products;
 

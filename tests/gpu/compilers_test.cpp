@@ -1,4 +1,4 @@
-// The kernels' text, put to the real NVRTC and to shaderc. Neither needs a GPU.
+// The kernels' text, put to the real NVRTC, which needs no GPU.
 #include <set>
 
 #include "calls.hpp"
@@ -10,8 +10,6 @@
 
 namespace tenon::gpu::testing {
 namespace {
-
-using ::testing::HasSubstr;
 
 std::vector<Source> sources_of(const std::vector<Call>& calls, bool small = true) {
   Recorder recorder;
@@ -35,24 +33,10 @@ TEST(Kernels, TheseCallsUseEveryOne) {
   EXPECT_EQ(used, files);
 }
 
-TEST(Kernels, ShadercCompilesEveryOneForVulkan) {
-  if (!std::filesystem::exists(TENON_GLSLC)) GTEST_SKIP() << "glslc was not found";
-  const tenon::testing::TempDir dir;
-  for (const bool small : {true, false}) {
-    std::set<std::string> seen;  // with long indices, one variant of each will do
-    for (const Source& source : every_kernel(small ? TENON_BF16 : TENON_F32, small)) {
-      if (!seen.insert(source.name).second && !small) continue;
-      tenon::testing::write_file(dir / "kernel.comp", "#version 460\n" + source.text);
-      const auto outcome = tenon::testing::run({TENON_GLSLC, "--target-env=vulkan1.2", "-Werror",
-                                                "-o", dir / "kernel.spv", dir / "kernel.comp"});
-      EXPECT_EQ(outcome.status, 0) << source.name << ": " << outcome.err;
-    }
-  }
-}
-
 #ifdef TENON_HAS_CUDA
 
 namespace nvrtc = cuda::nvrtc;
+using ::testing::HasSubstr;
 
 class Nvrtc : public ::testing::Test {
  protected:

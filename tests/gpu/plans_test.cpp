@@ -82,6 +82,19 @@ TEST(Plans, ALongDotProductAndManySmallMatricesGoToTheLibrary) {
               ElementsAre(named("library")));
 }
 
+// A group reads TILE rows of `a` and TILE columns of `b`, once each.
+TEST(Plans, WithoutALibraryAProductReadsEachOperandOnceFor64Uses) {
+  constexpr std::int64_t m = 1024, n = 2048, k = 512, tile = 64;
+  Recorder recorder;
+  recorder.offered.reset();
+  const auto launches = recorder.launch(
+      {"matmul", {{TENON_F32, {1, m, k}}, {TENON_F32, {1, k, n}}, {}, {TENON_F32, {1, m, n}}}});
+  ASSERT_THAT(launches, ElementsAre(named("tenon_product_tiles")));
+  ASSERT_THAT(recorder.sources.at(0).text,
+              HasSubstr("#define TILE " + std::to_string(tile) + '\n'));
+  EXPECT_LE(launches[0].groups * tile * k, m * n * k / 64);
+}
+
 TEST(Plans, TopKMergesOnlyWhatIsKept) {
   Recorder recorder;
   const auto launches = recorder.launch(

@@ -67,9 +67,11 @@ def test_compiled_models_are_right_with_no_fallback(check, device, names):
 
 
 @LONG
-@pytest.mark.parametrize(("plugin", "names"), [("opencl", []), ("cuda", ["llama", "resnet", "t5"])])
+@pytest.mark.parametrize(
+    ("plugin", "names"), [("opencl", []), ("vulkan", []), ("cuda", ["llama", "resnet", "t5"])]
+)
 def test_models_are_right_on_the_gpu_kernels(check, plugin, names):
-    """OpenCL is PoCL unless there is a GPU, and CUDA is the stand-in driver."""
+    """Unless there is a GPU, OpenCL is PoCL and Vulkan is lavapipe. CUDA is the stand-in driver."""
     if not (BUILD / f"lib/tenon/plugins/libtenon_{plugin}.so").exists():
         pytest.skip(f"this build has no {plugin}")
     settings = {"TENON_FALLBACK": "error", "XDG_CACHE_HOME": BUILD / "tests/cache"}

@@ -162,11 +162,20 @@ TEST_F(Soak, ResultsAreRightAndNothingGrows) { run(open_minimal(), 12); }
 
 using LongSoak = Soak;
 
-TEST_F(LongSoak, ResultsAreRightAndNothingGrows) {
+int long_rounds() {
   const char* const rounds = std::getenv("SOAK_ROUNDS");
   const int count = rounds == nullptr ? 24000 : static_cast<int>(std::strtol(rounds, nullptr, 10));
-  ASSERT_GT(count, 0) << "SOAK_ROUNDS needs a positive number";
-  run(testing::has_device("opencl:0") ? open_device("opencl") : open_minimal(), count);
+  if (count <= 0) throw std::runtime_error("SOAK_ROUNDS needs a positive number");
+  return count;
+}
+
+TEST_F(LongSoak, ResultsAreRightAndNothingGrows) {
+  run(testing::has_device("opencl:0") ? open_device("opencl") : open_minimal(), long_rounds());
+}
+
+TEST_F(LongSoak, NorWithVulkan) {
+  if (!testing::has_device("vulkan:0")) GTEST_SKIP() << "there is no Vulkan device here";
+  run(open_device("vulkan"), long_rounds());
 }
 
 }  // namespace

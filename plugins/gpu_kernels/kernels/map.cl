@@ -49,8 +49,7 @@
 #define integer_power(T, U) power_of_integer(a, b)
 
 DEVICE u64 power_of_integer(i64 base, i64 exponent) {
-  if (exponent < 0 && base != 1 && base != -1) return 0;
-  u64 result = 1;
+  u64 result = exponent < 0 && base != 1 && base != -1 ? AS(u64, 0) : AS(u64, 1);
   u64 square = AS(u64, base);
   for (u64 rest = AS(u64, exponent); rest != 0; rest >>= 1) {
     if ((rest & 1) != 0) result *= square;
@@ -60,10 +59,11 @@ DEVICE u64 power_of_integer(i64 base, i64 exponent) {
 }
 
 // Each constant is the sum of two floats, so that a kernel without f64 has no literal of that type.
+// The first has all its digits, since GLSL's compiler does not round it.
 #define PRECISE(T, high, low) (AS(T, high) + AS(T, low))
-#define ROOT_HALF(T) PRECISE(T, 0.707106769f, 1.21016175e-08f)
-#define GELU_LINEAR(T) PRECISE(T, 1.59576917f, -4.53406805e-08f)
-#define GELU_CUBIC(T) PRECISE(T, 0.0447149985f, 1.54614443e-09f)
+#define ROOT_HALF(T) PRECISE(T, 0.707106769084930419921875f, 1.21016175e-08f)
+#define GELU_LINEAR(T) PRECISE(T, 1.5957691669464111328125f, -4.53406805e-08f)
+#define GELU_CUBIC(T) PRECISE(T, 0.0447149984538555145263671875f, 1.54614443e-09f)
 #define SIGMOID(x) (1 / (1 + exp(-(x))))
 
 #define real_negate(T, U) (-a)

@@ -73,8 +73,10 @@ const uint TURN_64[] = {0x00000000u, 0x00000000u, 0xa2f9836eu, 0x4e441529u, 0xfc
 
 #define isfinite(real) (!isnan(real) && !isinf(real))
 #define fabs abs
-#define rint roundEven
 #define rsqrt(real) (1 / sqrt(real))
+#define trunc c_trunc
+#define floor c_floor
+#define ceil c_ceil
 #define exp c_exp
 #define exp2 c_exp2
 #define log c_log

@@ -16,6 +16,15 @@
 bool is_negative(T x) { return (WORD_OF(x) & SIGN_BIT) != 0; }
 T copysign(T x, T y) { return OF_WORD((WORD_OF(x) & ~SIGN_BIT) | (WORD_OF(y) & SIGN_BIT)); }
 
+// Some drivers lose the sign of a zero in these, or round the ties of an f64 toward it.
+T c_trunc(T x) { return copysign(trunc(x), x); }
+T c_floor(T x) { return copysign(floor(x), x); }
+T c_ceil(T x) { return copysign(ceil(x), x); }
+T rint(T x) {
+  const T whole = T(Word(1) << FRACTION_BITS);
+  return abs(x) < whole ? copysign(abs(x) + whole - whole, x) : x;
+}
+
 // The leading half of its bits, so that products of such are exact.
 T head_of(T x) { return OF_WORD(WORD_OF(x) & (~Word(0) << FRACTION_BITS / 2 + 1)); }
 

@@ -1,0 +1,5 @@
+if(TARGET tenon_plugin_vulkan)
+  set(libraries tenon_vulkan_driver)
+else()
+  set(leave_out ON)
+endif()
