@@ -46,12 +46,12 @@
   (integer_fmod(T, U) + (CROSSES(integer_fmod(T, U)) ? b : AS(T, 0)))
 #define integer_minimum(T, U) (a < b ? a : b)
 #define integer_maximum(T, U) (a > b ? a : b)
-#define integer_power(T, U) power_of_integer(a, b)
+#define integer_power(T, U) \
+  (b < 0 && a != 1 && a != -1 ? AS(u64, 0) : wrapped_power(AS(u64, a), AS(u64, b)))
 
-DEVICE u64 power_of_integer(i64 base, i64 exponent) {
-  u64 result = exponent < 0 && base != 1 && base != -1 ? AS(u64, 0) : AS(u64, 1);
-  u64 square = AS(u64, base);
-  for (u64 rest = AS(u64, exponent); rest != 0; rest >>= 1) {
+DEVICE u64 wrapped_power(u64 base, u64 exponent) {
+  u64 result = 1, square = base;
+  for (u64 rest = exponent; rest != 0; rest >>= 1) {
     if ((rest & 1) != 0) result *= square;
     square *= square;
   }

@@ -131,12 +131,13 @@ class Product {
         transposes_b_(call.attribute(1) != 0),
         accumulates_(call.attribute(2) != 0) {
     const tenon_dtype value = hal::operators::accumulator(call.dtype(0), call.dtype(3));
-    tiles_ =
-        call.compile({.file = "product_tiles",
-                      .tensors = call.tensors(),
-                      .constants = {{"TILE", tile}, {"DEPTH", tile_depth}, {"PITCH", tile_pitch}},
-                      .value = value,
-                      .scratch_words = 2 * tile_depth * tile_pitch * (value == TENON_F32 ? 1 : 2)});
+    // Values of two words go half as deep, in the same shared memory.
+    const int depth = value == TENON_F32 ? tile_depth : tile_depth / 2;
+    tiles_ = call.compile({.file = "product_tiles",
+                           .tensors = call.tensors(),
+                           .constants = {{"TILE", tile}, {"DEPTH", depth}, {"PITCH", tile_pitch}},
+                           .value = value,
+                           .scratch_words = 2 * tile_depth * tile_pitch});
     constexpr int partial_sums = few_rows * columns * (group_size + 1);
     if (value != TENON_F32 || 4 * partial_sums > call.compiler().abilities().scratch_bytes) return;
     rows_ = call.compile({.file = "product_rows",
