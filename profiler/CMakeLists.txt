@@ -43,7 +43,8 @@ set_source_files_properties(${generated}/trace.pb.cc PROPERTIES COMPILE_OPTIONS 
 
 # Reading, analysing and showing them.
 add_library(tenon_prof_report STATIC
-  src/file/reader.cpp src/analysis/activity.cpp src/analysis/comparison.cpp src/analysis/findings.cpp
+  src/file/reader.cpp src/analysis/activity.cpp src/analysis/comparison.cpp src/analysis/idle_time.cpp
+  src/analysis/attribution.cpp src/analysis/ranks.cpp src/analysis/wasted_work.cpp
   src/analysis/report.cpp src/analysis/timeline.cpp src/render/json.cpp src/render/terminal.cpp)
 target_link_libraries(tenon_prof_report PUBLIC tenon_prof_record PRIVATE nlohmann_json::nlohmann_json)
 target_compile_options(tenon_prof_report PRIVATE $<$<CONFIG:Release>:-O1>)

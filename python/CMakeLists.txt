@@ -7,7 +7,8 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -c [[
 import os, torch
 from torch.utils.cpp_extension import include_paths
-print(torch.__version__, os.path.join(torch.__path__[0], "lib"), *include_paths(), sep=";", end="")
+lib, kineto = (os.path.join(torch.__path__[0], each) for each in ("lib", "include/kineto"))
+print(torch.__version__, lib, kineto, *include_paths(), sep=";", end="")
 ]] OUTPUT_VARIABLE torch_facts ERROR_VARIABLE torch_errors RESULT_VARIABLE torch_failed)
 if(torch_failed)
   message(FATAL_ERROR "${Python_EXECUTABLE} must have PyTorch and setuptools:\n${torch_errors}")

@@ -1,4 +1,4 @@
-// One function for each kind of finding. `mended` shows the change that the finding asks for.
+// Mistakes that leave the device idle. `mended` shows the change that the finding asks for.
 #include "mistakes.hpp"
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <thread>
 #include <utility>
 
+#include "layer.hpp"
 #include "tenon/buckets.hpp"
 #include "tenon/graph.hpp"
 #include "tenon/loader.hpp"
@@ -17,46 +18,6 @@
 
 namespace slow {
 namespace {
-
-using namespace tenon;
-
-constexpr std::int64_t rows = 256;
-constexpr std::int64_t width = 512;
-
-// Stands for a model: a layer with enough work to keep a device busy for a while.
-class Layer {
- public:
-  explicit Layer(const Stream& stream) : stream_(stream) {
-    const trace::Span span("weights");
-    weight_ = full(stream, {width, width}, 1.0 / width);
-    input_ = full(stream, {rows, width}, 1);
-    (*this)();
-  }
-
-  const Tensor& input() const { return input_; }
-
-  Tensor operator()() const { return (*this)(input_); }
-  Tensor operator()(const Tensor& x) const {
-    const trace::Span span("forward");
-    return ops::gelu(stream_, ops::linear(stream_, x, weight_));
-  }
-
-  std::chrono::nanoseconds typical_time() const {
-    std::array<std::chrono::nanoseconds, 15> times{};
-    for (auto& time : times) {
-      const auto start = std::chrono::steady_clock::now();
-      (*this)();
-      stream_.synchronize();
-      time = std::chrono::steady_clock::now() - start;
-    }
-    std::ranges::sort(times);
-    return times[times.size() / 2];
-  }
-
- private:
-  Stream stream_;
-  Tensor weight_, input_;
-};
 
 void note(const Stream& stream, const char* text) {
   std::fprintf(stderr, "tenon-slow: %s %s, so both forms are fine there\n",
@@ -119,10 +80,11 @@ Step redundant_wait(const Stream& stream, bool mended) {
   };
 }
 
-// The loss is read as soon as it is asked for, so the device runs dry in every step.
+// The loss is read as soon as it is asked for, so the device is idle while the host logs it.
 Step host_read(const Stream& stream, bool mended) {
   const Layer layer(stream);
   const auto loss = [=] { return ops::max(stream, layer().view({1, rows * width}), 1); };
+  const auto logging = layer.typical_time();  // stands for a write to a log server
   return [=, previous = download(stream, loss())](int) mutable {
     const Tensor value = loss();
     const trace::Span span("log loss");
@@ -131,6 +93,7 @@ Step host_read(const Stream& stream, bool mended) {
     } else {
       trace::counter("loss", to_vector<float>(stream, value)[0]);
     }
+    std::this_thread::sleep_for(logging);
   };
 }
 
@@ -213,7 +176,11 @@ const std::map<std::string, Mistake>& mistakes() {
                                                   {"pageable_copy", pageable_copy},
                                                   {"loader_starved", loader_starved},
                                                   {"launch_bound", launch_bound},
-                                                  {"allocator_churn", allocator_churn}};
+                                                  {"allocator_churn", allocator_churn},
+                                                  {"repeated_work", repeated_work},
+                                                  {"layout_copies", layout_copies},
+                                                  {"padding", padding},
+                                                  {"unfused_chain", unfused_chain}};
   return all;
 }
 

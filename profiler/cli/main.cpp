@@ -23,7 +23,7 @@ void show(const std::string& result) {
     throw Error(ErrorCode::io, std::string("cannot write the output: ") + std::strerror(errno));
 }
 
-Report report_on(const std::string& path) {
+Report report_on(const std::string& path, std::optional<std::size_t> step = {}) {
   Report report;
   {
     ProgressLine progress("tenon-prof:");
@@ -42,17 +42,18 @@ Report report_on(const std::string& path) {
     }
     if (trace.event_count() > 1'000'000)
       progress.show("analysing " + counted(trace.event_count(), "event"));
-    report = analyse(trace);
+    report = analyse(trace, step);
   }
   for (const std::string& warning : report.warnings) tell("warning: " + path + ": " + warning);
   return report;
 }
 
-int report(const std::string& path, bool json, const std::string& html) {
+int report(const std::string& path, bool json, const std::string& html,
+           std::optional<std::size_t> step) {
   std::error_code absent;
   if (std::filesystem::equivalent(path, html, absent))
     throw Error(ErrorCode::invalid_argument, "--html would overwrite the trace " + path);
-  const Report result = report_on(path);
+  const Report result = report_on(path, step);
   if (!html.empty()) {
     PrivateFile page(html);
     page.write(to_html(result));
@@ -89,7 +90,8 @@ int diff(const std::string& first, const std::string& second, bool json,
   }
   const std::vector<const Change*> slower = comparison.slower_than(*limit);
   for (const Change* change : slower) {
-    tell("'" + change->name + "' is " + percent_text(change->growth()) + " slower in " + second +
+    tell("'" + change->name + "'" + (change->shapes.empty() ? "" : " on " + change->shapes) +
+         " is " + percent_text(change->growth()) + " slower in " + second +
          ", above the limit of " + percent_text(*limit / 100));
   }
   return slower.empty() ? 0 : 1;
@@ -168,9 +170,15 @@ int run(int argc, char** argv) {
       ->required();
   reporting->add_flag("--json", json, "Print JSON in place of tables");
   reporting->add_option("--html", html, "Also write a page that works offline")->type_name("FILE");
+  std::optional<std::size_t> step;
+  reporting->add_option("--step", step, "The step that the page's timeline opens with, from 1")
+      ->type_name("N")
+      ->check(not_negative())
+      ->needs("--html");
 
   std::optional<double> limit;
-  CLI::App* comparing = app.add_subcommand("diff", "Compare two traces by step and by operator");
+  CLI::App* comparing =
+      app.add_subcommand("diff", "Compare two traces by step, operator and shape");
   comparing->add_option("A", first, "The earlier trace")->type_name("")->required();
   comparing->add_option("B", second, "The later trace")->type_name("")->required();
   comparing->add_flag("--json", json, "Print JSON in place of tables");
@@ -190,7 +198,7 @@ int run(int argc, char** argv) {
     return status == 0 ? 0 : 2;
   }
   if (*recording) return record(request);
-  return *reporting ? report(first, json, html) : diff(first, second, json, limit);
+  return *reporting ? report(first, json, html, step) : diff(first, second, json, limit);
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ function scaled(value, ratio, units, digits) {
 }
 const duration = (ns, digits = 3) => scaled(ns, 1000, ["ns", "\u00b5s", "ms", "s"], digits);
 const bytes = (size) => scaled(size, 1024, ["B", "KiB", "MiB", "GiB", "TiB"], 3);
+const rate = (unit) => (value) => (value > 0 ? scaled(value, 1000, ["", "k", "M", "G", "T", "P"].map((prefix) => prefix + unit), 3) : "");
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const count = (number) => number.toLocaleString("en");
 const plain = (number) => String(Number(number.toPrecision(4)));
@@ -76,21 +77,21 @@ function header() {
 
 function findingCard(finding) {
   const share = finding.cost_ns / report.duration_ns;
-  const cost = finding.cost_ns > 0
-    ? div("cost", html("b", {}, duration(finding.cost_ns)), `${percent(share)} of the run`, meter(share))
-    : div("cost soft", "too small to measure");
+  const cost = div("cost", html("b", {}, duration(finding.cost_ns)), `${percent(share)} of the run`, meter(share));
   return div("card finding", cost, div("",
     html("h3", {}, finding.title, html("code", { class: "kind" }, finding.kind)),
-    html("p", { class: "soft" }, finding.span === null ? "Outside any span" : ["In span ", html("code", {}, finding.span)],
+    html("p", { class: "soft" }, finding.place.length === 0 ? "Outside any span" : ["In ", html("code", {}, finding.place.join(" > "))],
       finding.device !== null && `, on ${finding.device}`),
     html("ul", {}, finding.evidence.map((line) => html("li", {}, line))),
     html("p", { class: "fix" }, html("b", {}, "Fix: "), finding.fix)));
 }
 
 function findings() {
+  const minor = [...new Set(report.minor_findings.map((finding) => finding.kind))];
   return section("findings", "Findings, costliest first",
     report.findings.length > 0 ? report.findings.map(findingCard)
-      : div("card", "None of the known causes of slowness shows in this run. The tables below say where its time went."));
+      : div("card", "None of the known causes of slowness shows in this run. The tables below say where its time went."),
+    minor.length > 0 && note(`Seen, but under 3% of the time each: ${minor.join(", ")}.`));
 }
 
 // The timeline
@@ -100,13 +101,12 @@ const palette = [
   ["--launch", "launches and replays", ["launch", "replay"]],
   ["--kernel", "kernels", ["kernel", "graph", "graph_node"]],
   ["--copy", "copies", ["upload", "download", "device_copy", "staging"]],
-  ["--wait", "waits", ["host_wait", "device_sync", "inserted_wait", "explicit_wait"]],
+  ["--wait", "waits", ["host_wait", "device_sync", "inserted_wait", "explicit_wait", "collective"]],
   ["--stall", "compiles, fallbacks, loader, driver, files", []],
 ];
 const colourOf = (kind) => (palette.find(([, , kinds]) => kinds.includes(kind)) ?? palette.at(-1))[0];
 
-function timelineItem([start, length, kindIndex, nameIndex, detailIndex, merged], view) {
-  const { texts } = report.timeline;
+function timelineItem([start, length, kindIndex, nameIndex, detailIndex, merged], texts, view) {
   const [from, to] = [Math.max(start, view.from), Math.min(start + length, view.to)];
   if (from > to) return null;
   const scale = 100 / (view.to - view.from);
@@ -142,29 +142,66 @@ function zoomOnDrag(lane, view, zoom) {
 }
 
 function timeline() {
-  const { step, length, lines } = report.timeline;
-  const whole = { from: 0, to: Math.max(length, 1) };
+  const choice = html("select", { "aria-label": "Step" }, report.timelines.map(({ step, label, length }) =>
+    html("option", {}, `Step ${count(step)}: ${label}, ${duration(length)}`)));
   const body = div("");
   const reset = html("button", {}, "Zoom out");
-  function draw(view) {
+  function draw(zoomed) {
+    const { length, lines, texts } = report.timelines[choice.selectedIndex];
+    const view = zoomed ?? { from: 0, to: Math.max(length, 1) };
     const digits = 3 + Math.ceil(Math.log10(view.to / (view.to - view.from)));
     const axis = ticks(view.from, view.to, Math.min(8, Math.ceil(innerWidth / 150))).map((time) =>
       html("div", { class: "tick", style: `left:${100 * (time - view.from) / (view.to - view.from)}%` }, duration(time, digits)));
     body.replaceChildren(div("line", div("label"), div("lane", axis)), ...lines.map((line) => {
       const lane = div("lane");
-      for (const item of line.items) lane.append(timelineItem(item, view) ?? "");
+      for (const item of line.items) lane.append(timelineItem(item, texts, view) ?? "");
       return div(line.depth === 0 ? "line first" : "line",
         html("div", { class: "label", title: line.label }, line.depth === 0 && line.label),
         zoomOnDrag(lane, view, draw));
     }));
-    reset.disabled = view === whole;
+    reset.disabled = !zoomed;
     tip.hidden = true;
   }
-  reset.addEventListener("click", () => draw(whole));
-  draw(whole);
-  return section("timeline", step > 0 ? `A typical step: number ${count(step)}, ${duration(length)}` : "The whole run",
-    note(`${step > 0 ? "" : "Call tenon::trace::mark_step to see one step here. "}Hover for details; drag along a row to zoom.`),
+  reset.addEventListener("click", () => draw());
+  choice.addEventListener("change", () => draw());
+  draw();
+  const stepped = report.timelines[0].step > 0;
+  return section("timeline", stepped ? "One step" : "The whole run",
+    html("p", { class: "soft" }, stepped ? [choice, " Any other is there with --step. "] : "Mark your steps to see one here. ",
+      "Hover for details; drag along a row to zoom."),
     div("card", body, div("legend", palette.map(([colour, name]) => swatch(colour, name)), reset)));
+}
+
+// The flame graph
+
+function flame() {
+  const body = div("flame");
+  const shade = (frame) => (frame.inner.length === 0 ? "--kernel" : frame.name.startsWith("aten::") ? "--launch" : "--span");
+  // `path` leads from the root to the frame that fills the width.
+  function draw(path) {
+    const rows = [];
+    function add(chain, left, width) {
+      const frame = chain.at(-1);
+      const item = html("button", { class: "item", style: `left:${left}%;width:${width}%;background:var(${shade(frame)})` }, width > 1.5 && frame.name);
+      item.addEventListener("click", () => draw(chain));
+      (rows[chain.length - 1] ??= div("lane")).append(explain(item, () => [frame.name,
+        `${duration(frame.total_ns)}, ${percent(frame.total_ns / report.flame.total_ns)} of the device's time`]));
+      if (chain.length < path.length) return add(path.slice(0, chain.length + 1), 0, 100);
+      for (const inner of frame.inner) {
+        const part = width * inner.total_ns / frame.total_ns;
+        add([...chain, inner], left, part);
+        left += part;
+      }
+    }
+    add([report.flame], 0, 100);
+    body.replaceChildren(...rows);
+    tip.hidden = true;
+  }
+  if (report.flame.total_ns === 0) return false;
+  draw([report.flame]);
+  return section("flame", "Device time by the place that queued it",
+    note("Each row lies within the one above it, and the last holds the kernels. Click a part to fill the width with it."),
+    div("card", body));
 }
 
 // Charts
@@ -222,10 +259,13 @@ function charts() {
 // Tables
 
 // Each of `columns` is [title, value of a row, format]; one without a format holds text.
-function table(columns, rows) {
+function table(columns, rows, searchable = false) {
   const body = html("tbody", {});
-  const draw = () => body.replaceChildren(...rows.map((row) => html("tr", {}, columns.map(([, value, format]) =>
+  const search = html("input", { type: "search", placeholder: "Search", "aria-label": "Search this table" });
+  const matches = (row) => columns.some(([, value, format]) => !format && value(row).toLowerCase().includes(search.value.toLowerCase()));
+  const draw = () => body.replaceChildren(...rows.filter(matches).map((row) => html("tr", {}, columns.map(([, value, format]) =>
     (format ? html("td", {}, format(value(row))) : html("td", { class: "text" }, value(row)))))));
+  search.addEventListener("input", draw);
   const heads = columns.map(([title, value, format]) => {
     const head = html("th", { class: format ? "" : "text" }, html("button", {}, title));
     head.addEventListener("click", () => {
@@ -239,24 +279,34 @@ function table(columns, rows) {
     return head;
   });
   draw();
-  return div("", div("scroll", html("table", {}, html("thead", {}, html("tr", {}, heads)), body)),
+  return div("", searchable && search, div("scroll", html("table", {}, html("thead", {}, html("tr", {}, heads)), body)),
     rows.length >= report.most_rows && note("These are the largest; tenon-prof report --json lists all."));
 }
 
 const shareCell = (share) => [percent(share), meter(share)];
 
 function timeTable(id, title, rows, shareOf) {
+  const ofDevice = id === "operators" || id === "shapes";
   const columns = [
     ["name", (row) => row.name],
-    id !== "spans" && ["kind", (row) => row.kind.replace("_", " ")],
-    id === "operators" && report.device_count > 1 && ["device", (row) => row.device],
+    id === "shapes" ? ["shapes", (row) => row.shapes] : id !== "spans" && ["kind", (row) => row.kind.replace("_", " ")],
+    ofDevice && report.device_count > 1 && ["device", (row) => row.device],
     ["count", (row) => row.count, count],
     ["total", (row) => row.total_ns, duration],
     [`share of ${shareOf}`, (row) => row.share, shareCell],
     ["median", (row) => row.median_ns, duration],
-    ["p99", (row) => row.p99_ns, duration],
+    id !== "shapes" && ["p99", (row) => row.p99_ns, duration],
+    ofDevice && ["compute", (row) => row.operations_per_second, rate("FLOP/s")],
+    ofDevice && ["memory", (row) => row.bytes_per_second, rate("B/s")],
   ];
-  return rows.length > 0 && section(id, title, div("card", table(columns.filter(Boolean), rows)));
+  return rows.length > 0 && section(id, title, div("card", table(columns.filter(Boolean), rows, true)));
+}
+
+function workList() {
+  const text = (key) => (row) => row[key] ?? "";
+  return report.work_list.length > 0 && section("work-list", "For the plugin's author: calls that had no kernel of their own",
+    div("card", table([["name", text("name")], ["shapes", text("shapes")], ["device", text("device")], ["ran as", text("route")],
+      ["reason", text("reason")], ["total", (row) => row.total_ns, duration]], report.work_list, true)));
 }
 
 function deviceTables(device, index) {
@@ -280,10 +330,12 @@ function deviceTables(device, index) {
 }
 
 fill(document.querySelector("main"), {}, [
-  header(), findings(), timeline(), charts(),
+  header(), findings(), timeline(), flame(), charts(),
   timeTable("operators", "Device time by operator", report.operators, "device time"),
+  timeTable("shapes", "Device time by shape", report.shapes, "device time"),
   report.devices.map(deviceTables),
   report.device_count > report.devices.length && note(`tenon-prof report --json lists all ${report.device_count} devices.`),
   timeTable("spans", "Your spans (host time)", report.spans, "the run"),
   timeTable("host", "Host time in Tenon", report.host, "the run"),
+  workList(),
 ]);

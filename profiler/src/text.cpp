@@ -61,6 +61,10 @@ std::string bytes_text(double bytes) {
   return scaled(bytes, 1024, {"B", "KiB", "MiB", "GiB", "TiB"});
 }
 
+std::string rate_text(double rate, std::string_view unit) {
+  return scaled(rate, 1000, {"", "k", "M", "G", "T", "P"}) + std::string(unit);
+}
+
 std::string percent_text(double share) { return fixed(100 * share, 1) + "%"; }
 
 std::string count_text(std::uint64_t count) {

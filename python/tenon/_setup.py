@@ -1,6 +1,7 @@
 """What `import tenon` does to PyTorch."""
 
 import atexit
+import os
 import sys
 
 import torch
@@ -35,6 +36,7 @@ def register() -> None:
         "_accelerator_graph_capture_health_check",
         device_module.check_capturable,
     )
+    C.prepare_origins([os.path.dirname(file) + os.sep for file in (torch.__file__, __file__)])
     decompositions.register()
     sharing.register()
     compiler.register()

@@ -16,7 +16,9 @@ class Buckets:
     def fit(self, size: int) -> int:
         """The smallest bucket that holds `size`, or past the last one, `size` itself."""
         place = bisect.bisect_left(self.sizes, size)
-        return self.sizes[place] if place < len(self.sizes) else size
+        padded = self.sizes[place] if place < len(self.sizes) else size
+        C.padding(size, padded)
+        return padded
 
     def pad(self, tensor: torch.Tensor, dim: int = -1, value: float = 0) -> torch.Tensor:
         """Grows an axis to its bucket. Do it on the CPU, so that the device sees only buckets."""

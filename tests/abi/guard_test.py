@@ -129,7 +129,7 @@ class Drift(unittest.TestCase):
             (moved, "TENON_MEMORY_PINNED = 2", "TENON_MEMORY_PINNED = 3", "TENON_MEMORY_PINNED"),
             (moved, "uint32_t reserved;\n  tenon_buffer* target", "void* target", "padding"),
             (unasserted, "} tenon_copy;", "uint64_t more; } tenon_copy;", "tenon_copy, more"),
-            (unasserted, "enum { TENON_EVENT", "enum { TENON_NEW, TENON_EVENT", "TENON_NEW"),
+            (unasserted, "enum { TENON_MEMORY", "enum { TENON_NEW, TENON_MEMORY", "TENON_NEW"),
             (
                 unasserted,
                 "} tenon_copy;",

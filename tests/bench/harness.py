@@ -203,11 +203,15 @@ def backend_python() -> str:
 
 
 def torch_programs(
-    kind: str, script: str, *arguments: object, env: dict[str, str] | None = None
+    kind: str,
+    script: str,
+    *arguments: object,
+    env: dict[str, str] | None = None,
+    under: tuple[object, ...] = (),
 ) -> tuple[Measure, Measure]:
     """peers/`script`.py on Tenon's device of that kind, and on PyTorch's own."""
     build(f"tenon_plugin_{kind}")
-    command = [backend_python(), HERE / "peers" / f"{script}.py"]
+    command = [*under, backend_python(), HERE / "peers" / f"{script}.py"]
 
     def on(device: str, own: dict[str, str]) -> Measure:
         added = own | (env or {})

@@ -83,6 +83,7 @@ def fit_backend(build: Path) -> None:
     say(f"compiling the backend for PyTorch {version}")
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden"]
     compiler += ["-w", "-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS"]
+    includes += [Path(torch_libraries).parent / "include/kineto"]
     includes += [ROOT / "python/src", ROOT / "core/include", sysconfig.get_path("include")]
     sources = sorted((ROOT / "python/src").rglob("*.cpp"))
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:

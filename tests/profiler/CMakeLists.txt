@@ -7,7 +7,7 @@ target_link_libraries(prof_subject PRIVATE Tenon::profiler Threads::Threads)
 set_target_properties(prof_subject PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 tenon_compile_quickly(prof_subject)
 
-tenon_add_test(record_test SOURCES record_test.cpp
+tenon_add_test(record_test SOURCES attribution_test.cpp record_test.cpp
   LIBRARIES Tenon::profiler tenon_prof_report npusim_control LABELS sanitize)
 add_dependencies(record_test tenon_plugin_minimal)
 

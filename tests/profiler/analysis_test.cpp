@@ -27,7 +27,7 @@ TEST(Report, TimesOperatorsAndSteps) {
     EXPECT_THAT((std::vector{time.total, time.min, time.median, time.p90, time.p99, time.max}),
                 ElementsAre(5050 * ms, ms, 50 * ms, 90 * ms, 99 * ms, 100 * ms));
   }
-  EXPECT_EQ(report.timeline.step, 49);
+  EXPECT_EQ(report.timelines[0].step, 49);
   EXPECT_THAT(report.findings, IsEmpty());
 }
 
@@ -155,7 +155,7 @@ TEST(Findings, DeviceSyncIsLeftAloneWhereItIsRareAndSeveralStreamsAreBusy) {
   };
   const Report report = syncs(5, 1);
   ASSERT_THAT(kinds_found(report), ElementsAre("device_sync"));
-  EXPECT_EQ(report.findings[0].cost, 400 * us);  // not the 4 ms for which the device worked
+  EXPECT_EQ(all_findings(report)[0].cost, 400 * us);  // not the 4 ms for which the device worked
   EXPECT_THAT(kinds_found(syncs(1, 2)), ElementsAre("device_sync"));
   EXPECT_THAT(kinds_found(syncs(5, 2)), IsEmpty());
   EXPECT_THAT(kinds_found(syncs(20, 1)), IsEmpty());
@@ -181,7 +181,8 @@ TEST(Findings, AWaitIsNotBlamedForTheStallThatFollowsIt) {
     run.host(Kind::host_wait, host_read_name, ms + us, {run.on_compute, {Key::drains, 1}});
   });
   ASSERT_THAT(kinds_found(report), ElementsAre("loader_starved", "host_read"));
-  EXPECT_EQ(report.findings[1].cost, 19 * us);
+  ASSERT_EQ(report.minor_findings.size(), 1U);
+  EXPECT_EQ(report.minor_findings[0].cost, 19 * us);
 }
 
 TEST(Findings, PageableCopySparesSmallCopiesSetUpAndCheckpoints) {
@@ -256,10 +257,82 @@ TEST(Findings, AreRankedByCostWithEvidenceAndAFix) {
   ASSERT_THAT(kinds_found(report), ElementsAre("host_fallback", "recompile", "redundant_wait"));
   EXPECT_THAT(report.findings[0].evidence[0], HasSubstr("no such kernel"));
   EXPECT_THAT(report.findings[1].evidence[0], HasSubstr("a new dtype"));
-  for (const Finding& finding : report.findings) {
+  for (const Finding& finding : all_findings(report)) {
     EXPECT_EQ(finding.count, 10U);
     EXPECT_THAT(finding.fix, Not(IsEmpty()));
   }
+}
+
+TEST(Findings, AReadIsReportedOnlyWhereTheDeviceLosesThreePercentToIt) {
+  const auto reads = [](std::int64_t idle) {
+    return report_on_steps(20, [=](Synthetic& run, int) {
+      run.kernel("matmul", 10 * ms);
+      run.host(Kind::host_wait, host_read_name, 10 * ms, {run.on_compute, {Key::drains, 1}});
+      run.now += idle;
+    });
+  };
+  EXPECT_THAT(reads(100 * us).findings, IsEmpty());
+  EXPECT_THAT(reads(ms).findings, ElementsAre(::testing::Field(&Finding::kind, "host_read")));
+}
+
+TEST(Findings, WastedWorkMustBeALargePartOfTheWork) {
+  const auto wasting = [](Key flag, std::int64_t length) {
+    return report_on_steps(20, [=](Synthetic& run, int) {
+      run.work(run.compute, Kind::kernel, "copy", length,
+               {{flag, 1},
+                {Key::shapes, run.writer.intern_value("f32[8,8]")},
+                {Key::site, run.writer.intern_value("model\nlayer")}});
+      run.now += length;
+      compute(run, 10 * ms);
+    });
+  };
+  for (const auto& [flag, kind] : {std::pair{Key::repeated, "repeated_work"},
+                                   {Key::layout, "layout_copies"},
+                                   {Key::chained, "unfused_chain"}}) {
+    const Report report = wasting(flag, 5 * ms);
+    ASSERT_THAT(kinds_found(report), ElementsAre(kind));
+    EXPECT_EQ(report.findings[0].cost, 19 * 5 * ms);  // the first step sets up
+    EXPECT_EQ(report.findings[0].shapes, "f32[8,8]");
+    EXPECT_THAT(report.findings[0].place, ElementsAre("model", "layer"));
+    EXPECT_THAT(kinds_found(wasting(flag, ms)), IsEmpty());
+  }
+}
+
+TEST(Findings, TheLateRankIsTheOneThatWaitsLeast) {
+  const auto waiting = [](std::int64_t first_wait) {
+    Synthetic run;
+    run.writer.add_process(2, {"synthetic"});
+    const auto other = run.writer.add_thread(2, 2, "main");
+    run.steps(20, [&](Synthetic&, int) {
+      compute(run, 10 * ms);
+      run.host(Kind::collective, "all_reduce", first_wait);
+      run.writer.begin(other, run.now - ms, Kind::collective, run.writer.intern("all_reduce"),
+                       {{Key::rank, 1}});
+      run.writer.end(other, run.now);
+    });
+    return run.report();
+  };
+  const Report report = waiting(10 * ms);
+  ASSERT_THAT(kinds_found(report), ElementsAre("late_rank"));
+  EXPECT_THAT(report.findings[0].title, HasSubstr("rank 1"));
+  EXPECT_THAT(kinds_found(waiting(ms)), IsEmpty());
+}
+
+TEST(Comparison, AnotherMixOfShapesIsNotASlowerOperator) {
+  const auto run_with = [](int large_count, std::int64_t large) {
+    return report_on_steps(5, [=](Synthetic& run, int) {
+      for (int i = 0; i < 5; ++i) {
+        run.work(run.compute, Kind::kernel, "matmul", i < large_count ? large : ms,
+                 {{Key::shapes, run.writer.intern_value(i < large_count ? "large" : "small")}});
+        run.now += 20 * ms;
+      }
+    });
+  };
+  const Report base = run_with(1, 8 * ms);
+  EXPECT_THAT(compare(base, run_with(4, 8 * ms)).slower_than(10), IsEmpty());
+  const Comparison slower = compare(base, run_with(1, 12 * ms));
+  ASSERT_EQ(slower.slower_than(10).size(), 1U);
+  EXPECT_EQ(slower.slower_than(10)[0]->shapes, "large");
 }
 
 TEST(Comparison, GatesOnStepsAndMajorOperatorsOnly) {

@@ -1,6 +1,6 @@
-"""check_page.py TENON_PROF NAMES_TRACE SLOW_TRACE: uses both traces' pages in Chromium.
+"""check_page.py TENON_PROF NAMES_TRACE OLD_TRACE TENON_SLOW: uses pages in Chromium.
 
-The first trace is of `prof_subject names`, and the second has steps and findings.
+The first trace is of `prof_subject names`. The second is of 1.0, and has steps and findings.
 """
 
 import json
@@ -36,6 +36,10 @@ def check_names(page, report):
     ]:
         assert name in names, name
     assert page.texts("#spans td:first-child") == names
+    frames = {frame for place in report["places"] for frame in place["place"]}
+    assert any("<" in frame for frame in frames), frames
+    for name in filter(None, page.texts("#flame .item")[1:]):
+        assert name in frames or name == "fill", name
     assert page.evaluate("document.scripts.length + document.images.length") == 2
 
 
@@ -63,10 +67,38 @@ def check_use(page, report):
         assert page.texts("#operators td:nth-child(3)") == [f"{count:,}" for count in expected]
 
 
-def main(tool, names_trace, slow_trace):
+def check_kernels(page, report):
+    shapes = [row["shapes"] for row in report["shapes"]]
+    assert page.texts("#shapes td:nth-child(2)") == shapes
+    page.click("#shapes input")
+    page.call("Input.insertText", text="F32[256, 512]")
+    found = page.texts("#shapes td:nth-child(2)")
+    assert 0 < len(found) < len(shapes)
+    assert found == [each for each in shapes if "f32[256, 512]" in each]
+
+    whole = page.texts("#flame .item")
+    assert {"project", "forward", "matmul"} <= set(whole)
+    page.click("#flame .lane:nth-child(2) .item")
+    assert len(page.texts("#flame .lane:nth-child(2) .item")) == 1
+    page.click("#flame .item")
+    assert page.texts("#flame .item") == whole
+
+    drawn = page.evaluate("document.querySelector('#timeline .card').innerHTML")
+    page.evaluate("document.querySelector('select').focus()")
+    page.call("Input.dispatchKeyEvent", type="keyDown", key="End", windowsVirtualKeyCode=35)
+    assert page.evaluate("document.querySelector('#timeline .card').innerHTML") != drawn
+
+
+def main(tool, names_trace, old_trace, slow):
     with tempfile.TemporaryDirectory() as folder, new_page() as page:
-        path = Path(folder) / "page.html"
-        for trace, check in [(names_trace, check_names), (slow_trace, check_use)]:
+        path, new_trace = Path(folder) / "page.html", Path(folder) / "trace"
+        command = [slow, "repeated_work", "padding", "--device", "cpu:0", "--steps", "20"]
+        subprocess.run([tool, "record", "-o", new_trace, "--", *command], check=True)
+        for trace, check in [
+            (names_trace, check_names),
+            (old_trace, check_use),
+            (new_trace, check_kernels),
+        ]:
             command = [tool, "report", trace, "--json", "--html", path]
             report = json.loads(subprocess.check_output(command).decode("utf-8"))
             page.open(path)

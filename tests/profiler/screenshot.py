@@ -13,13 +13,13 @@ os.environ["PATH"] = f"{ROOT / 'build/bin'}:{os.environ['PATH']}"
 
 with tempfile.TemporaryDirectory() as folder:
     trace, path = Path(folder) / "slow.pftrace", Path(folder) / "slow.html"
-    slow = ["tenon-slow", "loader_starved", "pageable_copy", "host_read"]
+    slow = ["tenon-slow", "repeated_work", "padding"]
     subprocess.run(["tenon-prof", "record", "-o", trace, "--", *slow], check=True)
     subprocess.run(["tenon-prof", "report", trace, "--html", path], check=True)
     with new_page() as page:
         page.open(path, height=2000)
         bottom = page.evaluate(
-            "document.querySelector('#charts .card').getBoundingClientRect().bottom"
+            "document.querySelector('#flame .card').getBoundingClientRect().bottom"
         )
         clip = {"x": 0, "y": 0, "width": 1220, "height": bottom + 6, "scale": 1}
         picture = page.call("Page.captureScreenshot", clip=clip)["data"]

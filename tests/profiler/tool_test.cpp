@@ -29,8 +29,9 @@ class Tool : public ::testing::Test {
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     const Report report = analyse(read_trace(path));
     EXPECT_EQ(report.steps.count, steps - 1U);
-    const auto found = std::ranges::find(report.findings, kind, &Finding::kind);
-    if (found == report.findings.end()) return false;
+    const std::vector<Finding> findings = all_findings(report);
+    const auto found = std::ranges::find(findings, kind, &Finding::kind);
+    if (found == findings.end()) return false;
     EXPECT_THAT(found->span, Not(IsEmpty()));
     return true;
   }
@@ -306,7 +307,7 @@ TEST_F(Tool, OfficialSchemaKnowsEveryField) {
   ASSERT_EQ(
       record(
           {"sh", "-c",
-           R"("$0" names && "$1" host_read redundant_wait launch_bound recompile --mended --steps 3 --device npusim:0)",
+           R"("$0" names && "$1" host_read redundant_wait launch_bound recompile padding repeated_work --mended --steps 3 --device npusim:0)",
            subject, slow})
           .status,
       0);
@@ -316,7 +317,14 @@ TEST_F(Tool, OfficialSchemaKnowsEveryField) {
 TEST_F(Tool, PageWorksInChromium) {
   ASSERT_EQ(record({subject, "names"}).status, 0);
   check_with("check_page.py", {build_dir() / "bin/tenon-prof", path,
-                               source_dir() / "tests/profiler/data/version1.pftrace"});
+                               source_dir() / "tests/profiler/data/version1.pftrace", slow});
+}
+
+TEST_F(Tool, EachFormThatWastesWorkYieldsItsFindingAndItsMendedFormDoesNot) {
+  for (const std::string kind : {"repeated_work", "layout_copies", "padding", "unfused_chain"}) {
+    EXPECT_TRUE(yields(kind, "cpu:0", false, 40)) << kind;
+    EXPECT_FALSE(yields(kind, "cpu:0", true, 40)) << kind;
+  }
 }
 
 TEST_F(Tool, EachSlowFormYieldsItsFindingAndItsMendedFormDoesNot) {

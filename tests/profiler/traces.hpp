@@ -95,9 +95,16 @@ inline std::vector<Slice> slices_of(const Trace& trace, Kind kind, std::string_v
   return found;
 }
 
+// The minor ones too.
+inline std::vector<Finding> all_findings(const Report& report) {
+  std::vector<Finding> all = report.findings;
+  all.insert(all.end(), report.minor_findings.begin(), report.minor_findings.end());
+  return all;
+}
+
 inline std::vector<std::string> kinds_found(const Report& report) {
   std::vector<std::string> kinds;
-  for (const Finding& finding : report.findings) kinds.push_back(finding.kind);
+  for (const Finding& finding : all_findings(report)) kinds.push_back(finding.kind);
   return kinds;
 }
 

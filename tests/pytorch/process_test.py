@@ -190,17 +190,3 @@ def test_the_manuals_python_runs(python):
     blocks = re.findall(r"^```python\n(.*?)^```$", page, re.S | re.M)
     done = python("\n".join(blocks), TENON_DEVICE="npusim", TENON_FALLBACK="error")
     assert len(blocks) > 3 and float(done.stdout) < 0.1
-
-
-def test_the_profiler_sees_spans_and_steps(command):
-    script = """
-import tenon, torch
-for _ in range(3):
-    tenon.mark_step()
-    with tenon.span("my layer"):
-        torch.ones(64, 64, device="tenon").softmax(0).sum().item()
-"""
-    profiler = BUILD / "bin/tenon-prof"
-    command(profiler, "record", "-o", "trace", "--", sys.executable, "-c", script)
-    report = command(profiler, "report", "trace", "--json").stdout
-    assert "my layer" in report and "aten::_softmax" in report

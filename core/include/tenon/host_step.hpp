@@ -23,9 +23,9 @@ TENON_API void host_step(const Stream& stream, std::string_view name,
                          HostWork work);
 
 // Calls `work`, in which a framework runs its own operator `name` on the CPU for want of a kernel.
-// It is counted, logged and profiled as Tenon's own fallbacks are, with `reason`. It throws instead
-// under TENON_FALLBACK=error, and in a capture.
+// It is counted, logged and profiled as Tenon's own fallbacks are, with `reason` and the operands'
+// `shapes`. It throws instead under TENON_FALLBACK=error, and in a capture.
 TENON_API void host_fallback(const Stream& stream, std::string_view name, std::string_view reason,
-                             const std::function<void()>& work);
+                             const std::function<void()>& work, std::string_view shapes = {});
 
 }  // namespace tenon

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 #include <type_traits>
 
@@ -26,6 +27,7 @@ struct OpenSpans {
   }
 
   unsigned depth;
+  unsigned origins;  // bit i: names[i] is an Origin
   const char* names[most];
   char copies[most][longest_copy + 1];
 };
@@ -34,6 +36,10 @@ TENON_API extern constinit thread_local OpenSpans open_spans;
 TENON_API extern std::atomic<bool> trace_recording;
 TENON_API void trace_begin_span(std::string_view name) noexcept;
 TENON_API void trace_end_span() noexcept;
+TENON_API void trace_begin_origin(std::string_view lines) noexcept;
+TENON_API void trace_end_origin() noexcept;
+TENON_API void trace_begin_collective(std::string_view name, int rank) noexcept;
+TENON_API void trace_padding(std::int64_t used, std::int64_t padded) noexcept;
 TENON_API void trace_counter(std::string_view name, double value) noexcept;
 TENON_API void trace_step() noexcept;
 }  // namespace tenon::detail
@@ -74,6 +80,53 @@ class Span {
  private:
   bool open_;
 };
+
+// For a framework: says where in its user's program this thread is, with a line for each level,
+// such as "encoder\nlayers.3\nmodel.py:80". Device time is attributed to those as to spans, but
+// they do not show on the timeline.
+class Origin {
+ public:
+  [[nodiscard]] explicit Origin(std::string_view lines) noexcept
+      : open_(recording() && !lines.empty()) {
+    if (open_) [[unlikely]] {
+      detail::trace_begin_origin(lines);
+    }
+  }
+  ~Origin() {
+    if (open_) [[unlikely]] {
+      detail::trace_end_origin();
+    }
+  }
+  Origin(const Origin&) = delete;
+  Origin& operator=(const Origin&) = delete;
+
+ private:
+  bool open_;
+};
+
+// For a framework: this thread exchanges data with other ranks, and so waits for the last of them.
+class Collective {
+ public:
+  [[nodiscard]] Collective(std::string_view name, int rank) noexcept : open_(recording()) {
+    if (open_) detail::trace_begin_collective(name, rank);
+  }
+  ~Collective() {
+    if (open_) detail::trace_end_span();
+  }
+  Collective(const Collective&) = delete;
+  Collective& operator=(const Collective&) = delete;
+
+ private:
+  bool open_;
+};
+
+// Says that this thread's next work is on `padded` rows or tokens, of which `used` are real on
+// average. `Buckets::fit`, `pad` and `padding_mask` call it themselves.
+inline void padding(std::int64_t used, std::int64_t padded) noexcept {
+  if (recording()) [[unlikely]] {
+    detail::trace_padding(used, padded);
+  }
+}
 
 // Adds a point to the curve `name`, such as the loss.
 inline void counter(std::string_view name, double value) noexcept {

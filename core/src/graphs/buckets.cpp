@@ -6,6 +6,7 @@
 
 #include "support/fail.hpp"
 #include "tenon/progress_line.hpp"
+#include "tenon/trace.hpp"
 
 namespace tenon {
 namespace {
@@ -65,7 +66,9 @@ Buckets Buckets::parse(std::string_view text) {
 
 std::int64_t Buckets::fit(std::int64_t size) const {
   const auto bucket = std::ranges::lower_bound(sizes_, size);
-  return bucket == sizes_.end() ? size : *bucket;
+  const std::int64_t padded = bucket == sizes_.end() ? size : *bucket;
+  trace::padding(size, padded);
+  return padded;
 }
 
 void warm_up(std::string_view label, const Buckets& buckets,

@@ -143,7 +143,9 @@ class Fuser {
   // Nothing if the plugin does not take it as one kernel.
   std::optional<Recorded> launch_of(const Group& group) const {
     const Elementwise& call = *group.call;
-    Recorded command{.kind = Recorded::Kind::launch, .scalars = call.scalars};
+    Recorded command{.kind = Recorded::Kind::launch,
+                     .scalars = call.scalars,
+                     .site = commands_[group.members.front()].site};
     for (const std::size_t member : group.members) {
       command.name += (command.name.empty() ? "" : "+") + commands_[member].name;
     }

@@ -5,7 +5,7 @@
 #include <map>
 #include <tuple>
 
-#include "operators/commands/launch.hpp"
+#include "operators/commands/description.hpp"
 #include "operators/transfer/bytes.hpp"
 #include "runtime/device/device_state.hpp"
 #include "runtime/submit/submit.hpp"
@@ -152,14 +152,11 @@ bool is_native(const Recorded& command) {
          !command.operands[1].tensor.is_pinned();
 }
 
-NativeRun::NativeRun(std::span<const Recorded> commands, const Roles& roles, const Tensor& arena) {
+NativeRun::NativeRun(std::span<const Recorded> commands, const Roles& roles, const Tensor& arena)
+    : commands_(commands) {
   std::map<std::tuple<const Storage*, std::uint64_t, std::uint64_t>, std::size_t> place_of_view;
   std::vector<std::size_t> first_uses;
-  std::vector<hooks::Name> nodes;
   for (const Recorded& command : commands) {
-    nodes.push_back(command.kernel && !command.kernel->traced_as_call
-                        ? command.kernel->trace_name
-                        : hooks::intern(command.name));
     if (command.check) checks_.push_back(*command.check);
     first_uses.push_back(step_uses_.size());
     for (const Recorded::Operand& operand : command.operands) {
@@ -187,7 +184,6 @@ NativeRun::NativeRun(std::span<const Recorded> commands, const Roles& roles, con
   name = "graph";
   kind = hooks::CommandKind::graph;
   trace_name = hooks::intern(name);
-  trace_detail = static_cast<std::uint64_t>(hooks::intern_nodes(nodes));
   uses = uses_;
   checks = checks_;
   steps = steps_;
@@ -234,6 +230,11 @@ std::unique_ptr<NativeRun> NativeRun::build(const Stream& stream,
 
 tenon_status NativeRun::issue(const Issue& issue) const {
   return issue.driver.graph->launch(issue.stream, handle_, issue.correlation);
+}
+
+hooks::Work NativeRun::describe(Tick) const {
+  if (nodes_ == hooks::Name{}) nodes_ = describe_nodes(commands_);
+  return {.description = nodes_};
 }
 
 void NativeRun::record(Recorder&) const {

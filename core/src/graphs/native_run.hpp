@@ -30,11 +30,14 @@ class NativeRun final : public Command {
 
   tenon_status issue(const Issue& issue) const override;
   void record(Recorder& recorder) const override;
+  hooks::Work describe(Tick newest) const override;
   std::vector<Footprint> footprints() const override;
 
  private:
   NativeRun(std::span<const Recorded> commands, const Roles& roles, const Tensor& arena);
 
+  std::span<const Recorded> commands_;
+  mutable hooks::Name nodes_{};  // under the device's lock
   Tensor arena_;
   std::vector<const TensorState*> views_;  // of the uses
   std::vector<Use> uses_;

@@ -77,10 +77,8 @@ struct Collective {
 // Values that one rank has computed from bad data taint what every rank receives. The ranks go on
 // in step, and each throws where it takes the values.
 void share_bad_data(const Stream& stream, const detail::CommunicatorState& ranks,
-                    const Tensor& bytes) {
+                    detail::Storage& memory, const detail::Findings& own) {
   using namespace detail;
-  Storage& memory = *state_of(bytes).storage;
-  const Findings own = wait_for_access(memory, true, hooks::WaitCause::staging);
   for (const std::string& message :
        ranks.exchange(own.empty() ? "" : own.front()->message).messages) {
     if (!own.empty() || message.empty()) continue;
@@ -103,12 +101,18 @@ void run(const Stream& stream, const std::shared_ptr<detail::CommunicatorState>&
     writes.push_back(call.sends && call.place < 0 ? reads[0] : dense(call.receives));
   const auto staging = [shape = (writes.empty() ? reads : writes)[0].shape(), dtype = call.dtype](
                            const Stream& on) { return empty_pinned(on.device(), shape, dtype); };
-  const auto work = [staging, communicator, place = call.place, exchange = call.exchange](
-                        const Stream& on, Tensors in, Tensors out) {
+  const auto work = [staging, communicator, name = call.name, place = call.place,
+                     exchange = call.exchange](const Stream& on, Tensors in, Tensors out) {
     const Tensor bytes = staging(on);
     if (!in.empty()) copy(on, in[0], place < 0 ? bytes : bytes.select(0, place));
-    share_bad_data(on, *communicator, bytes);
-    exchange(bytes.write<std::byte>());
+    detail::Storage& memory = *detail::state_of(bytes).storage;
+    const detail::Findings own =
+        detail::wait_for_access(memory, true, detail::hooks::WaitCause::staging);
+    {
+      const trace::Collective traced(name, communicator->transport.rank);
+      share_bad_data(on, *communicator, memory, own);
+      exchange(bytes.write<std::byte>());
+    }
     if (!out.empty()) copy(on, bytes, out[0]);
   };
   detail::Recorded step = detail::make_counted_step(call.name, reads, writes, work);

@@ -15,12 +15,14 @@ struct Cause {
 constexpr auto causes = std::to_array<Cause>({
     {"compile", "compiling kernels", {Kind::compile, Kind::compile}},
     {"host_fallback", "operators run on the host", {Kind::fallback, Kind::fallback}},
+    {"collective", "exchanging data with other ranks", {Kind::collective, Kind::collective}},
     {"host_step", "other work in a stream's place", {Kind::host_step, Kind::host_step}},
     {"loader", "waiting for the loader", {Kind::loader_stall, Kind::loader_stall}},
     {"checkpoint", "saving and loading", {Kind::save, Kind::load}},
     {"allocator", "driver allocations", {Kind::driver_allocation, Kind::driver_free}},
     {"staging", "staging pageable memory", {Kind::staging, Kind::staging}},
     {"host_wait", "latency while the host waits", {Kind::host_wait, Kind::device_sync}},
+    {"in_launch", "inside the plugin's launch calls", {Kind::launch, Kind::launch}},
 });
 
 // Each kind's index in `causes`, or the size of that.
@@ -108,8 +110,9 @@ void label_devices(const Trace& trace, std::map<TrackId, DeviceActivity>& device
 }  // namespace
 
 Moments DeviceActivity::held_up() const {
-  return delays_of(*this,
-                   [](std::size_t cause) { return causes[cause].kinds[0] != Kind::host_wait; });
+  return delays_of(*this, [](std::size_t cause) {
+    return causes[cause].kinds[0] != Kind::host_wait && causes[cause].kinds[0] != Kind::launch;
+  });
 }
 
 std::int64_t DeviceActivity::idle_within(Interval range) const {
@@ -128,13 +131,20 @@ Activity::Activity(const Trace& trace) {
   std::map<TrackId, Feeders> feeders;
   for (const Slice& slice : trace.slices) {
     if (slice.kind == Kind::step) marks_by_thread[slice.track].push_back(slice.start);
-    if (cause_index(slice) < causes.size()) delays_by_thread_[slice.track].push_back(&slice);
+    // A short launch is part of the gap between commands.
+    const bool may_delay = slice.kind != Kind::launch || slice.length() > launch_gap;
+    // A framework's collectives have threads of their own, and delay their whole process.
+    const TrackId delayed =
+        slice.kind == Kind::collective ? trace.tracks[slice.track].process : slice.track;
+    if (may_delay && cause_index(slice) < causes.size())
+      delays_by_thread_[delayed].push_back(&slice);
     const TrackId id = trace.device_of(slice);
     if (id == 0) continue;
     DeviceActivity& device = devices[id];
     device.window = {std::min(device.window.start, slice.start),
                      std::max(device.window.end, slice.end)};
     if (is_work(slice.kind)) device.work.push_back(&slice);
+    device.has_nodes |= slice.kind == Kind::graph_node;
     if (slice.kind == Kind::launch &&
         trace.tracks[slice.track].process == trace.tracks[id].process) {
       (slice.copy ? feeders[id].of_copies : feeders[id].of_kernels).insert(slice.track);
@@ -150,6 +160,7 @@ Activity::Activity(const Trace& trace) {
   for (auto& [id, device] : devices) {
     for (const TrackId thread : feeders[id].threads())
       device.delays.push_back(&delays_by_thread_[thread]);
+    device.delays.push_back(&delays_by_thread_[trace.tracks[id].process]);
     device.busy = busy_time(device);
     explain_idle_time(device);
   }
@@ -159,6 +170,12 @@ Activity::Activity(const Trace& trace) {
     stepping_thread = thread;
   }
   std::ranges::sort(marks);
+  for (const auto& [id, device] : devices) {
+    measured_time = std::max(measured_time, static_cast<double>(device.window.length()));
+  }
+  if (step_count() >= 2) measured_time = static_cast<double>(marks.back() - marks[1]);
+  from_python = std::ranges::any_of(
+      trace.texts, [](const std::string& text) { return text.starts_with("aten::"); });
 }
 
 std::ptrdiff_t Activity::step_at(std::int64_t time) const {

@@ -33,34 +33,71 @@ class Bins {
   std::int64_t width_;
 };
 
-void tabulate(const Trace& trace, const Activity& activity, Report& report) {
-  std::map<std::tuple<Kind, TrackId, TextId>, std::vector<std::int64_t>> groups;
-  std::map<Kind, double> work_time;
+struct Group {
+  std::vector<std::int64_t> durations;
+  double operations = 0, bytes = 0;
+};
+// By kind, device, name and shapes.
+using Groups = std::map<std::tuple<Kind, TrackId, std::string_view, TextId>, Group>;
+
+void add_rows(const Trace& trace, const Activity& activity, Groups& groups, double whole,
+              std::vector<Row>& rows) {
+  for (auto& [key, group] : groups) {
+    const auto [kind, device, name, shapes] = key;
+    Row& row = rows.emplace_back(Row{std::string(name.empty() ? name_of(kind) : name), kind,
+                                     activity.label(device), spread_of(group.durations)});
+    row.share = row.time.total / std::max(whole, 1.0);
+    row.shapes = trace.texts[shapes];
+    row.operations = group.operations;
+    row.bytes = group.bytes;
+  }
+  std::ranges::stable_sort(rows, std::greater{}, [](const Row& row) { return row.time.total; });
+}
+
+void tabulate_work(const Trace& trace, const Activity& activity, bool by_shape,
+                   std::vector<Row>& rows) {
+  Groups groups;
+  double all = 0;
+  for (const auto& [id, device] : activity.devices) {
+    for (const Slice* slice : device.work) {
+      if (device.counts(*slice)) all += real(slice->length());
+      const Call& call = trace.calls[slice->call];
+      if (by_shape && call.shapes == 0) continue;
+      Group& group =
+          groups[{slice->kind, id, operator_of(trace, *slice), by_shape ? call.shapes : 0}];
+      group.durations.push_back(slice->length());
+      group.operations += real(call.operations);
+      group.bytes += real(slice->value);
+    }
+  }
+  add_rows(trace, activity, groups, all, rows);
+}
+
+void tabulate_host(const Trace& trace, const Activity& activity, Report& report) {
+  Groups spans, others;
   for (const Slice& slice : trace.slices) {
-    if (slice.kind == Kind::step) continue;
-    const bool work = is_work(slice.kind);
-    if (work) work_time[slice.kind] += real(slice.length());
+    if (slice.kind == Kind::step || is_work(slice.kind)) continue;
     // One row each for what would otherwise repeat the operators, or list every file.
     const bool pooled = slice.kind == Kind::launch || slice.kind == Kind::compile ||
                         slice.kind == Kind::save || slice.kind == Kind::load;
-    groups[{slice.kind, work ? trace.device_of(slice) : 0, pooled ? 0 : slice.name}].push_back(
-        slice.length());
+    (slice.kind == Kind::span ? spans
+                              : others)[{slice.kind, 0, trace.texts[pooled ? 0 : slice.name], 0}]
+        .durations.push_back(slice.length());
   }
-  // A plugin may time a graph as a whole, node by node, or both.
-  double all_work = -std::min(work_time[Kind::graph], work_time[Kind::graph_node]);
-  for (const auto& [kind, time] : work_time) all_work += time;
-  for (auto& [key, durations] : groups) {
-    const auto [kind, device, name] = key;
-    Row row{name == 0 ? std::string(name_of(kind)) : trace.texts[name], kind,
-            activity.label(device), spread_of(durations)};
-    row.share = row.time.total / std::max(is_work(kind) ? all_work : report.duration, 1.0);
-    (is_work(kind)        ? report.operators
-     : kind == Kind::span ? report.spans
-                          : report.host)
-        .push_back(std::move(row));
+  add_rows(trace, activity, spans, report.duration, report.spans);
+  add_rows(trace, activity, others, report.duration, report.host);
+}
+
+void add_findings(const Trace& trace, const Activity& activity, Report& report) {
+  constexpr double floor = 0.03;
+  for (const auto find : {find_wasted_work, find_late_rank, find_idle_time}) {
+    for (Finding& finding : find(trace, activity)) {
+      const bool matters = finding.cost > 0 && finding.cost >= floor * activity.measured_time;
+      (matters ? report.findings : report.minor_findings).push_back(std::move(finding));
+    }
   }
-  for (auto* rows : {&report.operators, &report.spans, &report.host}) {
-    std::ranges::stable_sort(*rows, std::greater{}, [](const Row& row) { return row.time.total; });
+  for (auto* findings : {&report.findings, &report.minor_findings}) {
+    std::ranges::stable_sort(*findings, std::greater{}, &Finding::cost);
   }
 }
 
@@ -204,6 +241,16 @@ void add_warnings(const Trace& trace, Report& report) {
              ? "The file reached its cap: raise --max-size, or record less with --duration."
              : "A buffer was full (try a larger --buffer), or a device could not time them."));
   }
+  double in_use = 0;
+  for (const DeviceSummary& device : report.devices) in_use = std::max(in_use, device.window);
+  // A short run is all starting up, for the profiler too.
+  if (in_use > 1e8 && (report.overhead > 0.1 * in_use || report.background_cost > 0.5 * in_use)) {
+    report.warnings.push_back(
+        "Recording slowed this run. It took about " + duration_text(report.overhead) +
+        " on the program's threads and " + duration_text(report.background_cost) +
+        " of processor time beside them, while the devices were in use for " +
+        duration_text(in_use) + ". Gaps between kernels are longer here than without it.");
+  }
   for (const DeviceSummary& device : report.devices) {
     if (device.timing != "host") continue;
     report.warnings.push_back(device.name +
@@ -228,19 +275,24 @@ Spread spread_of(std::vector<std::int64_t>& durations) {
   return {durations.size(), total, rank(0), rank(50), rank(90), rank(99), rank(100)};
 }
 
-Report analyse(const Trace& trace) {
+Report analyse(const Trace& trace, std::optional<std::size_t> step) {
   Report report{.duration = real(trace.duration),
                 .events = trace.event_count(),
                 .dropped = trace.dropped,
                 .complete = trace.complete,
                 .capped = trace.capped,
-                .exit_status = trace.exit_status};
+                .exit_status = trace.exit_status,
+                .overhead = real(trace.overhead),
+                .background_cost = real(trace.background_cost)};
   for (const Track& track : trace.tracks) {
     if (track.role == Track::Role::process && report.processes++ == 0)
       report.command = track.detail;
   }
   const Activity activity(trace);
-  tabulate(trace, activity, report);
+  tabulate_work(trace, activity, false, report.operators);
+  tabulate_work(trace, activity, true, report.shapes);
+  tabulate_host(trace, activity, report);
+  attribute(trace, activity, report);
   for (const auto& [id, device] : activity.devices) {
     report.devices.push_back(summarise_device(trace, id, device));
     if (report.devices.size() <= charted_devices)
@@ -249,8 +301,8 @@ Report analyse(const Trace& trace) {
   summarise_steps(activity, report);
   summarise_counters(trace, report);
   add_warnings(trace, report);
-  report.findings = find_problems(trace, activity);
-  report.timeline = typical_step(trace, activity);
+  add_findings(trace, activity, report);
+  report.timelines = timelines_of(trace, activity, step);
   return report;
 }
 

@@ -25,6 +25,30 @@ struct Row {
   std::string device;  // for the device's work
   Spread time;
   double share = 0;  // of all devices' work; for the host's rows, of the recording
+  // For the device's work, where the trace has them.
+  std::string shapes;
+  double operations = 0, bytes = 0;
+};
+
+// The device's time that was queued within a span, an origin or a kernel's name.
+struct Frame {
+  std::string name;
+  double time = 0;
+  std::vector<Frame> inner{};  // longest first
+};
+
+struct Place {
+  std::vector<std::string> frames;  // outermost first
+  std::uint64_t count = 0;
+  double time = 0;
+};
+
+// Calls for which the plugin had no kernel.
+struct MissingKernel {
+  std::string route;  // "fallback" or "lowering"
+  std::string name, shapes, device, reason;
+  std::uint64_t count = 0;  // of calls for a fallback, and of kernels for a lowering
+  double time = 0;
 };
 
 struct Finding {
@@ -32,11 +56,13 @@ struct Finding {
   std::string title;
   double cost = 0;
   std::uint64_t count = 0;
-  std::string span;  // empty outside the user's spans
+  std::string span;                // empty outside the user's spans
+  std::vector<std::string> place;  // all the spans and origins, outermost first
   std::string device;
   std::vector<std::string> evidence;
   std::string fix;
-  std::string op;  // for a recompile or a fallback
+  std::string op;  // for a recompile, a fallback or wasted work
+  std::string shapes;
   // For a recompile with another shape.
   std::string operand;
   std::int64_t dimension = 0;
@@ -99,6 +125,7 @@ struct Timeline {
     std::vector<Item> items;
   };
 
+  std::string label;       // why it is shown, such as "typical"
   std::int64_t step = -1;  // its index, or -1 for the whole run
   std::int64_t start = 0, end = 0;
   std::vector<Line> lines;
@@ -118,15 +145,22 @@ struct Report {
   std::optional<int> exit_status;
   std::vector<std::string> warnings;
 
-  std::vector<Finding> findings;            // costliest first
-  std::vector<Row> operators, spans, host;  // each by total, largest first
+  // Costliest first. The minor ones cost too little to be worth a change.
+  std::vector<Finding> findings, minor_findings;
+  std::vector<Row> operators, shapes, spans,
+      host;  // each by total, largest first, like the next two
+  std::vector<Place> places;
+  std::vector<MissingKernel> work_list;
+  Frame flame;
+  double overhead = 0, background_cost = 0;  // see Key
   std::vector<DeviceSummary> devices;
   Spread steps;
   Series step_medians, step_maxima;  // over the step's number
   std::vector<Counter> counters;
-  Timeline timeline;
+  std::vector<Timeline> timelines;  // at least one
 };
 
-Report analyse(const Trace& trace);
+// The first timeline is of that step, counted from 1, or else of a typical one.
+Report analyse(const Trace& trace, std::optional<std::size_t> step = {});
 
 }  // namespace tenon::profiler

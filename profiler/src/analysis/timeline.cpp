@@ -2,6 +2,7 @@
 #include <tuple>
 
 #include "analysis/activity.hpp"
+#include "tenon/error.hpp"
 #include "text.hpp"
 
 namespace tenon::profiler {
@@ -12,14 +13,20 @@ constexpr int deepest = 5;
 constexpr std::size_t most_lines = 32;
 constexpr std::size_t most_items = 4000;
 
-std::ptrdiff_t median_step(const Activity& activity) {
+// Each with its label: the typical one, and then others that are worth a look.
+std::vector<std::pair<std::ptrdiff_t, const char*>> notable_steps(const Activity& activity) {
   std::vector<std::ptrdiff_t> steps(activity.step_count());
   std::iota(steps.begin(), steps.end(), 0);
-  const auto middle = steps.begin() + (std::ssize(steps) - 1) / 2;
-  std::ranges::nth_element(steps, middle, {}, [&](std::ptrdiff_t step) {
-    return std::pair{activity.marks[step + 1] - activity.marks[step], step};
+  std::ranges::stable_sort(steps, {}, [&](std::ptrdiff_t step) {
+    return activity.marks[step + 1] - activity.marks[step];
   });
-  return *middle;
+  const std::size_t last = steps.size() - 1;
+  return {{steps[last / 2], "typical"},
+          {0, "first"},
+          {last, "last"},
+          {steps.front(), "fastest"},
+          {steps.back(), "slowest"},
+          {steps[last * 9 / 10], "slower than nine in ten"}};
 }
 
 std::string detail_of(const Trace& trace, const Slice& slice) {
@@ -28,6 +35,10 @@ std::string detail_of(const Trace& trace, const Slice& slice) {
     detail = counted(slice.value, "node");
   } else if (slice.kind == Kind::device_sync) {
     detail = counted(slice.value, "busy stream");
+  } else if (slice.call != 0) {
+    detail += (detail.empty() ? "" : "; ") + trace.texts[trace.calls[slice.call].shapes];
+  } else if (slice.kind == Kind::collective) {
+    detail = "rank " + std::to_string(slice.value);
   } else if (slice.kind != Kind::compile && slice.value > 0) {
     detail = bytes_text(static_cast<double>(slice.value));
   }
@@ -56,14 +67,13 @@ std::vector<Timeline::Item> items_of(const Trace& trace, const std::vector<const
   return items;
 }
 
-}  // namespace
-
-Timeline typical_step(const Trace& trace, const Activity& activity) {
-  Timeline timeline{.end = trace.duration};
-  if (activity.step_count() > 0) {
-    timeline.step = median_step(activity);
-    timeline.start = activity.marks[timeline.step];
-    timeline.end = activity.marks[timeline.step + 1];
+// A step of -1 is the whole run.
+Timeline timeline_of(const Trace& trace, const Activity& activity, std::ptrdiff_t step,
+                     const char* why) {
+  Timeline timeline{.label = why, .step = step, .end = trace.duration};
+  if (step >= 0) {
+    timeline.start = activity.marks[step];
+    timeline.end = activity.marks[step + 1];
   }
   // The stepping process first; in it the stepping thread, then the devices, then other threads.
   const TrackId main_process = trace.tracks[activity.stepping_thread].process;
@@ -96,6 +106,27 @@ Timeline typical_step(const Trace& trace, const Activity& activity) {
     timeline.lines.push_back({label, slices.front()->depth, items_of(trace, slices, resolution)});
   }
   return timeline;
+}
+
+}  // namespace
+
+std::vector<Timeline> timelines_of(const Trace& trace, const Activity& activity,
+                                   std::optional<std::size_t> step) {
+  if (step && (*step == 0 || *step > activity.step_count())) {
+    throw Error(ErrorCode::invalid_argument, "there is no step " + count_text(*step) +
+                                                 ": the trace has " +
+                                                 counted(activity.step_count(), "step"));
+  }
+  if (activity.step_count() == 0) return {timeline_of(trace, activity, -1, "whole run")};
+  auto steps = notable_steps(activity);
+  if (step) steps.insert(steps.begin(), {*step - 1, "chosen"});
+  std::vector<Timeline> timelines;
+  for (const auto& [index, why] : steps) {
+    if (std::ranges::count(timelines, index, &Timeline::step) == 0) {
+      timelines.push_back(timeline_of(trace, activity, index, why));
+    }
+  }
+  return timelines;
 }
 
 }  // namespace tenon::profiler

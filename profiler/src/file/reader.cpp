@@ -146,6 +146,8 @@ class TraceBuilder {
 
   void intern(const wire::InternedData& data) {
     for (const auto& entry : data.event_names()) names_[entry.iid()] = text(entry.name());
+    for (const auto& entry : data.debug_annotation_string_values())
+      values_[entry.iid()] = text(entry.name());
     for (const auto& entry : data.event_categories()) {
       kinds_[entry.iid()] = parse_word<Kind>(kind_names, entry.name());
     }
@@ -204,7 +206,8 @@ class TraceBuilder {
       const Key key = lookup(keys_, annotation.name_iid(), Key::unknown);
       const bool is_text = key == Key::cause || key == Key::operand || key == Key::timing;
       fields.values[static_cast<std::size_t>(key)] =
-          is_text ? text(annotation.string_value())
+          key == Key::site || key == Key::shapes ? lookup(values_, annotation.string_value_iid())
+          : is_text                              ? text(annotation.string_value())
           : key == Key::id
               ? annotation.int_value()
               : std::clamp<std::int64_t>(annotation.int_value(), -largest_number, largest_number);
@@ -254,6 +257,16 @@ class TraceBuilder {
 
   Open around(TrackId track) const { return open_[track].empty() ? Open{} : open_[track].back(); }
 
+  std::uint32_t call_of(const Fields& fields) {
+    if (fields[Key::shapes] == 0) return 0;
+    const Call call{static_cast<TextId>(fields[Key::shapes]),
+                    std::max<std::int64_t>(fields[Key::operations], 0),
+                    std::max<std::int64_t>(fields[Key::used], 0), fields[Key::padded]};
+    const auto [entry, added] = call_ids_.try_emplace(call, trace_.calls.size());
+    if (added) trace_.calls.push_back(call);
+    return entry->second;
+  }
+
   // Null if such a slice does not belong on such a track.
   Slice* add_slice(TrackId track, std::int64_t time, Kind kind, TextId name, const Fields& fields) {
     const Track::Role role = trace_.tracks[track].role;
@@ -265,10 +278,13 @@ class TraceBuilder {
     Slice& slice = trace_.slices.emplace_back(Slice{
         .start = time,
         .end = time,
-        .value = fields[Key::bytes] + fields[Key::nodes] + fields[Key::busy_streams],
+        .value =
+            fields[Key::bytes] + fields[Key::nodes] + fields[Key::busy_streams] + fields[Key::rank],
         .name = name,
         .cause = static_cast<TextId>(fields[Key::cause]),
         .span = outer.span,
+        .site = fields[Key::site] != 0 ? static_cast<TextId>(fields[Key::site]) : outer.span,
+        .call = call_of(fields),
         .track = track,
         .place = is_work(kind) ? track : lookup(tracks_, fields[Key::track]),
         .kind = kind,
@@ -278,7 +294,10 @@ class TraceBuilder {
         .redundant = fields[Key::redundant] != 0,
         .replayed = fields[Key::replayed] != 0,
         .copy = fields[Key::copy] != 0,
-        .internal = outer.internal});
+        .internal = outer.internal,
+        .layout = fields[Key::layout] != 0,
+        .chained = fields[Key::chained] != 0,
+        .repeated = fields[Key::repeated] != 0});
     if (kind == Kind::compile) {
       slice.value = std::ssize(trace_.variations);
       trace_.variations.push_back(
@@ -313,6 +332,8 @@ class TraceBuilder {
     if (kind == Kind::recording) {
       trace_.complete = true;
       trace_.dropped = std::max<std::int64_t>(fields[Key::dropped], 0);
+      trace_.overhead = fields[Key::overhead];
+      trace_.background_cost = fields[Key::background_cost];
       trace_.capped = fields[Key::capped] != 0;
       if (fields[Key::running] == 0)
         trace_.exit_status = static_cast<int>(fields[Key::exit_status]);
@@ -333,7 +354,9 @@ class TraceBuilder {
   std::int64_t version_ = 0;
   std::int64_t origin_ = 0;
   std::map<std::string, TextId> text_ids_{{"", 0}};
+  std::map<Call, std::uint32_t> call_ids_;
   ById<TextId> names_;
+  ById<TextId> values_;
   ById<Kind> kinds_;
   ById<Key> keys_;
   ById<TrackId> tracks_;

@@ -31,11 +31,13 @@ struct Track {
 struct Slice {
   std::int64_t start = 0;
   std::int64_t end = 0;
-  std::int64_t value =
-      0;  // bytes, nodes or busy streams; for a compile, an index into `variations`
+  // Bytes, nodes, busy streams or a rank; for a compile, an index into `variations`.
+  std::int64_t value = 0;
   TextId name = 0;
   TextId cause = 0;
-  TextId span = 0;  // the user's innermost span around it
+  TextId span = 0;         // the user's innermost span around it
+  TextId site = 0;         // see Key; where the trace has none, the span
+  std::uint32_t call = 0;  // an index into `calls`
   TrackId track = 0;
   TrackId place = 0;  // the stream or device that it concerns
   Kind kind = Kind::unknown;
@@ -46,10 +48,23 @@ struct Slice {
   bool replayed : 1 = false;
   bool copy : 1 = false;      // a launch of a copy
   bool internal : 1 = false;  // part of a fallback, host step, save or load
+  bool layout : 1 = false;    // these three as in Key
+  bool chained : 1 = false;
+  bool repeated : 1 = false;
 
   std::int64_t length() const { return end - start; }
 };
-static_assert(sizeof(Slice) == 48, "the size of a slice sets the memory that a report needs");
+static_assert(sizeof(Slice) == 56, "the size of a slice sets the memory that a report needs");
+
+// What a kernel or a fallback was given. The first is empty, for all that the trace does not say.
+struct Call {
+  TextId shapes = 0;
+  std::int64_t operations = 0;
+  std::int64_t used = 0;  // of the `padded` rows
+  std::int64_t padded = 0;
+
+  auto operator<=>(const Call&) const = default;
+};
 
 // How a compile's shapes differed from an earlier one's. No operand: they did not.
 struct Variation {
@@ -75,11 +90,14 @@ struct Trace {
   std::vector<Track> tracks{Track{}};
   std::deque<Slice> slices;  // in order of start on each track
   std::vector<Variation> variations;
+  std::vector<Call> calls{1};
   std::deque<MemoryChange> memory;  // in order of time
   std::deque<CounterSample> counters;
 
   std::int64_t duration = 0;
   std::uint64_t dropped = 0;
+  std::int64_t overhead = 0;  // these two as in Key
+  std::int64_t background_cost = 0;
   bool capped = false;
   std::optional<int> exit_status;  // none if the program outlasts the trace
   bool complete = false;

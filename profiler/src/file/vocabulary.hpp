@@ -33,6 +33,7 @@ enum class Kind : std::uint8_t {
   save,
   load,
   staging,
+  collective,
   // Instants of a thread.
   inserted_wait,
   explicit_wait,
@@ -52,13 +53,13 @@ enum class Kind : std::uint8_t {
 };
 
 inline constexpr auto kind_names = std::to_array<std::string_view>(
-    {"span",        "launch",      "host_wait",     "device_sync",
-     "compile",     "fallback",    "host_step",     "driver_allocation",
-     "driver_free", "replay",      "loader_stall",  "save",
-     "load",        "staging",     "inserted_wait", "explicit_wait",
-     "step",        "memory",      "kernel",        "upload",
-     "download",    "device_copy", "graph",         "graph_node",
-     "device",      "recording"});
+    {"span",          "launch",   "host_wait",    "device_sync",
+     "compile",       "fallback", "host_step",    "driver_allocation",
+     "driver_free",   "replay",   "loader_stall", "save",
+     "load",          "staging",  "collective",   "inserted_wait",
+     "explicit_wait", "step",     "memory",       "kernel",
+     "upload",        "download", "device_copy",  "graph",
+     "graph_node",    "device",   "recording"});
 static_assert(kind_names.size() == static_cast<std::size_t>(Kind::unknown));
 
 constexpr std::string_view name_of(Kind kind) { return kind_names[static_cast<std::size_t>(kind)]; }
@@ -74,7 +75,18 @@ enum class Key : std::uint8_t {
   dimension,
   operand,
   cause,
+  site,  // the spans and origins around it, outermost first, a line each
+  shapes,
+  operations,
+  used,  // of the `padded` rows
+  padded,
+  rank,
+  overhead,         // nanoseconds that recording took on the program's threads
+  background_cost,  // and of processor time elsewhere
   // Set to 1, or absent.
+  layout,    // a kernel that only moves or casts elements
+  chained,   // an elementwise kernel that reads the result of one just before it
+  repeated,  // an earlier kernel computed the same from the same values
   drains,
   after_warmup,
   redundant,
@@ -95,10 +107,12 @@ enum class Key : std::uint8_t {
 };
 
 inline constexpr auto key_names = std::to_array<std::string_view>(
-    {"track",   "bytes", "nodes",   "busy_streams", "extent",      "dimension",
-     "operand", "cause", "drains",  "after_warmup", "redundant",   "replayed",
-     "pinned",  "copy",  "id",      "live",         "reserved",    "timing",
-     "version", "kept",  "dropped", "capped",       "exit_status", "running"});
+    {"track",    "bytes",   "nodes",        "busy_streams",    "extent",     "dimension",
+     "operand",  "cause",   "site",         "shapes",          "operations", "used",
+     "padded",   "rank",    "overhead",     "background_cost", "layout",     "chained",
+     "repeated", "drains",  "after_warmup", "redundant",       "replayed",   "pinned",
+     "copy",     "id",      "live",         "reserved",        "timing",     "version",
+     "kept",     "dropped", "capped",       "exit_status",     "running"});
 static_assert(key_names.size() == static_cast<std::size_t>(Key::unknown));
 
 // The name of a host wait in which the host reads results.

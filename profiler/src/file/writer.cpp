@@ -37,6 +37,7 @@ struct TraceWriter::State {
   Track last_track = 0;
   Track own_track = 0;
   std::unordered_map<std::string, Name> names;
+  std::unordered_map<std::string, Value> values{{"", Value{}}};
   wire::TracePacket event_packet;  // reused, so that an event allocates nothing
 
   void flush() {
@@ -78,10 +79,12 @@ struct TraceWriter::State {
     event.set_type(type);
     event.set_track_uuid(track);
     for (const Field& field : fields) {
-      if (field.number == 0 && field.text.empty()) continue;
+      if (field.number == 0 && field.text.empty() && field.interned == Value{}) continue;
       wire::TrackEvent::Annotation& annotation = *event.add_debug_annotations();
       annotation.set_name_iid(static_cast<std::uint64_t>(field.key) + 1);
-      if (field.text.empty()) {
+      if (field.interned != Value{}) {
+        annotation.set_string_value_iid(static_cast<std::uint64_t>(field.interned));
+      } else if (field.text.empty()) {
         annotation.set_int_value(field.number);
       } else {
         annotation.set_string_value(valid_utf8(field.text));
@@ -182,6 +185,18 @@ TraceWriter::Name TraceWriter::intern(std::string_view text) {
   return entry->second;
 }
 
+TraceWriter::Value TraceWriter::intern_value(std::string_view text) {
+  const auto iid = static_cast<std::uint32_t>(state_->values.size());
+  const auto [entry, added] = state_->values.try_emplace(std::string(text), Value{iid});
+  if (added) {
+    wire::TracePacket packet;
+    set(packet.mutable_interned_data()->add_debug_annotation_string_values(), iid,
+        valid_utf8(text));
+    state_->put(packet);
+  }
+  return entry->second;
+}
+
 void TraceWriter::begin(Track track, std::int64_t time, Kind kind, Name name, Fields fields,
                         std::uint64_t flow) {
   wire::TrackEvent& event = state_->start_event(track, time, slice_begin, fields);
@@ -212,6 +227,8 @@ void TraceWriter::finish(std::int64_t time, const Totals& totals) {
   instant(state_->own_track, time, Kind::recording, intern("end"),
           {{Key::kept, static_cast<std::int64_t>(totals.kept)},
            {Key::dropped, static_cast<std::int64_t>(totals.dropped)},
+           {Key::overhead, totals.overhead},
+           {Key::background_cost, totals.background_cost},
            {Key::capped, totals.capped},
            {Key::exit_status, totals.exit_status.value_or(0)},
            {Key::running, !totals.exit_status}});

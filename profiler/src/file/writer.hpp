@@ -18,12 +18,15 @@ class TraceWriter {
  public:
   using Track = std::uint64_t;
   enum class Name : std::uint32_t {};
+  enum class Value : std::uint32_t {};  // of an annotation; 0 is the empty text
 
   // An annotation. Zeros and empty texts are left out of the file.
   struct Field {
     Field(Key name, std::int64_t value) : key(name), number(value) {}
     Field(Key name, std::string_view value) : key(name), text(value) {}
+    Field(Key name, Value value) : key(name), interned(value) {}
     Key key;
+    Value interned{};
     std::int64_t number = 0;
     std::string_view text;
   };
@@ -34,6 +37,8 @@ class TraceWriter {
     std::uint64_t dropped = 0;
     bool capped = false;             // the size cap was reached
     std::optional<int> exit_status;  // none while the program runs
+    std::int64_t overhead = 0;       // see Key
+    std::int64_t background_cost = 0;
   };
 
   // A file that is already there keeps its contents until the first flush.
@@ -53,6 +58,7 @@ class TraceWriter {
   Track add_counter(Track parent, std::string_view name, bool of_bytes);
 
   Name intern(std::string_view text);
+  Value intern_value(std::string_view text);
 
   // A `flow` other than 0 draws an arrow from a launch to the device's work with the same one.
   void begin(Track track, std::int64_t time, Kind kind, Name name, Fields fields = {},

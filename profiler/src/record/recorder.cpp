@@ -31,6 +31,14 @@ bool kernel_trusts_tsc() {
   return source == "tsc";
 }
 
+// In nanoseconds.
+std::uint64_t cost_of_ticks(bool use_tsc) {
+  constexpr int readings = 1000;
+  const std::int64_t began = rings::thread_time();
+  for (int i = 0; i < readings; ++i) rings::ticks(use_tsc);
+  return static_cast<std::uint64_t>(rings::thread_time() - began) / readings;
+}
+
 std::shared_ptr<rings::Control> make_control(const std::string& folder,
                                              const RecorderOptions& options) {
   auto control = std::static_pointer_cast<rings::Control>(
@@ -169,6 +177,8 @@ struct Recorder::State {
   detail::ClockMap clock;
   std::map<std::string, Process> processes;
   bool joined = false;
+  std::uint64_t records = 0;
+  std::int64_t drain_time = 0;
   std::error_code shortage;  // why the last round left files in the folder unread
 
   State(const std::string& path, const RecorderOptions& options)
@@ -227,6 +237,7 @@ void Recorder::start() {
 void Recorder::stop() { state_->control->state = rings::State::finished; }
 
 bool Recorder::drain() {
+  const std::int64_t began = rings::thread_time();
   // In this order, each record's launch, names and clock reading are known before it is taken.
   for (auto& [stem, process] : state_->processes) {
     if (!state_->shortage) process.check_presence();
@@ -247,6 +258,8 @@ bool Recorder::drain() {
     }
   }
   state_->output.writer.flush();
+  state_->records += count;
+  state_->drain_time += rings::thread_time() - began;
   if (const int error = state_->control->write_error) {
     throw Error(ErrorCode::io,
                 "a recorded process cannot write in " + folder() + ": " + std::strerror(error));
@@ -275,6 +288,11 @@ TraceWriter::Totals Recorder::finish(std::optional<int> exit_status) {
   TraceWriter::Totals totals = state_->output.totals;
   totals.dropped += state_->control->dropped;
   totals.exit_status = exit_status;
+  // Writing a record costs about as much as reading the clock.
+  totals.overhead = static_cast<std::int64_t>(
+      state_->control->launch_cost + state_->records * cost_of_ticks(state_->control->use_tsc));
+  totals.background_cost =
+      state_->drain_time + static_cast<std::int64_t>(state_->control->collection_cost);
   state_->output.writer.finish(now, totals);
   return totals;
 }

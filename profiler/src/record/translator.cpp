@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 namespace tenon::profiler {
@@ -71,6 +72,8 @@ std::pair<Kind, std::string_view> work_of(CommandKind kind) {
 
 std::int64_t number(std::uint64_t value) { return static_cast<std::int64_t>(value); }
 
+std::int64_t whole(double value) { return value > 0 && value < 1e18 ? std::llround(value) : 0; }
+
 std::uint64_t launch_slot(std::uint64_t correlation) {
   return (correlation - 1) % remembered_launches;
 }
@@ -109,8 +112,8 @@ void Translator::declare(const rings::Declaration& declaration, std::string byte
       if (device.host_timed) bytes += " (host time)";
       stream.device = declaration.parent;
       stream.track = writer_.add_lane(device.track, bytes);
-      stream.work = {bytes, {{stream.track, 0}}};
-      stream.graph_nodes.name = bytes + " (graph nodes)";
+      stream.work = {bytes, {{stream.track, 0}}, /*in_order=*/true};
+      stream.graph_nodes = {bytes + " (graph nodes)", {}, /*in_order=*/true};
       return;
     }
   }
@@ -127,6 +130,26 @@ Translator::Name Translator::name(std::uint64_t id) {
   return entry.name;
 }
 
+TraceWriter::Value Translator::value(std::uint64_t id) {
+  Text& entry = texts_[id < texts_.size() ? id : 0];
+  if (entry.value == TraceWriter::Value{}) entry.value = writer_.intern_value(entry.bytes);
+  return entry.value;
+}
+
+TraceWriter::Field Translator::site_field(Sites::Id site) {
+  return {Key::site, sites_.value(site, writer_, [&](std::uint32_t id) -> const std::string& {
+            return text(id);
+          })};
+}
+
+rings::Description Translator::description(std::uint32_t id, std::uint64_t index) const {
+  rings::Description found{};
+  const std::string& bytes = text(id);
+  if (index < bytes.size() / sizeof found)
+    std::memcpy(&found, &bytes[index * sizeof found], sizeof found);
+  return found;
+}
+
 Translator::Place& Translator::place(std::uint64_t id) { return places_[id]; }
 
 void Translator::take_host(std::uint32_t ring, const Record& record, std::int64_t time) {
@@ -136,11 +159,15 @@ void Translator::take_host(std::uint32_t ring, const Record& record, std::int64_
     thread.track = writer_.add_thread(pid_, static_cast<int>(record.b), text(record.a));
     return;
   }
-  time = thread.last_time = std::max(time, thread.last_time);
+  time = thread.last_time = record.time == 0 ? thread.last_time : std::max(time, thread.last_time);
   if (record.type < Type::end) {
     begin(thread, record, time);
   } else if (record.type == Type::end) {
     end(thread, time, record.a);
+  } else if (record.type == Type::padding) {
+    thread.paddings.add({number(record.a), number(record.b)});
+    thread.shared_paddings =
+        thread.paddings.empty() ? nullptr : std::make_shared<Paddings>(thread.paddings);
   } else if (output_.admit()) {
     instant(thread, record, time);
   }
@@ -149,7 +176,11 @@ void Translator::take_host(std::uint32_t ring, const Record& record, std::int64_
 void Translator::begin(Thread& thread, const Record& record, std::int64_t time) {
   const bool replaying =
       record.type == Type::replay || (!thread.open.empty() && thread.open.back().replaying);
-  thread.open.push_back({output_.admit(), replaying, 0});
+  Sites::Id site = thread.open.empty() ? 0 : thread.open.back().site;
+  if ((record.type == Type::span || record.type == Type::origin) && !output_.totals.capped) {
+    site = sites_.inside(site, static_cast<std::uint32_t>(record.a));
+  }
+  thread.open.push_back({record.type != Type::origin && output_.admit(), replaying, site, 0});
   if (!thread.open.back().written) return;
   ++output_.open_slices;
   if (record.type == Type::span)
@@ -157,59 +188,77 @@ void Translator::begin(Thread& thread, const Record& record, std::int64_t time) 
   if (record.type == Type::command) return begin_command(thread, record, time);
 
   const TraceWriter::Field on{Key::track, track_field(record.place)};
-  const auto write = [&](Kind kind, Name label, TraceWriter::Fields fields = {}) {
+  const TraceWriter::Field at = site_field(site);
+  const auto write = [&](Kind kind, Name label, TraceWriter::Fields fields) {
     writer_.begin(thread.track, time, kind, label, fields);
   };
   switch (record.type) {
     case Type::host_wait:
+      precedents_.end_chains();
       return write(Kind::host_wait, writer_.intern(wait_name(static_cast<WaitCause>(record.flag))),
-                   {on, {Key::drains, record.extra}});
+                   {on, at, {Key::drains, record.extra}});
     case Type::device_sync:
       return write(Kind::device_sync, writer_.intern("wait for device"),
-                   {on, {Key::busy_streams, number(record.a)}});
+                   {on, at, {Key::busy_streams, number(record.a)}});
     case Type::compile:
       return write(Kind::compile, name(record.a),
                    {on,
+                    at,
                     {Key::cause, text(record.b)},
                     {Key::after_warmup, record.flag},
                     {Key::operand, text(record.c)},
                     {Key::dimension, record.extra},
                     {Key::extent, number(record.d)}});
     case Type::fallback:
-      return write(Kind::fallback, name(record.a), {on, {Key::cause, text(record.b)}});
+      return write(Kind::fallback, name(record.a),
+                   {on, at, {Key::cause, text(record.b)}, {Key::shapes, value(record.c)}});
     case Type::driver_allocation:
     case Type::driver_free: {
       const bool frees = record.type == Type::driver_free;
       return write(frees ? Kind::driver_free : Kind::driver_allocation,
                    writer_.intern(frees ? "driver free" : "driver allocation"),
-                   {on, {Key::bytes, number(record.a)}, {Key::pinned, record.flag}});
+                   {on, at, {Key::bytes, number(record.a)}, {Key::pinned, record.flag}});
     }
     case Type::replay:
-      return write(Kind::replay, name(record.a), {on, {Key::nodes, number(record.b)}});
+      return write(Kind::replay, name(record.a), {on, at, {Key::nodes, number(record.b)}});
     case Type::loader_stall:
-      return write(Kind::loader_stall, writer_.intern("wait for loader"));
+      return write(Kind::loader_stall, writer_.intern("wait for loader"), {at});
     case Type::staging:
-      return write(Kind::staging, writer_.intern("staging"), {{Key::bytes, number(record.a)}});
+      return write(Kind::staging, writer_.intern("staging"), {at, {Key::bytes, number(record.a)}});
     case Type::save:
-      return write(Kind::save, name(record.a));
+      return write(Kind::save, name(record.a), {at});
     case Type::load:
-      return write(Kind::load, name(record.a));
+      return write(Kind::load, name(record.a), {at});
+    case Type::collective:
+      return write(Kind::collective, name(record.a), {at, {Key::rank, number(record.b)}});
     default:
-      return write(Kind::host_step, name(record.a));
+      return write(Kind::host_step, name(record.a), {at});
   }
 }
 
 void Translator::begin_command(Thread& thread, const Record& record, std::int64_t time) {
   const auto [kind, fixed_name] = work_of(static_cast<CommandKind>(record.flag));
   const Place& stream = place(record.place);
-  const Launch launch{.correlation = record.c,
-                      .flow = ++output_.last_flow,
-                      .time = time,
-                      .detail = record.b,
-                      .stream = record.place,
-                      .name = fixed_name.empty() ? name(record.a) : writer_.intern(fixed_name),
-                      .kind = kind,
-                      .replayed = thread.open.back().replaying};
+  const auto described = static_cast<std::uint32_t>(record.a >> 32);
+  const bool replayed = thread.open.back().replaying;
+  // A replay's temporaries share their memory's history, so nothing is known of their order.
+  const bool elementwise = kind == Kind::kernel && !replayed &&
+                           description(described).kernel_class == rings::KernelClass::elementwise;
+  if (!is_copy(kind)) thread.paddings.note_kernel();
+  const Launch launch{
+      .correlation = record.c,
+      .flow = ++output_.last_flow,
+      .time = time,
+      .detail = record.b,
+      .stream = record.place,
+      .name = fixed_name.empty() ? name(record.a & UINT32_MAX) : writer_.intern(fixed_name),
+      .description = described,
+      .site = thread.open.back().site,
+      .paddings = thread.shared_paddings,
+      .kind = kind,
+      .replayed = replayed,
+      .repeated = precedents_.repeats(record.d),
+      .chained = precedents_.continues_chain(record.place, elementwise, record.extra)};
   const std::uint64_t slot = launch_slot(launch.correlation);
   if (slot >= thread.launches.size()) thread.launches.resize(slot + 1);
   thread.launches[slot] = launch;
@@ -231,7 +280,9 @@ void Translator::end(Thread& thread, std::int64_t time, std::uint64_t bytes) {
   const Launch* launch = find_launch(open.host_timed_command);
   if (launch && output_.admit()) {
     Place& stream = place(launch->stream);
-    write_work(place(stream.device), stream.work, *launch, launch->time, time);
+    write_work(place(stream.device), stream.work, *launch,
+               description(launch->kind == Kind::graph ? 0 : launch->description), launch->time,
+               time);
   }
 }
 
@@ -241,6 +292,7 @@ void Translator::instant(const Thread& thread, const Record& record, std::int64_
     if (track == 0) track = writer_.add_counter(process_, text(record.a), false);
     writer_.counter(track, time, std::bit_cast<double>(record.b));
   } else if (record.type == Type::step) {
+    precedents_.end_chains();
     writer_.instant(thread.track, time, Kind::step, name(Kind::step));
   } else if (record.type == Type::stream_wait) {
     const std::string other = record.a == 0 ? "an event" : place(record.a).work.name;
@@ -284,14 +336,6 @@ Translator::Launch* Translator::find_launch(std::uint64_t correlation) {
   return launch.correlation == correlation ? &launch : nullptr;
 }
 
-Translator::Name Translator::node_name(const Launch& launch, std::uint64_t node) {
-  const std::string& ids = text(launch.kind == Kind::graph ? launch.detail : 0);
-  std::uint32_t id = 0;
-  if (node >= 1 && node <= ids.size() / sizeof id)
-    std::memcpy(&id, &ids[(node - 1) * sizeof id], sizeof id);
-  return name(id);
-}
-
 void Translator::take_work(const Record& record) {
   if (!output_.admit()) return;
   Launch* found = find_launch(record.a);
@@ -300,10 +344,14 @@ void Translator::take_work(const Record& record) {
   if (found) found->flow = 0;  // of several records for one launch, the first gets the arrow
   Place& device = place(record.place);
   Lanes* lanes = &place(work.stream).work;
+  rings::Description call = description(work.kind == Kind::graph ? 0 : work.description);
   if (record.flag && found) {
+    call = description(work.kind == Kind::graph ? work.description : 0, record.c - 1);
     work = {.flow = work.flow,
             .time = work.time,
-            .name = node_name(work, record.c),
+            .name = name(call.name),
+            .site = sites_.inside(work.site, call.site),
+            .paddings = work.paddings,
             .kind = Kind::graph_node,
             .replayed = true};
     lanes = &place(found->stream).graph_nodes;
@@ -314,15 +362,17 @@ void Translator::take_work(const Record& record) {
   }
   // What is left of the clocks' error must not put work before its launch.
   const std::int64_t start = std::max(number(record.time), work.time);
-  write_work(device, *lanes, work, start, std::max(number(record.b), start));
+  write_work(device, *lanes, work, call, start, std::max(number(record.b), start));
 }
 
-void Translator::write_work(Place& device, Lanes& lanes, const Launch& launch, std::int64_t start,
-                            std::int64_t end) {
+void Translator::write_work(Place& device, Lanes& lanes, const Launch& launch,
+                            const rings::Description& call, std::int64_t start, std::int64_t end) {
   // An overlap this small is the clocks' rounding, not concurrency.
   constexpr std::int64_t slack = 1000;
-  auto lane = std::ranges::find_if(
-      lanes.lanes, [&](const auto& candidate) { return candidate.free_at <= start + slack; });
+  auto lane = std::ranges::find_if(lanes.lanes, [&](const auto& candidate) {
+    // On a stream, what a command shares with the one before it is counted once.
+    return candidate.free_at <= start + slack || (lanes.in_order && candidate.free_at <= end);
+  });
   if (lane == lanes.lanes.end() && lanes.lanes.size() < most_lanes) {
     lane = lanes.lanes.insert(lane, {writer_.add_lane(device.track, lanes.name), 0});
   } else if (lane == lanes.lanes.end()) {
@@ -330,8 +380,17 @@ void Translator::write_work(Place& device, Lanes& lanes, const Launch& launch, s
   }
   start = std::max(start, lane->free_at);
   lane->free_at = std::max(start, end);
+  const Padding padding = launch.paddings ? launch.paddings->of(call.rows) : Padding{};
   writer_.begin(lane->track, start, launch.kind, launch.name,
-                {{Key::bytes, is_copy(launch.kind) ? number(launch.detail) : 0},
+                {{Key::bytes, is_copy(launch.kind) ? number(launch.detail) : whole(call.bytes)},
+                 {Key::operations, whole(call.operations)},
+                 {Key::shapes, value(call.shapes)},
+                 site_field(launch.site),
+                 {Key::used, padding.used},
+                 {Key::padded, padding.padded},
+                 {Key::layout, call.kernel_class == rings::KernelClass::layout},
+                 {Key::chained, launch.chained},
+                 {Key::repeated, launch.repeated},
                  {Key::replayed, launch.replayed}},
                 launch.flow);
   writer_.end(lane->track, lane->free_at);

@@ -3,11 +3,14 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "file/writer.hpp"
+#include "record/sites.hpp"
+#include "record/waste.hpp"
 #include "rings/ring_format.hpp"
 
 namespace tenon::profiler {
@@ -51,7 +54,8 @@ class Translator {
 
   struct Text {
     std::string bytes;
-    Name name{};  // once it has been used as one
+    Name name{};                 // once it has been used as one
+    TraceWriter::Value value{};  // likewise
   };
 
   // Slices of a track must nest, so work that overlaps spills onto further tracks.
@@ -62,6 +66,7 @@ class Translator {
     };
     std::string name;
     std::vector<Lane> lanes;
+    bool in_order = false;  // as a stream is, and an engine need not be
   };
 
   // A device or a stream.
@@ -84,13 +89,19 @@ class Translator {
     std::uint64_t detail = 0;
     std::uint32_t stream = 0;
     Name name{};
+    std::uint32_t description = 0;
+    Sites::Id site = 0;
+    std::shared_ptr<Paddings> paddings{};
     Kind kind = Kind::kernel;
     bool replayed = false;
+    bool repeated = false;
+    bool chained = false;
   };
 
   struct Open {
     bool written;
     bool replaying;
+    Sites::Id site;
     std::uint64_t host_timed_command;  // its correlation, or 0
   };
 
@@ -98,12 +109,17 @@ class Translator {
     Track track = 0;
     std::int64_t last_time = 0;
     std::vector<Open> open;
-    std::deque<Launch> launches;  // the most recent, by correlation
+    Paddings paddings;
+    std::shared_ptr<Paddings> shared_paddings;  // a copy for launches; null if it is empty
+    std::deque<Launch> launches;                // the most recent, by correlation
   };
 
   const std::string& text(std::uint64_t id) const;
   Name name(std::uint64_t id);
   Name name(Kind kind) { return writer_.intern(name_of(kind)); }
+  TraceWriter::Value value(std::uint64_t id);
+  TraceWriter::Field site_field(Sites::Id site);
+  rings::Description description(std::uint32_t id, std::uint64_t index = 0) const;
   Place& place(std::uint64_t id);
   std::int64_t track_field(std::uint32_t id) { return static_cast<std::int64_t>(place(id).track); }
 
@@ -114,9 +130,8 @@ class Translator {
   void memory(const Thread& thread, const rings::Record& record, std::int64_t time);
 
   Launch* find_launch(std::uint64_t correlation);
-  Name node_name(const Launch& launch, std::uint64_t node);
-  void write_work(Place& device, Lanes& lanes, const Launch& launch, std::int64_t start,
-                  std::int64_t end);
+  void write_work(Place& device, Lanes& lanes, const Launch& launch, const rings::Description& call,
+                  std::int64_t start, std::int64_t end);
 
   Output& output_;
   TraceWriter& writer_;
@@ -126,6 +141,8 @@ class Translator {
   std::unordered_map<std::uint64_t, Place> places_;
   std::unordered_map<std::uint64_t, Track> counters_;
   std::map<std::uint32_t, Thread> threads_;
+  Sites sites_;
+  Precedents precedents_;
   Name allocate_name_{}, free_name_{};
 };
 

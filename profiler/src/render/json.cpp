@@ -46,7 +46,39 @@ Json row_json(const Row& row) {
   if (is_work(row.kind)) json["device"] = row.device;
   json.update(spread_json(row.time));
   json["share"] = ratio(row.share, 1);
+  if (!is_work(row.kind)) return json;
+  if (!row.shapes.empty()) json["shapes"] = row.shapes;
+  const auto rate = [&](double amount) {
+    return whole(row.time.total > 0 ? 1e9 * amount / row.time.total : 0);
+  };
+  json.update({{"operations", whole(row.operations)},
+               {"bytes", whole(row.bytes)},
+               {"operations_per_second", rate(row.operations)},
+               {"bytes_per_second", rate(row.bytes)}});
   return json;
+}
+
+Json place_json(const Place& place) {
+  return {{"place", place.frames}, {"count", place.count}, {"total_ns", whole(place.time)}};
+}
+
+Json missing_json(const MissingKernel& missing) {
+  return {{"name", missing.name},
+          {"route", missing.route},
+          {"shapes", missing.shapes},
+          {"device", missing.device},
+          {"reason", text_or_null(missing.reason)},
+          {"count", missing.count},
+          {"total_ns", whole(missing.time)}};
+}
+
+// Without the frames that are shorter than `least`.
+Json flame_json(const Frame& frame, double least) {
+  Json inner = Json::array();
+  for (const Frame& each : frame.inner) {
+    if (each.time >= least && each.time > 0) inner.push_back(flame_json(each, least));
+  }
+  return {{"name", frame.name}, {"total_ns", whole(frame.time)}, {"inner", inner}};
 }
 
 Json finding_json(const Finding& finding) {
@@ -55,10 +87,12 @@ Json finding_json(const Finding& finding) {
             {"cost_ns", whole(finding.cost)},
             {"count", finding.count},
             {"span", text_or_null(finding.span)},
+            {"place", finding.place},
             {"device", text_or_null(finding.device)},
             {"evidence", finding.evidence},
             {"fix", finding.fix}};
   if (!finding.op.empty()) json["operator"] = finding.op;
+  if (!finding.shapes.empty()) json["shapes"] = finding.shapes;
   if (!finding.operand.empty()) {
     json["operand"] = finding.operand;
     json["dimension"] = finding.dimension;
@@ -111,8 +145,14 @@ Json report_json(const Report& report, std::size_t most_rows, std::size_t most_d
           {"exit_status", report.exit_status ? Json(*report.exit_status) : Json()},
           {"warnings", report.warnings},
           {"findings", list(report.findings, finding_json)},
+          {"minor_findings", list(report.minor_findings, finding_json)},
+          {"overhead_ns", whole(report.overhead)},
+          {"background_cost_ns", whole(report.background_cost)},
           {"steps", spread_json(report.steps)},
           {"operators", list(report.operators, row_json, most_rows)},
+          {"shapes", list(report.shapes, row_json, most_rows)},
+          {"places", list(report.places, place_json, most_rows)},
+          {"work_list", list(report.work_list, missing_json, most_rows)},
           {"devices",
            list(
                report.devices, [&](const auto& device) { return device_json(device, most_rows); },
@@ -144,6 +184,7 @@ Json timeline_json(const Timeline& timeline) {
         {"label", line.label}, {"depth", line.depth}, {"items", list(line.items, item_json)}};
   });
   return {{"step", timeline.step + 1},
+          {"label", timeline.label},
           {"length", timeline.end - timeline.start},
           {"texts", texts},
           {"lines", lines}};
@@ -151,6 +192,7 @@ Json timeline_json(const Timeline& timeline) {
 
 Json change_json(const Change& change) {
   return {{"name", change.name},
+          {"shapes", text_or_null(change.shapes)},
           {"a", spread_json(change.before)},
           {"b", spread_json(change.after)},
           {"change", change.in_both() ? ratio(change.growth(), 1) : Json()},
@@ -164,16 +206,19 @@ std::string to_json(const Report& report) {
 }
 
 std::string to_json(const Comparison& comparison) {
-  const Json json{{"version", json_version},
-                  {"overall", change_json(comparison.overall)},
-                  {"operators", list(comparison.operators, change_json)},
-                  {"findings_gained", comparison.findings_gained},
-                  {"findings_lost", comparison.findings_lost}};
+  const Json json{
+      {"version", json_version},
+      {"overall", change_json(comparison.overall)},
+      {"operators", list(comparison.operators, change_json)},
+      {"shapes", list(comparison.shapes, change_json)},
+      {"warnings", {{"a", comparison.warnings_before}, {"b", comparison.warnings_after}}},
+      {"findings_gained", comparison.findings_gained},
+      {"findings_lost", comparison.findings_lost}};
   return text_of(json);
 }
 
 std::string to_html(const Report& report) {
-  constexpr std::size_t most_rows = 100;
+  constexpr std::size_t most_rows = 300;
   Json data = report_json(report, most_rows, charted_devices);
   data["device_count"] = report.devices.size();
   data["most_rows"] = most_rows;
@@ -188,7 +233,8 @@ std::string to_html(const Report& report) {
   data["counters"] = list(report.counters, [](const Report::Counter& counter) {
     return Json{{"name", counter.name}, {"values", series_json(counter.values)}};
   });
-  data["timeline"] = timeline_json(report.timeline);
+  data["timelines"] = list(report.timelines, timeline_json);
+  data["flame"] = flame_json(report.flame, report.flame.time / 2000);
 
   // Without a '<', no text can end the element that holds the data.
   std::string escaped;

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <set>
+#include <span>
 #include <sstream>
 
 #include "render/render.hpp"
@@ -73,6 +75,26 @@ class Page {
       }
       text_ += "\n";
     }
+    more(hidden);
+  }
+
+  // A table whose rows each have a long text on a line below.
+  void table_with_notes(std::vector<Cells> rows, const Cells& notes, std::size_t text_columns,
+                        std::size_t limit) {
+    const std::size_t hidden = notes.size() - std::min(notes.size(), limit);
+    rows.resize(rows.size() - hidden);
+    Page plain;
+    plain.table(std::move(rows), text_columns, limit);
+    std::istringstream lines(std::move(plain).text());
+    std::size_t row = 0;
+    for (std::string line; std::getline(lines, line); ++row) {
+      text_ += line + "\n";
+      if (row > 0 && !notes[row - 1].empty()) paragraph("      ", notes[row - 1]);
+    }
+    more(hidden);
+  }
+
+  void more(std::size_t hidden) {
     if (hidden != 0) text_ += "  and " + count_text(hidden) + " more (--json lists all)\n";
   }
 
@@ -82,6 +104,12 @@ class Page {
 
 double share(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
+std::string path_text(const std::vector<std::string>& frames) {
+  std::string text;
+  for (const std::string& frame : frames) text += (text.empty() ? "" : " > ") + frame;
+  return text;
+}
+
 void show_findings(Page& page, const Report& report) {
   page.heading(report.findings.empty() ? "Findings: none" : "Findings, costliest first");
   std::size_t number = 0;
@@ -90,14 +118,13 @@ void show_findings(Page& page, const Report& report) {
     ++number;
     page.paragraph((number < 10 ? "  " : " ") + std::to_string(number) + ". ",
                    finding.title + " [" + finding.kind + "]");
-    page.paragraph("     Cost   ", finding.cost == 0
-                                       ? "too small to measure"
-                                       : duration_text(finding.cost) + ", " +
-                                             percent_text(share(finding.cost, report.duration)) +
-                                             " of the run");
-    page.paragraph("     Where  ",
-                   (finding.span.empty() ? "outside any span" : "in span '" + finding.span + "'") +
-                       (finding.device.empty() ? "" : ", on " + finding.device));
+    page.paragraph("     Cost   ", duration_text(finding.cost) + ", " +
+                                       percent_text(share(finding.cost, report.duration)) +
+                                       " of the run");
+    page.paragraph(
+        "     Where  ",
+        (finding.place.empty() ? "outside any span" : "in '" + path_text(finding.place) + "'") +
+            (finding.device.empty() ? "" : ", on " + finding.device));
     const char* lead = "     Seen   ";
     for (const std::string& line : finding.evidence) {
       page.paragraph(lead, line);
@@ -105,6 +132,13 @@ void show_findings(Page& page, const Report& report) {
     }
     page.paragraph("     Fix    ", finding.fix);
   }
+  std::set<std::string> kinds;
+  for (const Finding& finding : report.minor_findings) kinds.insert(finding.kind);
+  std::string minor;
+  for (const std::string& kind : kinds) minor += (minor.empty() ? "" : ", ") + kind;
+  if (minor.empty()) return;
+  if (number != 0) page.paragraph("", "");
+  page.paragraph("  ", "Seen, but under 3% of the time each (--json has them): " + minor);
 }
 
 std::string label_of(const Row& row) {
@@ -138,6 +172,48 @@ void show_rows(Page& page, const char* title, const std::vector<Row>& rows, bool
   }
   page.heading(title);
   page.table(std::move(table), with_device ? 2 : 1, limit);
+}
+
+void show_shapes(Page& page, const Report& report) {
+  if (report.shapes.empty()) return;
+  std::vector<Page::Cells> table{
+      {"name", "count", "total", "share", "median", "compute", "memory"}};
+  Page::Cells notes;
+  for (const Row& row : report.shapes) {
+    const double seconds = row.time.total / 1e9;
+    table.push_back(
+        {label_of(row), count_text(row.time.count), duration_text(row.time.total),
+         percent_text(row.share), duration_text(row.time.median),
+         row.operations == 0 ? "-" : rate_text(share(row.operations, seconds), "FLOP/s"),
+         rate_text(share(row.bytes, seconds), "B/s")});
+    notes.push_back(row.shapes);
+  }
+  page.heading("Device time by shape");
+  page.table_with_notes(std::move(table), notes, 1, 6);
+}
+
+void show_places(Page& page, const Report& report) {
+  constexpr std::size_t most = 6;
+  if (std::ranges::all_of(report.places, &std::vector<std::string>::empty, &Place::frames)) return;
+  page.heading("Device time by the place that queued it");
+  for (const Place& place : std::span(report.places).first(std::min(most, report.places.size()))) {
+    std::string lead = percent_text(share(place.time, report.flame.time)) + "  ";
+    lead.insert(0, 10 - std::min<std::size_t>(lead.size(), 10), ' ');
+    page.paragraph(lead, place.frames.empty() ? "(no span)" : path_text(place.frames));
+  }
+  page.more(report.places.size() - std::min(most, report.places.size()));
+}
+
+void show_work_list(Page& page, const Report& report) {
+  if (report.work_list.empty()) return;
+  std::vector<Page::Cells> table{{"name", "device", "ran as", "total"}};
+  Page::Cells notes;
+  for (const MissingKernel& missing : report.work_list) {
+    table.push_back({missing.name, missing.device, missing.route, duration_text(missing.time)});
+    notes.push_back(missing.shapes);
+  }
+  page.heading("For the plugin's author: calls that had no kernel of their own");
+  page.table_with_notes(std::move(table), notes, 3, 5);
 }
 
 void show_device(Page& page, const DeviceSummary& device) {
@@ -183,6 +259,28 @@ std::string growth_text(double before, double after) {
   return (after >= before ? "+" : "") + percent_text(after / before - 1);
 }
 
+void show_changes(Page& page, const char* title, const std::vector<Change>& changes) {
+  if (changes.empty()) return;
+  std::vector<Page::Cells> table{
+      {"name", "count A", "count B", "total A", "total B", "median A", "median B", "change"}};
+  Page::Cells notes;
+  for (const Change& change : changes) {
+    notes.push_back(change.shapes);
+    const auto time = [](const Spread& spread, double value) {
+      return spread.count == 0 ? "-" : duration_text(value);
+    };
+    table.push_back(
+        {change.name, count_text(change.before.count), count_text(change.after.count),
+         time(change.before, change.before.total), time(change.after, change.after.total),
+         time(change.before, change.before.median), time(change.after, change.after.median),
+         change.after.count == 0    ? "gone"
+         : change.before.count == 0 ? "new"
+                                    : growth_text(change.before.median, change.after.median)});
+  }
+  page.heading(title);
+  page.table_with_notes(std::move(table), notes, 1, most_rows);
+}
+
 }  // namespace
 
 std::string to_terminal(const Report& report) {
@@ -203,9 +301,12 @@ std::string to_terminal(const Report& report) {
   }
   show_rows(page, "Device time by operator", report.operators, report.devices.size() > 1,
             most_rows);
+  show_shapes(page, report);
+  show_places(page, report);
   for (const DeviceSummary& device : report.devices) show_device(page, device);
   show_rows(page, "Your spans (host time)", report.spans, false, 8);
   show_rows(page, "Host time in Tenon", report.host, false, 8);
+  show_work_list(page, report);
   return std::move(page).text();
 }
 
@@ -229,24 +330,8 @@ std::string to_terminal(const Comparison& comparison) {
     page.table({{"", "A", "B", "change"}, row("length", before.total, after.total)});
   }
 
-  std::vector<Page::Cells> table{
-      {"name", "count A", "count B", "total A", "total B", "median A", "median B", "change"}};
-  for (const Change& change : comparison.operators) {
-    const auto time = [](const Spread& spread, double value) {
-      return spread.count == 0 ? "-" : duration_text(value);
-    };
-    table.push_back(
-        {change.name, count_text(change.before.count), count_text(change.after.count),
-         time(change.before, change.before.total), time(change.after, change.after.total),
-         time(change.before, change.before.median), time(change.after, change.after.median),
-         change.after.count == 0    ? "gone"
-         : change.before.count == 0 ? "new"
-                                    : growth_text(change.before.median, change.after.median)});
-  }
-  if (table.size() > 1) {
-    page.heading("Device time by operator");
-    page.table(std::move(table), 1, 20);
-  }
+  show_changes(page, "Device time by operator", comparison.operators);
+  show_changes(page, "Device time by shape", comparison.shapes);
   if (!comparison.findings_gained.empty() || !comparison.findings_lost.empty())
     page.heading("Findings");
   for (const std::string& kind : comparison.findings_lost) page.paragraph("  only in A: ", kind);

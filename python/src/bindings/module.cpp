@@ -9,6 +9,8 @@
 #include "bindings/bindings.hpp"
 #include "dispatch/autocast.hpp"
 #include "dispatch/registry.hpp"
+#include "profiling/kineto.hpp"
+#include "profiling/origins.hpp"
 #include "runtime/collectives.hpp"
 #include "runtime/hooks.hpp"
 
@@ -100,8 +102,12 @@ void bind_marks(py::module_& module) {
       .def(py::init())
       .def("begin", [](OpenSpan& self, std::string_view name) { self.span.emplace(name); })
       .def("end", [](OpenSpan& self) { self.span.reset(); });
-  module.def("mark_step", tenon::trace::mark_step);
+  module.def("mark_step", mark_own_step);
   module.def("counter", tenon::trace::counter);
+  module.def("padding", tenon::trace::padding);
+  module.def("is_profiled", tenon::trace::recording);
+  module.def("prepare_origins", prepare_origins);
+  module.def("set_node_origin", set_node_origin);
 }
 
 }  // namespace
@@ -117,6 +123,7 @@ PYBIND11_MODULE(_C, module) {
   register_kernels();
   register_autocast();
   register_collectives();
+  register_with_torch_profiler();
 
   module.def("version", tenon::version);
   // A callback that throws is logged, and makes the status of the program's exit 1.

@@ -9,6 +9,7 @@
 #include <tenon/host_step.hpp>
 
 #include "dispatch/operands.hpp"
+#include "dispatch/outermost.hpp"
 #include "runtime/errors.hpp"
 #include "runtime/generator.hpp"
 
@@ -20,6 +21,17 @@ void replace_generator(c10::IValue& argument) {
   const RandomState draw =
       take_counts(generator_or_default(argument.toOptional<at::Generator>()), 1);
   argument = at::detail::createCPUGenerator(c10::get_hash(draw.seed, draw.counter));
+}
+
+std::string shapes_of(std::span<const c10::IValue> arguments) {
+  std::string text;
+  for (const c10::IValue& argument : arguments) {
+    if (!argument.isTensor() || !argument.toTensor().defined()) continue;
+    const Tensor& tensor = argument.toTensor();
+    text += c10::str(text.empty() ? "" : " ", c10::getDtypeNames(tensor.scalar_type()).first, "[",
+                     c10::Join(",", tensor.sizes()), "]");
+  }
+  return text;
 }
 
 void without_kernel(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
@@ -65,9 +77,12 @@ void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack, std::st
     const Tensor& tensor = arguments[i].toTensor();
     if (tensor.defined() && (tensor.dim() > 0 || !tensor.is_cpu())) require_here(tensor);
   }
+  const auto work = [&] { at::native::cpu_fallback(op, stack, /*error_on_views=*/true); };
+  const std::string shapes = tenon::trace::recording() ? shapes_of(arguments) : "";
   translating([&] {
-    tenon::host_fallback(stream(), c10::toString(op.operator_name()), reason,
-                         [&] { at::native::cpu_fallback(op, stack, /*error_on_views=*/true); });
+    as_operator(op.schema().name(), [&] {
+      tenon::host_fallback(stream(), c10::toString(op.operator_name()), reason, work, shapes);
+    });
   });
 }
 

@@ -3,13 +3,12 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/Resize.h>
-#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <map>
-#include <tenon/trace.hpp>
 
 #include "dispatch/fallback.hpp"
+#include "dispatch/outermost.hpp"
 #include "runtime/errors.hpp"
 
 namespace torch_tenon {
@@ -49,9 +48,6 @@ void store(const Tensor& result, const Tensor& out, Out rule, Arguments inputs =
   out.copy_(result);
 }
 
-// Only the outermost operator has a span, so that errors name the one that the program called.
-thread_local bool is_in_kernel = false;
-
 class Kernel final : public c10::OperatorKernel {
  public:
   Kernel(const c10::FunctionSchema& schema, Body body, Out rule)
@@ -78,12 +74,7 @@ class Kernel final : public c10::OperatorKernel {
 
  private:
   void run(std::span<c10::IValue> arguments, Results& results) const {
-    if (is_in_kernel) return run_form(arguments, results);
-    const tenon::trace::Span span(name_);
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastPrivateUse1);
-    is_in_kernel = true;
-    const auto leave = c10::make_scope_exit([] { is_in_kernel = false; });
-    run_form(arguments, results);
+    as_operator(name_, [&] { run_form(arguments, results); });
   }
 
   void run_form(std::span<c10::IValue> arguments, Results& results) const {

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "profiling/origins.hpp"
 #include "runtime/memory.hpp"
 
 namespace torch_tenon {
@@ -64,6 +65,7 @@ c10::Storage Replay::storage_for(Result& result) {
 
 std::vector<Tensor> Replay::operator()(const Inputs& inputs) {
   const OnDevice on(inputs.device());
+  const auto origin = origin_of_call();
   const std::scoped_lock lock(mutex_);
   std::vector<View> memory = inputs.memory();
   std::vector<c10::Storage> storages;

@@ -12,6 +12,8 @@
 #include <list>
 #include <map>
 #include <shared_mutex>
+#include <tenon/trace.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "dispatch/fallback.hpp"
@@ -182,10 +184,16 @@ class Collective final : public c10::OperatorKernel {
     std::exception_ptr error;
     try {
       torch::jit::Stack stack = call->staging.arguments;
+      const int rank = stack[group_].toCustomClass<c10d::ProcessGroup>()->getRank();
+      std::optional<tenon::trace::Collective> traced;
       call->turn.take([&] { translating([&] { call->staging.await_downloads(); }); },
-                      [&] { backend_.callBoxed(call->op, call->keys, &stack); });
+                      [&] {
+                        traced.emplace(call->op.schema().name(), rank);
+                        backend_.callBoxed(call->op, call->keys, &stack);
+                      });
       const auto theirs = stack.back().toCustomClass<c10d::Work>();
       theirs->wait();
+      traced.reset();
       if (call->op.schema().name().starts_with("c10d::recv")) {
         call->work->source = theirs->sourceRank();
       }

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <tenon/runtime.hpp>
 
+#include "profiling/kineto.hpp"
 #include "runtime/errors.hpp"
 
 namespace torch_tenon {
@@ -137,6 +138,7 @@ const tenon::Device& device(c10::DeviceIndex index) {
     slot.device = translating([&] { return tenon::open_device(device_names()[index]); });
     devices.opener = getpid();
     slot.is_open = true;
+    announce_to_torch_profiler(index, slot.device);
   });
   return slot.device;
 }

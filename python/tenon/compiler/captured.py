@@ -14,6 +14,7 @@ from torch.fx import GraphModule
 
 from .._native import C
 from .nodes import is_strided
+from .origins import WithOrigins
 
 log = logging.getLogger("tenon")
 
@@ -72,6 +73,7 @@ def _difference(now: list[str], before: _Entry | None) -> str:
 class Captured:
     def __init__(self, name: str, module: GraphModule, device: int, obstacle: str = "") -> None:
         self._name, self._function, self._device = name, module.forward, device
+        self._module = module
         self._is_strided = is_strided(module.graph)
         self._lock = threading.RLock()
         self._entries: dict[Any, _Entry] = {}
@@ -165,9 +167,8 @@ class Captured:
 
     def _trace(self, entry: _Entry, tensors: list[Tensor], given: Sequence[Any]) -> list[Tensor]:
         placeholders = iter(tensors)
-        outputs = self._function(
-            *(next(placeholders) if isinstance(x, Tensor) else x for x in given)
-        )
+        run = WithOrigins(self._module).run if C.is_profiled() else self._function
+        outputs = run(*(next(placeholders) if isinstance(x, Tensor) else x for x in given))
         entry.places = [place for place, each in enumerate(outputs) if isinstance(each, Tensor)]
         if len(entry.places) < len(outputs):
             entry.others = [None if isinstance(each, Tensor) else each for each in outputs]

@@ -18,6 +18,7 @@ parser.add_argument("--autocast", action="store_true", help="to bf16")
 parser.add_argument("--compile", action="store_true", help="with the device's default backend")
 parser.add_argument("--first", action="store_true", help="time the first step alone")
 parser.add_argument("--dtype", default="float32", help="of the language model")
+parser.add_argument("--profile", action="store_true", help="with shapes and stacks")
 given = parser.parse_args()
 device = given.device
 if device == "tenon":
@@ -89,6 +90,10 @@ def small_llama():
     )  # fmt: skip
     ids = torch.randint(256, (2, 16))
     step = training_step(LlamaForCausalLM(shapes), input_ids=ids, labels=ids)
+    if given.profile:
+        milliseconds(step, 1, warm_ups=20)
+        with torch.profiler.profile(record_shapes=True, with_stack=True):
+            return milliseconds(step, 100)
     return milliseconds(step, 300, warm_ups=20)
 
 

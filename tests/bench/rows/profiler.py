@@ -7,9 +7,14 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import BUILD, Failure, build, program, python, row, run
+from harness import BUILD, Failure, build, program, python, row, run, torch_programs
 
 TOOL = BUILD / "bin/tenon-prof"
+
+
+def require_whole(trace):
+    if dropped := json.loads(run(TOOL, "report", trace, "--json"))["dropped"]:
+        raise Failure(f"{dropped} events were dropped, so the time would be too low")
 
 
 def recorded(name):
@@ -22,8 +27,7 @@ def recorded(name):
             command = [BUILD / "tests/bin/bench_profiler", "--benchmark_format=json"]
             command.append(f"--benchmark_filter=^{name}/")
             output = run(TOOL, "record", "-o", trace, "--", *command)
-            if dropped := json.loads(run(TOOL, "report", trace, "--json"))["dropped"]:
-                raise Failure(f"{dropped} events were dropped, so the time would be too low")
+            require_whole(trace)
         return json.loads(output)["benchmarks"][0]["result"]
 
     return measure
@@ -45,6 +49,25 @@ def profiled_launch():
     """Many rounds, since it is a difference of two times that each vary by more than it."""
     with_recording, without = recorded("launch"), program("profiler", "launch")
     return lambda: with_recording() - without()[""], python("profiled_launch")
+
+
+@row(unit="ms", better="lower", target=1.5, rounds=3)
+def torch_profiled():
+    """What each profiler adds to a small eager step, with its modules and lines."""
+    build("tenon-prof")
+    step = "cpu", "pytorch", "small_llama"
+    ours, theirs = torch_programs(*step)
+    theirs_profiled = torch_programs(*step, "--profile")[1]
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder) / "trace"
+        ours_profiled = torch_programs(*step, under=(TOOL, "record", "-o", trace, "--"))[0]
+
+        def measure():
+            added = ours_profiled()["small_llama"] - ours()["small_llama"]
+            require_whole(trace)
+            return added
+
+        yield measure, lambda: theirs_profiled()["small_llama"] - theirs()["small_llama"]
 
 
 @row(unit="s, MiB", better="lower", target=1, rounds=1)

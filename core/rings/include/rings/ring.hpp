@@ -28,6 +28,10 @@ class Ring {
     control_->dropped.fetch_add(events, std::memory_order_relaxed);
   }
 
+  void count_launch_cost(std::uint64_t nanoseconds) noexcept {
+    control_->launch_cost += nanoseconds;
+  }
+
   bool drops_all() const noexcept { return !header_; }
   // Whether another thread can take it over.
   bool reusable() const noexcept {
@@ -60,12 +64,12 @@ class Ring {
   }
 
   // Ignores the end of what began before this recording.
-  void end(std::uint64_t bytes = 0) noexcept {
+  void end(std::uint64_t bytes = 0, bool timed = true) noexcept {
     if (skipped_ != 0) [[unlikely]] {
       --skipped_;
     } else if (open_ != 0) {
       --open_;
-      push({.time = now(), .type = Type::end, .a = bytes});
+      push({.time = timed ? now() : 0, .type = Type::end, .a = bytes});
     }
   }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "operators/commands/recorder.hpp"
+#include "operators/commands/description.hpp"
 
 namespace tenon::detail {
 
@@ -40,6 +40,11 @@ void Launch::record(Recorder& recorder) const {
   if (workspace_ != nullptr) command.operands.emplace_back(workspace_, false, true);
   if (!checks.empty()) command.check = checks.front();
   recorder.add(std::move(command));
+}
+
+hooks::Work Launch::describe(Tick newest) const {
+  return describe_launch(*kernel_, operands_, {frame_.launch.scalars, frame_.launch.scalar_count},
+                         newest);
 }
 
 std::vector<Footprint> Launch::footprints() const {

@@ -22,6 +22,7 @@ struct Kernel {
   // A map, say, is traced under the name of the call that it serves, which says more.
   bool traced_as_call = false;
   hooks::Name trace_name{};
+  std::uint64_t identity = 0;  // a hash of its operator and attributes
   std::string refusal;
   std::optional<PluginObject> object;  // releases `handle`
 };
@@ -89,6 +90,7 @@ class Launch final : public Command {
 
   tenon_status issue(const Issue& issue) const override;
   void record(Recorder& recorder) const override;
+  hooks::Work describe(Tick newest) const override;
   std::vector<Footprint> footprints() const override;
 
  private:

@@ -20,6 +20,7 @@ void Recorder::add(Recorded command) {
     }
   }
   if (command.check && !is_in_own_span(*command.check)) command.check->span_depth = 0;
+  command.site = hooks::site_within(own_depth());
   const std::scoped_lock lock(mutex_);
   if (!commands_) {
     fail(ErrorCode::invalid_state, command.name,
@@ -29,7 +30,7 @@ void Recorder::add(Recorded command) {
 }
 
 bool Recorder::is_in_own_span(const CheckSite& check) const {
-  return check.span_depth > (thread_ == std::this_thread::get_id() ? span_depth_ : 0);
+  return check.span_depth > own_depth();
 }
 
 std::vector<Recorded> Recorder::end() {

@@ -38,6 +38,7 @@ struct Recorded {
   // For a host step, all else that decides what it does, unless it is `opaque`.
   std::vector<tenon_scalar> scalars;
   std::optional<CheckSite> check;
+  std::string site;  // the spans and origins inside the capture that it was queued in, a line each
 
   std::shared_ptr<Kernel> kernel;
   bool has_workspace = false;
@@ -83,6 +84,8 @@ class Recorder {
   void begin_with(std::vector<Recorded> commands) { commands_ = std::move(commands); }
 
  private:
+  unsigned own_depth() const { return thread_ == std::this_thread::get_id() ? span_depth_ : 0; }
+
   const std::thread::id thread_ = std::this_thread::get_id();
   const unsigned span_depth_ = open_spans.depth;
   std::mutex mutex_;

@@ -1,5 +1,6 @@
 #include "operators/ops/fallback.hpp"
 
+#include "operators/commands/description.hpp"
 #include "operators/commands/host_step.hpp"
 #include "operators/ops/host_call.hpp"
 #include "operators/transfer/bytes.hpp"
@@ -44,16 +45,24 @@ void try_room(const Stream& stream, const hal::Schema& schema, const Recorded& s
 }
 
 hooks::Scope begin_fallback(const StreamOwner& owner, std::string_view name,
-                            std::string_view reason) {
+                            std::string_view reason, std::string_view shapes) {
   ++owner.device->counters.host_steps;
   ++owner.device->counters.host_fallbacks;
-  return hooks::fallback(owner.state.trace, name, reason);
+  return hooks::fallback(owner.state.trace, name, reason, shapes);
+}
+
+std::string shapes_of(const hal::Schema& schema, const Recorded& step) {
+  std::vector<const TensorState*> operands(schema.operands.size());
+  for (std::size_t i = 0; i < operands.size(); ++i)
+    operands[i] = Access::pointer(step.operands[i].tensor);
+  return shapes_text(schema, operands);
 }
 
 void run_on_cpu(const Stream& stream, const hal::Schema& schema, const Recorded& step,
                 const std::string& reason) {
   StreamOwner& owner = owner_of(stream);
-  const auto traced = begin_fallback(owner, schema.name, reason);
+  const auto traced =
+      begin_fallback(owner, schema.name, reason, hooks::recording() ? shapes_of(schema, step) : "");
   const Stream& cpu = owner.fallback_stream();
 
   HostCall call(schema, step);
@@ -113,7 +122,7 @@ void fall_back(const Stream& stream, const Call& call, const Plan& plan) {
 }  // namespace tenon::detail
 
 void tenon::host_fallback(const Stream& stream, std::string_view name, std::string_view reason,
-                          const std::function<void()>& work) {
+                          const std::function<void()>& work, std::string_view shapes) {
   using namespace detail;
   if (!work) refuse("host_fallback needs a function for '", name, "'");
   const StreamOwner& owner = owner_of(stream);
@@ -121,6 +130,6 @@ void tenon::host_fallback(const Stream& stream, std::string_view name, std::stri
   driver.require_usable();
   refuse_in_capture(stream, name);
   permit(*owner.device, name, concat(driver.name, " has no kernel for ", name, " (", reason, ")"));
-  const auto traced = begin_fallback(owner, name, reason);
+  const auto traced = begin_fallback(owner, name, reason, shapes);
   work();
 }

@@ -30,6 +30,8 @@ class Lowered {
   void run(const Stream& stream, const Call& call) const;
 
  private:
+  std::string_view origin_of(const Call& call) const;
+
   struct Operand {
     std::size_t place;  // among the step's
     std::size_t base;
@@ -52,6 +54,8 @@ class Lowered {
 
   std::vector<std::pair<DType, Shape>> temporaries_;
   std::vector<Step> steps_;
+  mutable std::once_flag described_;
+  mutable std::string origin_;
 };
 
 // The plan for a call that the plugin has declined with `refusal`: its lowering, if that has no

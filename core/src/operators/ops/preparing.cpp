@@ -140,6 +140,10 @@ std::shared_ptr<Kernel> prepare(DeviceState& device, const Call& call, const Sig
   kernel->attributes.assign(call.attributes.begin(), call.attributes.end());
   kernel->name = shown_name(schema, call.attributes);
   kernel->trace_name = hooks::intern(kernel->name);
+  kernel->identity = mix(std::hash<std::string_view>{}(schema.name), schema.version);
+  for (const std::int64_t attribute : call.attributes) {
+    kernel->identity = mix(kernel->identity, static_cast<std::uint64_t>(attribute));
+  }
   kernel->copies = schema.name == "copy";
   kernel->traced_as_call =
       hal::is_general(schema.name) && !kernel->copies && schema.name != "matmul";

@@ -1,8 +1,10 @@
 // Padding a tensor up to its bucket.
 #include <algorithm>
+#include <numeric>
 
 #include "support/fail.hpp"
 #include "tenon/buckets.hpp"
+#include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
 
 namespace tenon {
@@ -13,6 +15,7 @@ Tensor pad(const Stream& stream, const Tensor& source, int axis, std::int64_t ex
   if (extent < length) {
     detail::refuse("pad: axis ", axis, " of ", source.shape(), " is already longer than ", extent);
   }
+  trace::padding(length, extent);
   const auto place = static_cast<std::size_t>(axis < 0 ? axis + source.rank() : axis);
   Shape shape = source.shape();
   shape[place] = extent;
@@ -46,6 +49,8 @@ Tensor padding_mask(const Stream& stream, const std::vector<std::int64_t>& lengt
     std::fill_n(flags.data() + row * extent, lengths[row], std::byte{1});
   }
   upload_bytes(stream, flags, mask);
+  if (!lengths.empty())
+    trace::padding(std::reduce(lengths.begin(), lengths.end()) / std::ssize(lengths), extent);
   return mask;
 }
 

@@ -22,6 +22,7 @@ struct CheckSite {
   // Takes this thread's innermost span, passing over one that the call itself has opened.
   void note_span() noexcept {
     for (span_depth = std::min(open_spans.depth, OpenSpans::most); span_depth > 0; --span_depth) {
+      if ((open_spans.origins >> (span_depth - 1) & 1U) != 0) continue;
       // It is null where a span has ended on another thread than it began on.
       const char* const text = open_spans.names[span_depth - 1];
       const std::string_view name = text != nullptr ? text : call;

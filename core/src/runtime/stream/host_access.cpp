@@ -9,6 +9,7 @@ namespace {
 void wait_for_access(Lock& lock, Allocation& memory, bool writing, hooks::WaitCause cause) {
   if (memory.stamps == nullptr) refuse_unbound("the host");
   memory.device->timeline.wait_on_host(lock, *memory.stamps, writing, cause);
+  if (writing) memory.stamps->version = memory.device->timeline.unused_tick();
 }
 
 }  // namespace

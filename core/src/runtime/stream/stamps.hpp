@@ -92,6 +92,9 @@ class Stamps {
     more_.reset();
   }
 
+  // The tick of the last write, for the profiler. It outlasts the stamps, and is not merged.
+  Tick version = 0;
+
  private:
   [[gnu::noinline]] Stamp& among_several(Slot slot) {
     if (first_.slot == slot) return first_;

@@ -50,6 +50,8 @@ class Timeline {
 
   // Counts something that is being queued on the stream.
   Tick advance(StreamState& stream) noexcept { return stream.last = ++tick_; }
+  // One that no command has.
+  Tick unused_tick() noexcept { return ++tick_; }
   // The point after everything on the stream, the program's own work on an adopted one included.
   Point end_of(StreamState& stream) noexcept {
     return {stream.slot, stream.adopted && !stream.dropped ? advance(stream) : stream.last};

@@ -46,6 +46,8 @@ class Command {
   virtual tenon_status issue(const Issue& issue) const = 0;
   // Gives a capture what it needs to submit the same again.
   virtual void record(Recorder& recorder) const = 0;
+  // For a recording. Called under the device's lock, with the stream's last tick.
+  virtual hooks::Work describe(Tick /*newest*/) const { return {}; }
   // For TENON_CHECK.
   virtual std::vector<Footprint> footprints() const = 0;
 

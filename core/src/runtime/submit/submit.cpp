@@ -82,7 +82,7 @@ void stamp(DeviceState& device, Turn& turn, const Command& command) {
   for (const Use& use : command.uses) {
     Stamp& own = use.memory->stamps->of(stream.slot);
     own.used = tick;
-    if (use.writes) own.written = tick;
+    if (use.writes) use.memory->stamps->version = own.written = tick;
   }
   if (command.object != nullptr) command.object->of(stream.slot).used = tick;
   device.tracking.pass_on(stream, command);
@@ -90,7 +90,7 @@ void stamp(DeviceState& device, Turn& turn, const Command& command) {
 
 // Without the device's lock.
 void issue(DeviceState& device, const Turn& turn, const Command& command, std::uint64_t records,
-           bool independent) {
+           bool independent, const hooks::Work& work) {
   const StreamState& stream = turn.stream;
   Driver& driver = device.driver;
   if (driver.checker) [[unlikely]] {
@@ -99,7 +99,7 @@ void issue(DeviceState& device, const Turn& turn, const Command& command, std::u
   const std::uint64_t flags = independent ? TENON_COMMAND_INDEPENDENT : 0;
   for (std::int64_t call = 0; call < command.calls; ++call) {
     const hooks::Command traced(stream.trace, command.kind, command.trace_name,
-                                command.trace_detail);
+                                command.trace_detail, work);
     const std::uint64_t correlation = device.subscribers.correlation(traced.correlation());
     const DeviceTimer::Timed timed(device.timer, stream.trace.id, stream.handle, correlation);
     driver.check(command.issue({driver, stream.handle, correlation, flags, call,
@@ -151,6 +151,7 @@ bool try_to_queue(DeviceState& device, StreamState& stream, const Command& comma
       return false;
     }
   }
+  const hooks::Work work = hooks::recording() ? command.describe(stream.last) : hooks::Work{};
   const bool batches = device.driver.batches;
   const bool independent = batches && is_independent(stream, command);
   stamp(device, turn, command);
@@ -170,7 +171,7 @@ bool try_to_queue(DeviceState& device, StreamState& stream, const Command& comma
       device.flush_timer.watch(stream);
     }
     lock.unlock();
-    issue(device, turn, command, records.offset, independent);
+    issue(device, turn, command, records.offset, independent, work);
   } catch (...) {
     if (!lock.held()) lock.lock();
     stream.barrier = 0;  // the plugin has not seen this one

@@ -12,11 +12,6 @@ using rings::Timing;
 
 constexpr std::uint32_t most_events = 1 << 16;
 
-// Timed events give intervals but no clock reading. A command starts no earlier than its launch,
-// nor than the end of the one before it plus the interval between them. Counting intervals a little
-// short keeps that estimate from ever running ahead, on a clock up to 500 ppm fast.
-std::int64_t shortened(std::int64_t interval) { return interval - interval / 2000; }
-
 const tenon_profiler_table* find_profiler(const tenon_plugin& plugin, tenon_device* device) {
   if (!TENON_HAS_FIELD(tenon_plugin, &plugin, find_table) || !plugin.find_table) return nullptr;
   const auto* table = static_cast<const tenon_profiler_table*>(
@@ -24,6 +19,14 @@ const tenon_profiler_table* find_profiler(const tenon_plugin& plugin, tenon_devi
   const bool whole = table && TENON_HAS_FIELD(tenon_profiler_table, table, read_clocks) &&
                      table->start && table->stop && table->collect && table->read_clocks;
   return whole ? table : nullptr;
+}
+
+// Events stand in for a table that fails to start only where they cost the core none of its own.
+std::uint32_t share_of_events(const tenon_plugin& plugin, const tenon_device_info& info,
+                              bool has_table) {
+  if (!TENON_HAS_FIELD(tenon_plugin, &plugin, elapsed_time) || !plugin.elapsed_time) return 0;
+  if (info.max_events == 0) return most_events;
+  return has_table ? 0 : std::min(info.max_events / 4, most_events);
 }
 
 std::uint64_t name_id(const char* text) { return text ? rings::intern(text).id : 0; }
@@ -38,17 +41,8 @@ DeviceTimer::DeviceTimer(std::uint32_t id, std::string_view name, const tenon_de
       plugin_(plugin),
       device_(device),
       table_(find_profiler(plugin, device)),
-      event_flags_((info.traits & TENON_TRAIT_BATCHES) != 0 ? TENON_EVENT_TIMED | TENON_EVENT_LAZY
-                                                            : TENON_EVENT_TIMED) {
-  // Events stand in for a table that fails to start only where they cost the core none of its own.
-  if (TENON_HAS_FIELD(tenon_plugin, &plugin, elapsed_time) && plugin.elapsed_time) {
-    if (info.max_events == 0) {
-      event_share_ = most_events;
-    } else if (!table_) {
-      event_share_ = std::min(info.max_events / 4, most_events);
-    }
-  }
-}
+      event_share_(share_of_events(plugin, info, table_ != nullptr)),
+      events_(plugin, info, event_share_) {}
 
 void DeviceTimer::start(std::shared_ptr<rings::Ring> ring, const char* const* options) {
   const std::lock_guard lock(mutex_);
@@ -83,6 +77,7 @@ std::optional<DeviceTimer::Times> DeviceTimer::take_times(std::uint64_t correlat
 }
 
 void DeviceTimer::begin_timing(const char* const* options) {
+  events_.start();
   timing_ = start_table(options) ? Timing::plugin : event_share_ ? Timing::events : Timing::host;
 }
 
@@ -104,16 +99,9 @@ void DeviceTimer::end_timing() noexcept {
     write_table_records();
   } else if (timing_ == Timing::events) {
     collect_events();
-    for (const auto& [id, stream] : streams_) {
-      count_dropped(stream.pending.size());
-      release(stream.last_end);
-      for (const TimedCommand& command : stream.pending) {
-        release(command.start);
-        release(command.end);
-      }
-    }
-    streams_.clear();
   }
+  events_.stop();
+  count_dropped(events_.dropped.exchange(0));
   timing_ = Timing::host;
 }
 
@@ -187,85 +175,17 @@ void DeviceTimer::write_table_records() noexcept {
   taken_.clear();
 }
 
-// Recording an event may block on a full queue, so neither half holds the lock meanwhile.
-void DeviceTimer::Timed::begin(DeviceTimer& timer, std::uint32_t stream_id, tenon_stream* stream,
-                               std::uint64_t correlation) noexcept {
-  {
-    const std::lock_guard lock(timer.mutex_);
-    if (timer.events_held_ + 2 > timer.event_share_) timer.collect_events();
-    if (timer.events_held_ + 2 > timer.event_share_) return timer.count_dropped(1);
-    timer.events_held_ += 2;
-  }
-  timer_ = &timer;
-  stream_id_ = stream_id;
-  stream_ = stream;
-  correlation_ = correlation;
-  launched_ = rings::boot_time();
-  if (timer.plugin_.record_event(stream, timer.event_flags_, &start_) != TENON_OK) start_ = nullptr;
-}
-
-void DeviceTimer::Timed::end() noexcept {
-  DeviceTimer& timer = *timer_;
-  tenon_event* end = nullptr;
-  if (start_ != nullptr &&
-      timer.plugin_.record_event(stream_, timer.event_flags_, &end) != TENON_OK) {
-    end = nullptr;
-  }
-  const std::lock_guard lock(timer.mutex_);
-  if (end != nullptr && timer.timing_ == Timing::events) {
-    return timer.streams_[stream_id_].pending.push_back({start_, end, launched_, correlation_});
-  }
-  timer.count_dropped(1);
-  for (tenon_event* const event : {start_, end}) {
-    if (event != nullptr) timer.plugin_.release_event(event);
-  }
-  timer.events_held_ -= 2;
-}
-
 void DeviceTimer::collect_events() noexcept {
-  for (auto next = streams_.begin(); next != streams_.end();) {
-    TimedStream& stream = next->second;
-    while (!stream.pending.empty() &&
-           plugin_.query_event(stream.pending.front().end) != TENON_BUSY) {
-      finish_first(stream);
-    }
-    if (stream.pending.empty()) {
-      release(stream.last_end);
-      next = streams_.erase(next);
-    } else {
-      ++next;
-    }
-  }
-}
-
-void DeviceTimer::finish_first(TimedStream& stream) noexcept {
-  const TimedCommand command = stream.pending.front();
-  stream.pending.pop_front();
-  std::int64_t start = command.launched;
-  std::int64_t interval = 0;
-  if (stream.last_end &&
-      plugin_.elapsed_time(stream.last_end, command.start, &interval) == TENON_OK) {
-    start = std::max(start, stream.last_end_time + shortened(interval));
-  }
-  stream.last_end_time = start;
-  if (plugin_.elapsed_time(command.start, command.end, &interval) == TENON_OK) {
-    stream.last_end_time += shortened(interval);
+  for (const auto& [correlation, start, end] : events_.collect()) {
     add({.time = static_cast<std::uint64_t>(start),
          .type = rings::Type::work,
          .place = id_,
-         .a = command.correlation,
-         .b = static_cast<std::uint64_t>(stream.last_end_time)});
-  } else {
-    count_dropped(1);
+         .a = correlation,
+         .b = static_cast<std::uint64_t>(end)});
   }
-  release(command.start);
-  release(std::exchange(stream.last_end, command.end));
-}
-
-void DeviceTimer::release(tenon_event* event) noexcept {
-  if (event == nullptr) return;
-  plugin_.release_event(event);
-  --events_held_;
+  count_dropped(events_.dropped.exchange(0));
+  const std::uint64_t cost = events_.launch_nanoseconds.exchange(0);
+  if (ring_) ring_->count_launch_cost(cost);
 }
 
 }  // namespace tenon::detail

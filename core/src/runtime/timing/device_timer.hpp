@@ -1,8 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -12,6 +10,7 @@
 
 #include "rings/clock_map.hpp"
 #include "rings/ring.hpp"
+#include "runtime/timing/event_timing.hpp"
 #include "support/trace/session.hpp"
 #include "tenon/hal/plugin.h"
 #include "tenon/hal/profiler.h"
@@ -52,44 +51,27 @@ class DeviceTimer final : public hooks::Timer {
     Timed(DeviceTimer& timer, std::uint32_t stream_id, tenon_stream* stream,
           std::uint64_t correlation) noexcept {
       if (correlation != 0 && timer.timing_ == rings::Timing::events) [[unlikely]] {
-        begin(timer, stream_id, stream, correlation);
+        stream_ = stream;
+        command_ = {.stream_id = stream_id, .correlation = correlation};
+        if (timer.events_.begin(stream, command_)) events_ = &timer.events_;
       }
     }
     Timed(const Timed&) = delete;
     Timed& operator=(const Timed&) = delete;
     ~Timed() {
-      if (timer_ != nullptr) [[unlikely]] {
-        end();
+      if (events_ != nullptr) [[unlikely]] {
+        events_->end(stream_, command_);
       }
     }
 
    private:
-    void begin(DeviceTimer& timer, std::uint32_t stream_id, tenon_stream* stream,
-               std::uint64_t correlation) noexcept;
-    void end() noexcept;
-
-    DeviceTimer* timer_ = nullptr;
-    // Set by `begin` only, so that an untimed command stores nothing more.
-    std::uint32_t stream_id_;
+    EventTiming* events_ = nullptr;
+    // Set only with it, so that an untimed command stores nothing more.
     tenon_stream* stream_;
-    tenon_event* start_;
-    std::int64_t launched_;
-    std::uint64_t correlation_;
+    EventTiming::Command command_;
   };
 
  private:
-  struct TimedCommand {
-    tenon_event* start;
-    tenon_event* end;
-    std::int64_t launched;
-    std::uint64_t correlation;
-  };
-  struct TimedStream {
-    std::deque<TimedCommand> pending;
-    tenon_event* last_end = nullptr;  // of the command before the pending ones
-    std::int64_t last_end_time = 0;
-  };
-
   void begin_timing(const char* const* options);
   void end_timing() noexcept;
   void collect_now() noexcept;
@@ -102,16 +84,14 @@ class DeviceTimer final : public hooks::Timer {
   void write_table_records() noexcept;
 
   void collect_events() noexcept;
-  void finish_first(TimedStream& stream) noexcept;
-  void release(tenon_event* event) noexcept;
 
   const std::uint32_t id_;
   const std::string label_;
   const tenon_plugin& plugin_;
   tenon_device* const device_;
-  const tenon_profiler_table* table_ = nullptr;
-  const std::uint32_t event_flags_;
-  std::uint32_t event_share_ = 0;
+  const tenon_profiler_table* const table_;
+  const std::uint32_t event_share_;
+  EventTiming events_;
   std::atomic<rings::Timing> timing_{rings::Timing::host};
 
   std::mutex mutex_;  // guards the rest
@@ -120,8 +100,6 @@ class DeviceTimer final : public hooks::Timer {
   std::unordered_map<std::uint64_t, Times> times_;
   ClockMap clock_;
   std::vector<rings::Record> taken_;  // still in the device's time
-  std::map<std::uint32_t, TimedStream> streams_;
-  std::uint32_t events_held_ = 0;
 };
 
 }  // namespace tenon::detail

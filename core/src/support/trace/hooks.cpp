@@ -1,5 +1,6 @@
 #include "support/trace/hooks.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -36,13 +37,15 @@ struct ThreadTrace {
     return leased;
   }
 
-  std::uint64_t name(std::string_view text) noexcept {
+  std::uint64_t name(std::string_view text) noexcept { return interned(text).id; }
+
+  const rings::Interned& interned(std::string_view text) noexcept {
     const auto hash = reinterpret_cast<std::uintptr_t>(text.data()) * 0x9e3779b97f4a7c15U;
     rings::Interned& recent = recent_names[hash >> 58];
     if (recent.text != text) [[unlikely]] {
       recent = rings::intern(text);
     }
-    return recent.id;
+    return recent;
   }
 
   // Returns whether `end` must follow.
@@ -90,8 +93,14 @@ void forget_ring() noexcept { this_thread().session = 0; }
 
 Name intern(std::string_view text) { return Name{rings::intern(text).id}; }
 
-Name intern_nodes(std::span<const Name> nodes) {
-  return intern({reinterpret_cast<const char*>(nodes.data()), nodes.size_bytes()});
+std::string site_within(unsigned depth) {
+  std::string site;
+  for (; depth < std::min(open_spans.depth, OpenSpans::most); ++depth) {
+    // It is null where a span has ended on another thread than it began on.
+    if (const char* const name = open_spans.names[depth])
+      site.append(site.empty() ? "" : "\n").append(name);
+  }
+  return site;
 }
 
 DeviceTrace::DeviceTrace() : id_(++place_count) {}
@@ -99,8 +108,8 @@ DeviceTrace::DeviceTrace() : id_(++place_count) {}
 StreamTrace::StreamTrace(const DeviceTrace& owner, std::string_view label)
     : device(&owner), id(++place_count), name(label) {}
 
-void Command::begin(const StreamTrace& stream, CommandKind kind, Name name,
-                    std::uint64_t detail) noexcept {
+void Command::begin(const StreamTrace& stream, CommandKind kind, Name name, std::uint64_t detail,
+                    const Work& work) noexcept {
   ThreadTrace& thread = this_thread();
   Ring* const ring = thread.ring();
   if (ring == nullptr) return;
@@ -109,10 +118,13 @@ void Command::begin(const StreamTrace& stream, CommandKind kind, Name name,
   if (!ring->begin({.time = ring->now(),
                     .type = Type::command,
                     .flag = static_cast<std::uint8_t>(kind),
+                    .extra = work.input_age,
                     .place = place,
-                    .a = static_cast<std::uint64_t>(name),
+                    .a = static_cast<std::uint64_t>(name) |
+                         static_cast<std::uint64_t>(work.description) << 32,
                     .b = detail,
-                    .c = correlation})) {
+                    .c = correlation,
+                    .d = work.inputs})) {
     ring->end();
     return;
   }
@@ -152,12 +164,14 @@ bool compile(const DeviceTrace& device, std::string_view op, const CompileCause&
                        .d = static_cast<std::uint64_t>(cause.extent)});
 }
 
-bool fallback(const StreamTrace& stream, std::string_view op, std::string_view reason) noexcept {
+bool fallback(const StreamTrace& stream, std::string_view op, std::string_view reason,
+              std::string_view shapes) noexcept {
   ThreadTrace& thread = this_thread();
   return thread.begin({.type = Type::fallback,
                        .place = thread.place(stream),
                        .a = thread.name(op),
-                       .b = thread.name(reason)});
+                       .b = thread.name(reason),
+                       .c = thread.name(shapes)});
 }
 
 bool host_step(std::string_view name) noexcept {
@@ -223,6 +237,33 @@ void trace_begin_span(std::string_view name) noexcept {
 }
 
 void trace_end_span() noexcept { hooks::this_thread().end(); }
+
+void trace_begin_origin(std::string_view lines) noexcept {
+  hooks::ThreadTrace& thread = hooks::this_thread();
+  const rings::Interned origin = thread.interned(lines);
+  if (open_spans.depth < OpenSpans::most) open_spans.origins |= 1U << open_spans.depth;
+  open_spans.push_lasting(origin.text.data());
+  if (rings::Ring* ring = thread.ring()) ring->begin({.type = rings::Type::origin, .a = origin.id});
+}
+
+void trace_end_origin() noexcept {
+  if (--open_spans.depth < OpenSpans::most) open_spans.origins &= ~(1U << open_spans.depth);
+  const hooks::ThreadTrace& thread = hooks::this_thread();
+  if (thread.current()) thread.leased->end(0, /*timed=*/false);
+}
+
+void trace_begin_collective(std::string_view name, int rank) noexcept {
+  hooks::ThreadTrace& thread = hooks::this_thread();
+  thread.begin({.type = rings::Type::collective,
+                .a = thread.name(name),
+                .b = static_cast<std::uint64_t>(rank)});
+}
+
+void trace_padding(std::int64_t used, std::int64_t padded) noexcept {
+  hooks::this_thread().add({.type = rings::Type::padding,
+                            .a = static_cast<std::uint64_t>(used),
+                            .b = static_cast<std::uint64_t>(padded)});
+}
 
 void trace_counter(std::string_view name, double value) noexcept {
   hooks::ThreadTrace& thread = hooks::this_thread();

@@ -23,8 +23,6 @@ enum class Name : std::uint32_t {};
 
 // Takes a lock: call it when a kernel is prepared or a graph built, and keep the result.
 Name intern(std::string_view text);
-// Names the commands of a native graph, in the order of its tenon_graph_description.
-Name intern_nodes(std::span<const Name> nodes);
 
 // A member of each device.
 class DeviceTrace {
@@ -47,14 +45,26 @@ struct StreamTrace {
   mutable std::uint32_t declared_in = 0;  // the recording that knows of it
 };
 
+// What a command does.
+struct Work {
+  Name description{};  // see rings::Description
+  // The same for two commands that compute the same from unchanged inputs; 0 if that is not known.
+  std::uint64_t inputs = 0;
+  // How many ticks ago its newest input was written; 0 if none was lately.
+  std::uint16_t input_age = 0;
+};
+
+// This thread's spans and origins from that depth inwards, a line each.
+std::string site_within(unsigned depth);
+
 // Put it directly around the one plugin call that queues a command (for a user's kernel, from
 // `begin_native` to `end_native`), after the inserted waits.
 class Command {
  public:
-  Command(const StreamTrace& stream, CommandKind kind, Name name,
-          std::uint64_t detail = 0) noexcept {
+  Command(const StreamTrace& stream, CommandKind kind, Name name, std::uint64_t detail,
+          const Work& work) noexcept {
     if (recording()) [[unlikely]] {
-      begin(stream, kind, name, detail);
+      begin(stream, kind, name, detail, work);
     }
   }
   ~Command() {
@@ -69,7 +79,8 @@ class Command {
   std::uint64_t correlation() const noexcept { return correlation_; }
 
  private:
-  void begin(const StreamTrace& stream, CommandKind kind, Name name, std::uint64_t detail) noexcept;
+  void begin(const StreamTrace& stream, CommandKind kind, Name name, std::uint64_t detail,
+             const Work& work) noexcept;
   static void end() noexcept;
 
   std::uint64_t correlation_ = 0;
@@ -113,7 +124,8 @@ namespace emit {
 bool host_wait(const DeviceTrace&, const StreamTrace*, WaitCause, bool drains) noexcept;
 bool device_sync(const DeviceTrace&, int busy_streams) noexcept;
 bool compile(const DeviceTrace&, std::string_view op, const CompileCause&) noexcept;
-bool fallback(const StreamTrace&, std::string_view op, std::string_view reason) noexcept;
+bool fallback(const StreamTrace&, std::string_view op, std::string_view reason,
+              std::string_view shapes) noexcept;
 bool host_step(std::string_view name) noexcept;
 bool driver_call(const DeviceTrace&, bool frees, bool pinned, std::uint64_t bytes) noexcept;
 bool graph_replay(const StreamTrace&, Name graph, std::uint64_t nodes) noexcept;
@@ -145,9 +157,9 @@ inline Scope compile(const DeviceTrace& device, std::string_view op,
 }
 
 // Around each whole run of an operator on the CPU: its waits, copies and work.
-inline Scope fallback(const StreamTrace& stream, std::string_view op,
-                      std::string_view reason) noexcept {
-  return {recording() && emit::fallback(stream, op, reason)};
+inline Scope fallback(const StreamTrace& stream, std::string_view op, std::string_view reason,
+                      std::string_view shapes) noexcept {
+  return {recording() && emit::fallback(stream, op, reason, shapes)};
 }
 
 // Around any other host step, such as "copy between devices" or "all_reduce".

@@ -95,6 +95,7 @@ class Session {
     inherited_.clear();
     trace_recording = false;
     if (!control_) return;
+    const std::lock_guard collecting(timers_mutex_);
     for (Timer* timer : timers_) timer->stop();
     running_ = false;
     ++session_number;
@@ -120,11 +121,13 @@ class Session {
 
   void add(Timer& timer) {
     join_inherited();
+    const std::lock_guard collecting(timers_mutex_);
     timers_.push_back(&timer);
     if (running_) start(timer);
   }
 
   void remove(Timer& timer) noexcept {
+    const std::lock_guard collecting(timers_mutex_);
     // A forked child does not list its parent's timers, and so leaves their drivers alone.
     if (std::erase(timers_, &timer) != 0) timer.stop();
   }
@@ -172,6 +175,7 @@ class Session {
     if (wanted == rings::State::finished) {
       detach();
     } else if (wanted == rings::State::recording && !running_) {
+      const std::lock_guard collecting(timers_mutex_);
       for (Timer* timer : timers_) start(*timer);
       running_ = true;
       trace_recording = true;
@@ -189,9 +193,16 @@ class Session {
       pthread_setname_np(pthread_self(), "tenon-trace");
       while (true) {
         std::this_thread::sleep_for(collection_period);
+        const std::int64_t began = rings::thread_time();
+        {
+          // A thread's first record takes `mutex`, and must not wait for a plugin.
+          const std::lock_guard collecting(timers_mutex_);
+          if (session_number != number) return;
+          for (Timer* timer : timers_) timer->collect();
+        }
         const std::lock_guard lock(mutex);
         if (session_number != number) return;
-        for (Timer* timer : timers_) timer->collect();
+        control_->collection_cost += rings::thread_time() - began;
         obey();
       }
     };
@@ -212,6 +223,7 @@ class Session {
   bool running_ = false;
   std::uint32_t ring_count_ = 0;
   std::vector<std::shared_ptr<Ring>> thread_rings_;
+  std::mutex timers_mutex_;  // taken after `mutex`; either lets a thread read the list
   std::vector<Timer*> timers_;
   std::set<const void*> plugins_with_handler_;
 };

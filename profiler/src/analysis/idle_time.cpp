@@ -1,4 +1,4 @@
-// The rules behind the findings. docs/profiling.md states their thresholds.
+// The rules that look at why a device stands idle. docs/profiling.md states their thresholds.
 #include <bit>
 #include <optional>
 #include <set>
@@ -67,7 +67,6 @@ class Rules {
                                &Finding::cost);
       findings_.resize(std::min(findings_.size(), before + most_of_a_kind));
     }
-    std::ranges::stable_sort(findings_, std::greater{}, &Finding::cost);
     return std::move(findings_);
   }
 
@@ -93,18 +92,23 @@ class Rules {
   const std::string& text(TextId id) const { return trace_.texts[id]; }
   std::string quoted(TextId id) const { return "'" + text(id) + "'"; }
 
-  // Its span is the one that holds most of the group.
+  const char* advice(const char* for_cpp, const char* for_python) const {
+    return activity_.from_python ? for_python : for_cpp;
+  }
+
+  // Its place is the one that holds most of the group.
   Finding& add(const char* kind, const Group& group, std::string title, double cost) {
-    std::map<TextId, std::size_t> spans;
-    for (const Slice* slice : group) ++spans[slice->span];
-    const auto most =
-        std::ranges::max_element(spans, {}, [](const auto& entry) { return entry.second; });
+    std::map<std::pair<TextId, TextId>, std::size_t> places;
+    for (const Slice* slice : group) ++places[{slice->span, slice->site}];
+    const auto [span, site] =
+        std::ranges::max_element(places, {}, [](const auto& entry) { return entry.second; })->first;
     return findings_.emplace_back(
         Finding{.kind = kind,
                 .title = std::move(title),
                 .cost = cost,
                 .count = group.size(),
-                .span = text(most->first),
+                .span = text(span),
+                .place = frames_of(text(site)),
                 .device = activity_.label(trace_.device_of(*group.front()))});
   }
 
@@ -127,10 +131,7 @@ class Rules {
            counted(activity_.step_count(), "step");
   }
 
-  // What happens before the second step is taken for setting up.
-  bool after_setup(const Slice& slice) const {
-    return activity_.step_count() < 2 || slice.start >= activity_.marks[1];
-  }
+  bool after_setup(const Slice& slice) const { return activity_.after_setup(slice); }
 
   // A host wait loses only the time for which the device then has nothing to do, less what a
   // cause of its own explains, such as a slow loader.
@@ -212,8 +213,9 @@ class Rules {
       const Slice& first = *compiles.front();
       finding.op = text(first.name);
       finding.evidence = {"The first was " + quoted(first.name) + ": " + text(first.cause)};
-      finding.fix =
-          "Run these operators once, with the same dtypes and layouts, before Device::end_warmup.";
+      finding.fix = advice(
+          "Run these operators once, with the same dtypes and layouts, before Device::end_warmup.",
+          "Run these operators once, with the same dtypes and layouts, before tenon.end_warmup().");
       return;
     }
     for (std::size_t i = 0; i < std::min<std::size_t>(dimensions.size(), 3); ++i) {
@@ -233,7 +235,8 @@ class Rules {
     finding.dimension = worst.variation.dimension;
     finding.buckets = buckets_for(worst.extents);
     finding.fix = "Pad the size that varies up to the buckets " + list_text(finding.buckets) +
-                  " (tenon::Buckets), and run each once before Device::end_warmup.";
+                  advice(" (tenon::Buckets), and run each once before Device::end_warmup.",
+                         " (tenon.Buckets), and run each once before tenon.end_warmup().");
   }
 
   void host_fallback() {
@@ -245,12 +248,15 @@ class Rules {
           add("host_fallback", group, quoted(first.name) + " runs on the host, not on the device",
               total_length(group));
       finding.op = text(first.name);
+      finding.shapes = text(trace_.calls[first.call].shapes);
       finding.evidence = {"The plugin declined it: " + text(first.cause),
                           "It ran " + frequency(group) +
                               ". Each waits for the operands and copies them both ways."};
-      finding.fix =
+      finding.fix = advice(
           "Use a dtype or an operator that the plugin takes (`tenon ops DEVICE` lists them), or "
-          "run a kernel of your own with Stream::submit.";
+          "run a kernel of your own with Stream::submit.",
+          "Use a dtype or an operator that the device takes, or give it a kernel with "
+          "tenon.implements.");
     }
   }
 
@@ -268,9 +274,10 @@ class Rules {
       finding.evidence = {"Device::synchronize was called " + frequency(syncs) + "; in " +
                               count_text(lone) + " of those calls at most one stream had work.",
                           wait_evidence(syncs, finding.cost)};
-      finding.fix =
+      finding.fix = advice(
           "Remove the call: Tenon orders commands and host reads itself. Where the host must wait, "
-          "use Stream::synchronize or Event::wait.";
+          "use Stream::synchronize or Event::wait.",
+          "Remove the call of synchronize(): Tenon orders commands and host reads itself.");
     }
   }
 
@@ -300,9 +307,12 @@ class Rules {
                               trace_.tracks[group.front()->place].name + "' " + frequency(group) +
                               ".",
                           wait_evidence(group, finding.cost)};
-      finding.fix =
+      finding.fix = advice(
           "Start the copy with tenon::download and read it one step later, or keep the value on "
-          "the device and read it every few dozen steps.";
+          "the device and read it every few dozen steps. If the next step needs the value, as in "
+          "decoding, feed it from the device.",
+          "Keep the value on the device, and call .item() or .cpu() every few dozen steps. If the "
+          "next step needs it, as in generate(), a larger batch spreads the wait.");
     }
   }
 
@@ -317,9 +327,10 @@ class Rules {
       finding.evidence = {"The host copied " + bytes_text(total_value(group)) +
                           " a second time, to stage it in pinned memory: " + frequency(group) +
                           "."};
-      finding.fix =
+      finding.fix = advice(
           "Fill a tensor from tenon::empty_pinned and pass it to tenon::copy, read results from "
-          "tenon::download, or feed batches with a Loader.";
+          "tenon::download, or feed batches with a Loader.",
+          "Give the DataLoader pin_memory=True, and copy with non_blocking=True.");
     }
   }
 
@@ -388,9 +399,10 @@ class Rules {
               " launched one by one, with a median length of " + duration_text(time.median) + ".",
           "They ran for " + duration_text(time.total) +
               ", and the short gaps before them add up to " + duration_text(gaps) + "."};
-      finding.fix =
+      finding.fix = advice(
           "Capture the step as a graph (tenon::capture or tenon::GraphCache) and replay it, or "
-          "give each kernel more work.";
+          "give each kernel more work.",
+          "Wrap the model in torch.compile, which replays it as a graph, or use a larger batch.");
     }
   }
 
@@ -416,9 +428,11 @@ class Rules {
                               bytes_text(total_value(allocations)) + " in all.",
                           "In between, " + bytes_text(total_value(frees)) + " went back in " +
                               counted(frees.size(), "call") + "."};
-      finding.fix =
+      finding.fix = advice(
           "Keep Device::trim out of the loop, raise TENON_MEMORY_LIMIT, leave TENON_GC at its "
-          "default, or pad sizes to buckets so that blocks are reused.";
+          "default, or pad sizes to buckets so that blocks are reused.",
+          "Keep empty_cache() out of the loop, raise TENON_MEMORY_LIMIT, or pad sizes with "
+          "tenon.Buckets so that blocks are reused.");
     }
   }
 
@@ -432,7 +446,7 @@ class Rules {
 
 }  // namespace
 
-std::vector<Finding> find_problems(const Trace& trace, const Activity& activity) {
+std::vector<Finding> find_idle_time(const Trace& trace, const Activity& activity) {
   return Rules(trace, activity).apply();
 }
 

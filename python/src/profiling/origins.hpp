@@ -1,0 +1,28 @@
+// Where in the Python program each operator is called, for a profile: the path of `nn.Module`s, and
+// the line. In the backward pass that is where the forward pass called it.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <tenon/trace.hpp>
+#include <vector>
+
+namespace torch_tenon {
+
+// Call it once, with the GIL. Lines in those folders are not the user's.
+void prepare_origins(std::vector<std::string> library_folders);
+
+// The lines of an origin, which last as long as the process. It takes the GIL.
+std::string_view current_origin();
+
+inline tenon::trace::Origin origin_of_call() {
+  return tenon::trace::Origin(tenon::trace::recording() ? current_origin() : "");
+}
+
+// Until a program calls this, a step begins after each step of its first optimizer.
+void mark_own_step();
+
+// While a compiled graph is traced, each of its nodes says where it came from.
+void set_node_origin(std::string_view lines);
+
+}  // namespace torch_tenon
