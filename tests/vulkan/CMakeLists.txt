@@ -52,7 +52,6 @@ set(narrow_subgroups ENVIRONMENT LP_NATIVE_VECTOR_WIDTH=128)
 
 conform(runtime FLAGS --runtime-only)
 conform(card DISGUISE card FLAGS --runtime-only)
-conform(bare DISGUISE bare FLAGS --small)
 conform(quick FLAGS ${small} --expect ${kernels} --filter=${quick_checks})
 conform(masked DISGUISE masked FLAGS ${small} --expect ${kernels_without_f64} ${teams})
 conform(narrow DISGUISE narrow FLAGS ${small} ${teams})

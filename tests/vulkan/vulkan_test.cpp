@@ -176,6 +176,13 @@ TEST(VulkanChoice, AMissingDriverSkipsThePluginWithAReason) {
               HasSubstr("no Vulkan driver was found"));
 }
 
+TEST(VulkanChoice, ADeviceThatCouldRunNoKernelIsNotListed) {
+  const std::string spy = build_dir() / "tests/vulkan_spy";
+  EXPECT_THAT(
+      run({"VULKAN_SPY=bare", "LD_LIBRARY_PATH=" + spy, build_dir() / "bin/tenon", "devices"}).out,
+      HasSubstr("no device has Vulkan 1.2 with buffer addresses"));
+}
+
 // The log of a program that opens `auto`, with these folders of libraries.
 std::string log_of_choice(const std::string& folders) {
   return run({"LD_LIBRARY_PATH=" + folders, "OCL_ICD_VENDORS=/nonexistent", "TENON_LOG=info",

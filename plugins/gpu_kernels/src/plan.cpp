@@ -30,7 +30,7 @@ Tensor Plan::scratch(std::span<const i64> shape, tenon_dtype dtype) {
 }
 
 void Plan::run(i64 threads, const Arguments& arguments) {
-  const i64 groups = ceil_div(threads, group_size);
+  const i64 groups = ceil_div(threads, arguments.group());
   if (groups > std::numeric_limits<std::int32_t>::max()) {
     hal::decline("the launch needs " + std::to_string(groups) +
                  " groups of threads, and the limit is 2^31 - 1");

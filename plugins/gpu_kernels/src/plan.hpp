@@ -38,6 +38,7 @@ class Arguments {
   void add(Word word) { append(word.bits); }
 
   const Kernel& kernel() const { return *prepared_.kernel; }
+  int group() const { return prepared_.group; }
   std::span<tenon_buffer* const> buffers() const { return {buffers_.data(), buffer_count_}; }
   std::span<const std::byte> parameters() const { return {bytes_.data(), (size_ + 7) & ~7U}; }
 

@@ -101,12 +101,13 @@ Prepared Preparation::compile(const Variant& variant) const {
   }
 
   const tenon_dtype index = variant.has_long_indices ? TENON_U64 : index_dtype();
-  Prepared prepared{.axes = variant.axes, .index_bytes = hal::element_size(index)};
+  Prepared prepared{
+      .axes = variant.axes, .index_bytes = hal::element_size(index), .group = variant.group};
   prepared.width = variant.width != 0 ? variant.width : smallest < 4 ? 8 : 4;
   // These two are only addresses.
   define("status_dtype", TENON_U8);
   define("states_dtype", TENON_U8);
-  define("GROUP", group_size);
+  define("GROUP", variant.group);
   define("AXES", prepared.axes);
   define("WIDTH", prepared.width);
   define("SCRATCH_WORDS", variant.scratch_words);

@@ -19,6 +19,7 @@ struct Variant {
   tenon_dtype value = TENON_F32;  // the type that it computes in
   int axes = 4;
   int width = 0;  // of a chunk; by default 8 with a tensor of under 32 bits, and else 4
+  int group = group_size;
   int scratch_words = group_size;
   bool has_long_indices = false;  // even where the operands are small
   std::string macros{};
@@ -30,6 +31,7 @@ struct Prepared {
   int axes = 0;
   int width = 0;
   int index_bytes = 0;
+  int group = 0;
 };
 
 class Preparation {

@@ -23,17 +23,24 @@
 spirv_execution_mode(capabilities = [4466], 4461, 32);
 #endif
 
+// Without it, a barrier does not show one thread what another has stored.
+#ifdef SHARES_MEMORY
+#define COHERENT coherent
+#else
+#define COHERENT
+#endif
+
 layout(local_size_x = GROUP) in;
 shared uint scratch_words[SCRATCH_WORDS];
 #if SMALLEST_SIZE == 1
-layout(buffer_reference, buffer_reference_align = 1) buffer Pointer_u8 { uint8_t at; };
+layout(buffer_reference, buffer_reference_align = 1) COHERENT buffer Pointer_u8 { uint8_t at; };
 #endif
 #if SMALLEST_SIZE <= 2
-layout(buffer_reference, buffer_reference_align = 2) buffer Pointer_u16 { uint16_t at; };
+layout(buffer_reference, buffer_reference_align = 2) COHERENT buffer Pointer_u16 { uint16_t at; };
 #endif
-layout(buffer_reference, buffer_reference_align = 4) buffer Pointer_u32 { uint at; };
-layout(buffer_reference, buffer_reference_align = 8) buffer Pointer_u64 { uint64_t at; };
-layout(buffer_reference, buffer_reference_align = 16) buffer Pointer_Quad { uvec4 at; };
+layout(buffer_reference, buffer_reference_align = 4) COHERENT buffer Pointer_u32 { uint at; };
+layout(buffer_reference, buffer_reference_align = 8) COHERENT buffer Pointer_u64 { uint64_t at; };
+layout(buffer_reference, buffer_reference_align = 16) COHERENT buffer Pointer_Quad { uvec4 at; };
 
 // Nothing says how subgroups lie in a group, so with shuffles they are what numbers the threads.
 #if SUBGROUP != 0

@@ -63,9 +63,11 @@ std::vector<Adapter> find_adapters() {
          check(vk.EnumeratePhysicalDevices(vk.handle, count, items), "vkEnumeratePhysicalDevices");
        })) {
     if (properties_of(device).apiVersion < VK_API_VERSION_1_2) continue;
-    if (const Adapter adapter(device); adapter.compute_queues != 0) usable.push_back(adapter);
+    const Adapter adapter(device);
+    if (adapter.compute_queues != 0 && adapter.has_addresses) usable.push_back(adapter);
   }
-  if (usable.empty()) hal::decline("no device has Vulkan 1.2");
+  if (usable.empty())
+    hal::decline("no device has Vulkan 1.2 with buffer addresses and 64-bit integers");
   std::ranges::stable_sort(usable, {}, rank_of);
   return usable;
 }
@@ -105,6 +107,7 @@ Adapter::Adapter(VkPhysicalDevice device) : handle(device), memory(memory_of(dev
              .heapIndex;
   const std::uint64_t bytes = memory.memoryHeaps[heap].size;
   const bool is_software = properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  if (is_software) abilities.loose_group = static_cast<int>(std::max(16U, v11.subgroupSize));
   info = {
       .size = sizeof info,
       .kind = is_software ? TENON_DEVICE_CPU : TENON_DEVICE_ACCELERATOR,
@@ -156,7 +159,7 @@ VkDevice Adapter::create_device() const {
   features.size_control.computeFullSubgroups = VK_TRUE;
   features.v12.timelineSemaphore = VK_TRUE;
   features.v12.uniformBufferStandardLayout = VK_TRUE;
-  features.v12.bufferDeviceAddress = features.v10.features.shaderInt64 = has_addresses;
+  features.v12.bufferDeviceAddress = features.v10.features.shaderInt64 = VK_TRUE;
   features.v10.features.shaderFloat64 = abilities.f64;
   features.v11.storageBuffer16BitAccess = abilities.smallest_element <= 2;
   features.v12.storageBuffer8BitAccess = abilities.smallest_element == 1;

@@ -15,7 +15,7 @@
 
 #define TENON_VULKAN_DEVICE_FUNCTIONS(X) \
   X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(AllocateMemory) X(BeginCommandBuffer) \
-  X(BindBufferMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline) X(CmdCopyBuffer) \
+  X(BindBufferMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdUpdateBuffer) \
   X(CmdCopyQueryPoolResults) X(CmdDispatch) X(CmdExecuteCommands) X(CmdPipelineBarrier) \
   X(CmdResetQueryPool) X(CmdWriteTimestamp) X(CreateBuffer) X(CreateCommandPool) \
   X(CreateComputePipelines) X(CreateDescriptorPool) X(CreateDescriptorSetLayout) \

@@ -24,7 +24,7 @@ tenon_status build(tenon_device* device, const tenon_graph_description* descript
     graph->commands.begin();
     for (const auto* command : std::span(description->commands, description->command_count)) {
       std::vector<Step>& steps = graph->nodes.emplace_back();
-      if (command->copy != nullptr) {
+      if (command->copy != nullptr && command->copy->source != nullptr) {
         list_steps(*command->copy, graph->arguments, steps);
       } else if (command->kernel != nullptr) {
         list_steps(device->context.adapter, *command->kernel, *command->launch, graph->arguments,

@@ -9,9 +9,6 @@ using hal::guard;
 tenon_status prepare(tenon_device* device, const tenon_signature* signature, tenon_kernel** kernel,
                      std::uint32_t* flags) {
   return guard([&] {
-    if (!device->context.adapter.has_addresses) {
-      hal::decline("the device lacks buffer addresses or 64-bit integers, which all kernels need");
-    }
     const gpu::Operator planned(*signature, device->shaders);
     *flags =
         TENON_KERNEL_GRAPH_SAFE | (planned.needs_workspace() ? TENON_KERNEL_NEEDS_WORKSPACE : 0);

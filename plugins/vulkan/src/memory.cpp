@@ -49,7 +49,7 @@ std::unique_ptr<tenon_buffer> Heap::allocate(Purpose purpose, std::uint64_t byte
     }
   }
 
-  const bool has_address = purpose == Purpose::device && adapter.has_addresses;
+  const bool has_address = purpose == Purpose::device;
   VkBufferUsageFlags usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
   if (purpose == Purpose::device) usage |= VK_BUFFER_USAGE_STORAGE_BUFFER_BIT;
   if (purpose == Purpose::arguments) usage |= VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT;
@@ -87,9 +87,7 @@ void Heap::bind_memory(tenon_buffer& buffer, Purpose purpose) {
       .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
       .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
   VkMemoryAllocateInfo request{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
-                               .pNext = purpose == Purpose::device && context_.adapter.has_addresses
-                                            ? &with_address
-                                            : nullptr,
+                               .pNext = purpose == Purpose::device ? &with_address : nullptr,
                                .allocationSize = needs.size,
                                .memoryTypeIndex = UINT32_MAX};
   VkDeviceMemory memory = VK_NULL_HANDLE;
@@ -107,7 +105,6 @@ void Heap::bind_memory(tenon_buffer& buffer, Purpose purpose) {
 }
 
 std::uint64_t Heap::address_of(VkBuffer buffer) const {
-  if (!context_.adapter.has_addresses) return 0;
   const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                        .buffer = buffer};
   return context_.vk.GetBufferDeviceAddress(context_.device, &info);

@@ -67,6 +67,8 @@ void list_steps(const tenon_copy& copy, Arguments& arguments, std::vector<Step>&
             .region = {copy.source_offset, copy.target_offset, copy.bytes}};
   if (copy.source != nullptr) {
     step.source = copy.source->handle;
+  } else if (copy.bytes % 4 == 0 && copy.target_offset % 4 == 0) {
+    step.words = copy.data;
   } else {
     const Slot slot = arguments.take(copy.bytes);
     std::memcpy(slot.data, copy.data, copy.bytes);
@@ -146,6 +148,8 @@ void CommandBuffer::record(std::span<const Step> steps) {
     if (step.after_barrier) barrier();
     if (step.source != VK_NULL_HANDLE) {
       vk.CmdCopyBuffer(handle_, step.source, step.target, 1, &step.region);
+    } else if (step.words != nullptr) {
+      vk.CmdUpdateBuffer(handle_, step.target, step.region.dstOffset, step.region.size, step.words);
     }
     if (step.pipeline == VK_NULL_HANDLE) continue;
     if (std::exchange(bound_, step.pipeline) != step.pipeline) {

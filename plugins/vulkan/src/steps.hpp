@@ -19,6 +19,7 @@ struct Step {
   std::uint32_t groups = 0;
   Slot arguments{};
   VkBuffer source = VK_NULL_HANDLE;
+  const void* words = nullptr;  // in place of `source`; they last for the ABI's call only
   VkBuffer target = VK_NULL_HANDLE;
   VkBufferCopy region{};
 };

@@ -7,7 +7,7 @@ namespace {
 
 using Kind = CommandBuffer::Kind;
 
-constexpr std::uint32_t most_commands = 128;  // in a batch
+constexpr std::uint32_t most_commands = 512;  // in a batch
 constexpr std::uint32_t most_queries = 512;
 constexpr std::size_t most_pending = 64;  // batches, past which the host waits
 

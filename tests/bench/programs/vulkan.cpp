@@ -130,14 +130,14 @@ class Plain {
 
   void upload(VkCommandBuffer commands, std::size_t buffer) const {
     barrier(commands);
-    update_(commands, buffers_.at(buffer)->handle, 0, sizeof(float) * floats, values_.data());
+    vk_.CmdUpdateBuffer(commands, buffers_.at(buffer)->handle, 0, sizeof(float) * floats,
+                        values_.data());
   }
 
   vulkan::Context context_{vulkan::all_adapters().front()};
   const vulkan::Functions& vk_ = context_.vk;
   vulkan::Queue& queue_ = context_.compute_queue();
   PFN_vkCmdPushConstants push_ = find<PFN_vkCmdPushConstants>("vkCmdPushConstants");
-  PFN_vkCmdUpdateBuffer update_ = find<PFN_vkCmdUpdateBuffer>("vkCmdUpdateBuffer");
   vulkan::Heap heap_{context_};
   std::array<std::unique_ptr<tenon_buffer>, 3> buffers_;
   std::array<std::uint64_t, 3> addresses_{};

@@ -16,9 +16,10 @@ constinit std::atomic<Sleep> replaced_sleep{nullptr};
 void replace_flush_clock(Sleep sleep) noexcept { replaced_sleep = sleep; }
 
 void FlushTimer::start() {
+  const std::scoped_lock lock(mutex_);
+  if (stopped_) return;
   if (!thread_.joinable()) thread_ = start_thread([this] { work(); });
   running_ = true;
-  const std::scoped_lock lock(mutex_);
   started_ = true;
   changed_.notify_one();
 }

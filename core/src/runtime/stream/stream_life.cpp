@@ -1,6 +1,7 @@
 // The part of the timeline that makes and ends streams.
 #include <algorithm>
 
+#include "rings/attach.hpp"
 #include "runtime/stream/timeline.hpp"
 #include "support/fail.hpp"
 #include "support/log.hpp"
@@ -103,7 +104,11 @@ void Timeline::finish(Lock& lock) noexcept {
         wait_on_host(lock, end_of(stream));
         break;
       } catch (const std::exception& error) {
-        guard_.defer([text = std::string(error.what())] { log(LogLevel::debug, text); });
+        const bool is_lost_work = tries == 2 && stream.unflushed && driver_.usable();
+        guard_.defer([is_lost_work, text = std::string(error.what())] {
+          is_lost_work ? report_lost_work("queued commands never started: " + text)
+                       : log(LogLevel::debug, text);
+        });
       }
     }
   }

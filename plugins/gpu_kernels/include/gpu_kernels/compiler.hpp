@@ -45,6 +45,8 @@ struct Abilities {
   // How often one thread may go round all its loops together; 0 for no limit. Mesa's software
   // device ends them silently.
   std::int64_t most_loop_steps = 0;
+  // The size of a group whose threads share nothing. On a processor, idle threads take time too.
+  int loose_group = group_size;
 };
 
 // One device's kernels, each compiled once. Any thread may call. Functions throw hal::Failure.

@@ -5,10 +5,14 @@ namespace tenon::gpu {
 
 Recipe prepare_ctc_loss(const Preparation& call) {
   // The paths can be far larger than any operand.
-  Variant variant{.file = "ctc_paths", .tensors = call.tensors(), .has_long_indices = true};
+  Variant variant{.file = "ctc_paths",
+                  .tensors = call.tensors(),
+                  .constants = {{"SHARES_MEMORY", 1}},
+                  .has_long_indices = true};
   variant.tensors.insert(variant.tensors.end(), {{"paths", TENON_F32}, {"outcomes", TENON_I32}});
   const Prepared for_paths = call.compile(variant);
   variant.file = "ctc_grad";
+  variant.constants.clear();
   const Prepared for_grad = call.dtype(6) != 0 ? call.compile(variant) : Prepared{};
   return {[=, zero_infinity = call.attribute(0)](Plan& plan) {
             const auto [log_probs, labels, input_lengths, label_lengths, row_scale, loss, grad] =

@@ -117,7 +117,10 @@ void tile_transposes(std::span<Tensor> tensors, Spots& spots) {
 
 Map::Map(const Preparation& call, const map::Program& program, const DTypes& dtypes, int axes)
     : indexed_axes_(payloads(program, Op::index)), scalars_(payloads(program, Op::scalar)) {
-  Variant variant{.file = "map", .axes = axes, .scratch_words = 1};
+  Variant variant{.file = "map",
+                  .axes = axes,
+                  .group = call.compiler().abilities().loose_group,
+                  .scratch_words = 1};
   std::string inputs, outputs, parameters = "OUTPUTS(TENSOR) INPUTS(TENSOR)";
   for (std::size_t i = 0; i < dtypes.size(); ++i) {
     if (dtypes[i] == 0) continue;
