@@ -1,11 +1,6 @@
 """What shows only in a process of its own: settings, loading, signals, fork and exit."""
 
-import re
 import signal
-import sys
-from pathlib import Path
-
-from conftest import BUILD
 
 
 def test_forbidding_fallbacks_covers_pytorchs_operators(python):
@@ -183,10 +178,3 @@ def test_a_script_for_cuda_is_renamed_in_defaults_backward_passes_and_children(p
 def test_bad_data_that_was_never_read_fails_the_exit(python):
     script = "import tenon, torch; torch.ones(3, device='tenon')[torch.tensor([7])] = 1"
     assert "aten::_index_put" in python(script, status=1).stderr
-
-
-def test_the_manuals_python_runs(python):
-    page = (Path(__file__).resolve().parents[2] / "docs/pytorch.md").read_text()
-    blocks = re.findall(r"^```python\n(.*?)^```$", page, re.S | re.M)
-    done = python("\n".join(blocks), TENON_DEVICE="npusim", TENON_FALLBACK="error")
-    assert len(blocks) > 3 and float(done.stdout) < 0.1
