@@ -5,17 +5,8 @@ from .buckets import Buckets
 from .checkpoints import CheckpointFolder, PendingSave, load, save, save_in_background
 from .compiler.captured import GraphRecord, graphs
 from .head import fused_head
-from .runtime import (
-    at_most,
-    configure,
-    counter,
-    end_warmup,
-    mark_step,
-    span,
-    statistics,
-    use,
-    version,
-)
+from .profiling import counter, mark_step, span
+from .runtime import at_most, configure, end_warmup, statistics, use, version
 from .sharing import from_dlpack
 from .vendors import call, implements
 

@@ -1,13 +1,21 @@
 """What `import tenon` does to PyTorch."""
 
 import atexit
-import os
 import sys
 
 import torch
 import wrapt
 
-from . import compiler, decompositions, device_module, distributed, huggingface, sharing, vendors
+from . import (
+    compiler,
+    decompositions,
+    device_module,
+    distributed,
+    huggingface,
+    profiling,
+    sharing,
+    vendors,
+)
 from ._native import C
 
 
@@ -36,7 +44,7 @@ def register() -> None:
         "_accelerator_graph_capture_health_check",
         device_module.check_capturable,
     )
-    C.prepare_origins([os.path.dirname(file) + os.sep for file in (torch.__file__, __file__)])
+    profiling.register()
     decompositions.register()
     sharing.register()
     compiler.register()

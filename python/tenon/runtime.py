@@ -1,4 +1,4 @@
-"""Choosing devices, settings, counters, and marks for the profiler."""
+"""Choosing devices, settings and counters."""
 
 import contextlib
 from collections.abc import Iterator
@@ -54,24 +54,3 @@ def at_most(device: Device = None, **limits: int) -> Iterator[None]:
 def end_warmup(device: Device = None) -> None:
     """From now on each compile is logged with its cause, or refused by TENON_RECOMPILE=error."""
     C.device(device_module._index(device)).end_warmup()
-
-
-@contextlib.contextmanager
-def span(name: str) -> Iterator[None]:
-    """Names what this thread does, in a profile."""
-    opened = C.Span()
-    opened.begin(name)
-    try:
-        yield
-    finally:
-        opened.end()
-
-
-def mark_step() -> None:
-    """In a profile, a step lasts from one mark to the next."""
-    C.mark_step()
-
-
-def counter(name: str, value: float) -> None:
-    """Adds a point to a curve of the profile, such as the loss."""
-    C.counter(name, value)

@@ -298,6 +298,17 @@ TEST(Findings, WastedWorkMustBeALargePartOfTheWork) {
   }
 }
 
+TEST(Findings, TheProgramIsNotBlamedForALoweringsCopies) {
+  const Report report = report_on_steps(20, [](Synthetic& run, int) {
+    run.work(run.compute, Kind::kernel, "copy", ms,
+             {{Key::layout, 1},
+              {Key::site, run.writer.intern_value("lowering of convolution: f32[8]")}});
+    run.now += ms;
+  });
+  EXPECT_THAT(kinds_found(report), IsEmpty());
+  EXPECT_EQ(report.work_list.size(), 1U);
+}
+
 TEST(Findings, TheLateRankIsTheOneThatWaitsLeast) {
   const auto waiting = [](std::int64_t first_wait) {
     Synthetic run;

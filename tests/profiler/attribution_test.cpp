@@ -170,6 +170,31 @@ TEST(Attribution, PaddingGoesToTheKernelsOfThatManyRows) {
   EXPECT_EQ(trace.calls[kernels[1].call].padded, 0);
 }
 
+TEST(Attribution, PaddingThatIsNotRenewedEndsWithTheNextStep) {
+  Simulator sim;
+  const Stream stream = sim.create_stream();
+  const Tensor x = full(stream, {64, 8}, 1);
+  const Trace trace = recorded(stream.device(), [&] {
+    trace::padding(10, 64);
+    for (int step = 0; step < 3; ++step) {
+      trace::mark_step();
+      ops::gelu(stream, x);
+    }
+  });
+  EXPECT_THAT(
+      flags(trace, "gelu", [&](const Slice& slice) { return trace.calls[slice.call].padded != 0; }),
+      ElementsAre(true, false, false));
+}
+
+TEST(Attribution, TheWorkListHasTheLoweringsOfAGraphThatWasCapturedEarlier) {
+  Simulator sim("operators=general");
+  const Stream stream = sim.create_stream();
+  const Tensor x = full(stream, {4, 8}, 1), y = empty(stream, {4, 8});
+  const Graph graph = capture(stream, [&] { ops::softmax(stream, x, y); });
+  const Report report = analyse(recorded(stream.device(), [&] { graph.replay(); }));
+  EXPECT_THAT(report.work_list, ElementsAre(::testing::Field(&MissingKernel::name, "softmax")));
+}
+
 TEST(Attribution, TheWorkListHasFallbacksAndLoweringsWithTheirShapes) {
   for (const auto& [options, route] :
        {std::pair{"generation=1", "fallback"}, {"operators=general", "lowering"}}) {

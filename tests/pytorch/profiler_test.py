@@ -63,7 +63,7 @@ def test_kernels_have_their_module_line_and_operator_in_both_passes(report):
     } <= places(made)
     assert any(each.startswith("SGD.step > train.py:22 > ") for each in places(made))
     assert {"aten::addmm", "aten::_softmax"} <= {each["name"] for each in made["operators"]}
-    assert made["steps"]["count"] == 3  # from the end of the first update to that of the fourth
+    assert made["steps"]["count"] == 4  # from the end of the first update
 
 
 def test_compiled_kernels_have_their_module_and_line(report):
@@ -71,6 +71,42 @@ def test_compiled_kernels_have_their_module_and_line(report):
     for start, operator in (("", "aten::addmm"), ("backward", "aten::mm")):
         end = f"layers.1 > up > train.py:7 > {operator}"
         assert any(each.startswith(start) and each.endswith(end) for each in found), found
+
+
+def test_odd_modules_run_and_two_optimizers_with_closures_make_one_step(report):
+    script = """import dataclasses, tenon, torch
+@dataclasses.dataclass
+class Unhashable(torch.nn.Module):
+    def __post_init__(self):
+        super().__init__()
+    def forward(self, x):
+        return x * 2
+weights = [torch.ones(4, device="tenon", requires_grad=True) for _ in range(2)]
+optimizers = [torch.optim.SGD([each], lr=0.1) for each in weights]
+for _ in range(4):
+    for weight, optimizer in zip(weights, optimizers):
+        optimizer.step(lambda: (Unhashable()(weight) + 1).sum().backward())
+"""
+    made = report("train.py", script=script)
+    assert made["steps"]["count"] == 3
+    assert any("Unhashable > train.py:7" in each for each in places(made))
+
+
+@pytest.mark.long
+def test_a_rank_is_late_for_a_barrier_too(report):
+    script = """import tenon, torch
+torch.distributed.init_process_group()
+x = torch.ones(1024, 1024, device="tenon")
+for _ in range(20):
+    tenon.mark_step()
+    if torch.distributed.get_rank() == 0:
+        (x.add_(1) @ x).cpu()
+    torch.distributed.barrier()
+torch.distributed.destroy_process_group()
+"""
+    ranks = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+    first = report(*ranks, "train.py", script=script)["findings"][0]
+    assert first["kind"] == "late_rank" and "rank 0" in first["title"]
 
 
 def test_a_scripts_own_marks_and_its_fallbacks(report):

@@ -36,7 +36,7 @@ TENON_API extern constinit thread_local OpenSpans open_spans;
 TENON_API extern std::atomic<bool> trace_recording;
 TENON_API void trace_begin_span(std::string_view name) noexcept;
 TENON_API void trace_end_span() noexcept;
-TENON_API void trace_begin_origin(std::string_view lines) noexcept;
+TENON_API void trace_begin_origin(const char* lines) noexcept;
 TENON_API void trace_end_origin() noexcept;
 TENON_API void trace_begin_collective(std::string_view name, int rank) noexcept;
 TENON_API void trace_padding(std::int64_t used, std::int64_t padded) noexcept;
@@ -83,11 +83,12 @@ class Span {
 
 // For a framework: says where in its user's program this thread is, with a line for each level,
 // such as "encoder\nlayers.3\nmodel.py:80". Device time is attributed to those as to spans, but
-// they do not show on the timeline.
+// they do not show on the timeline. The text must outlive the object. Give null unless
+// `recording()`, or in a capture.
 class Origin {
  public:
-  [[nodiscard]] explicit Origin(std::string_view lines) noexcept
-      : open_(recording() && !lines.empty()) {
+  [[nodiscard]] explicit Origin(const char* lines) noexcept
+      : open_(lines != nullptr && *lines != '\0') {
     if (open_) [[unlikely]] {
       detail::trace_begin_origin(lines);
     }

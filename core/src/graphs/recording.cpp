@@ -163,7 +163,7 @@ void Recording::forget_earlier_runs() const {
 void Recording::queue(std::size_t index, const Functions& functions, Room& room) const {
   const Recorded& command = commands_[index];
   const auto& operands = command.operands;
-  const trace::Origin origin(command.site);
+  const trace::Origin origin(trace::recording() ? command.site.c_str() : nullptr);
   if (command.kind == Recorded::Kind::copy) {
     return copy_bytes(stream_, operands[0].tensor, operands[1].tensor);
   }

@@ -3,12 +3,20 @@
 #include <tuple>
 
 #include "analysis/activity.hpp"
+#include "rings/ring_format.hpp"
 #include "text.hpp"
 
 namespace tenon::profiler {
 namespace {
 
 double length_of(const Slice& slice) { return static_cast<double>(slice.length()); }
+
+// A lowering's steps are for the plugin's author, and joining tensors is no needless copy.
+bool is_programs_own(const Trace& trace, const Slice& slice) {
+  const std::string& site = trace.texts[slice.site];
+  return site.find(detail::rings::lowering_prefix) == std::string::npos &&
+         !site.ends_with("aten::cat");
+}
 
 struct Rule {
   const char* kind;
@@ -18,13 +26,15 @@ struct Rule {
   double (*waste)(const Slice& slice, const Call& call);
   const char* cure;
   const char* python_cure;
+  bool blames_calls = true;  // and not their operands
 };
 
 constexpr Rule rules[]{
     {"repeated_work", "The same results are computed again from inputs that have not changed", 0.1,
      [](const Slice& slice, const Call&) { return slice.repeated ? length_of(slice) : 0; },
      "Compute them once, outside the loop, and keep the results.",
-     "Compute them once, in __init__ or outside the loop, and keep the results in a buffer."},
+     "Compute them once, in __init__ or outside the loop, and keep the results in a buffer.",
+     false},
     {"layout_copies", "Much of the device's time goes into copies and casts", 0.25,
      [](const Slice& slice, const Call&) {
        return slice.layout && !slice.repeated ? length_of(slice) : 0;
@@ -41,7 +51,7 @@ constexpr Rule rules[]{
                         : 0;
      },
      "Add smaller sizes to your tenon::Buckets, or batch samples of like length together.",
-     "Add smaller sizes to your tenon.Buckets, or batch samples of like length together."},
+     "Add smaller sizes to your tenon.Buckets, or batch samples of like length together.", false},
     {"unfused_chain", "Elementwise kernels hand their results to each other through memory", 0.25,
      [](const Slice& slice, const Call&) {
        return slice.chained && !slice.repeated ? length_of(slice) : 0;
@@ -77,7 +87,7 @@ std::optional<Finding> apply(const Rule& rule, const Trace& trace, const Activit
     all += length_of(*slice);
     const Call& call = trace.calls[slice->call];
     const double waste = rule.waste(*slice, call);
-    if (waste == 0) continue;
+    if (waste == 0 || (rule.blames_calls && !is_programs_own(trace, *slice))) continue;
     Culprit& culprit = by_shape[{operator_of(trace, *slice), call.shapes}];
     if (culprit.count++ == 0) culprit.first = slice;
     culprit.waste += waste;

@@ -286,12 +286,14 @@ void Translator::end(Thread& thread, std::int64_t time, std::uint64_t bytes) {
   }
 }
 
-void Translator::instant(const Thread& thread, const Record& record, std::int64_t time) {
+void Translator::instant(Thread& thread, const Record& record, std::int64_t time) {
   if (record.type == Type::counter) {
     Track& track = counters_[record.a];
     if (track == 0) track = writer_.add_counter(process_, text(record.a), false);
     writer_.counter(track, time, std::bit_cast<double>(record.b));
   } else if (record.type == Type::step) {
+    thread.paddings.note_step();
+    if (thread.paddings.empty()) thread.shared_paddings = nullptr;
     precedents_.end_chains();
     writer_.instant(thread.track, time, Kind::step, name(Kind::step));
   } else if (record.type == Type::stream_wait) {

@@ -126,7 +126,7 @@ class Translator {
   void begin(Thread& thread, const rings::Record& record, std::int64_t time);
   void begin_command(Thread& thread, const rings::Record& record, std::int64_t time);
   void end(Thread& thread, std::int64_t time, std::uint64_t bytes);
-  void instant(const Thread& thread, const rings::Record& record, std::int64_t time);
+  void instant(Thread& thread, const rings::Record& record, std::int64_t time);
   void memory(const Thread& thread, const rings::Record& record, std::int64_t time);
 
   Launch* find_launch(std::uint64_t correlation);

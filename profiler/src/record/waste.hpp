@@ -22,7 +22,7 @@ class Paddings {
  public:
   void add(Padding padding) {
     if (!is_fresh_ || list_.size() == most) list_.clear();
-    is_fresh_ = true;
+    is_fresh_ = is_of_this_step_ = true;
     if (padding.used >= 0 && padding.used < padding.padded) list_.push_back(padding);
   }
 
@@ -37,6 +37,10 @@ class Paddings {
     return worst;
   }
 
+  // At a step's mark. Sizes from before the last step have run their course.
+  void note_step() {
+    if (!std::exchange(is_of_this_step_, false) && !is_fresh_) list_.clear();
+  }
   void note_kernel() { is_fresh_ = false; }
   bool empty() const { return list_.empty(); }
 
@@ -50,6 +54,7 @@ class Paddings {
 
   std::vector<Padding> list_;
   bool is_fresh_ = false;
+  bool is_of_this_step_ = false;
 };
 
 class Precedents {

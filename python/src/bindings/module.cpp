@@ -102,10 +102,9 @@ void bind_marks(py::module_& module) {
       .def(py::init())
       .def("begin", [](OpenSpan& self, std::string_view name) { self.span.emplace(name); })
       .def("end", [](OpenSpan& self) { self.span.reset(); });
-  module.def("mark_step", mark_own_step);
+  module.def("mark_step", tenon::trace::mark_step);
   module.def("counter", tenon::trace::counter);
   module.def("padding", tenon::trace::padding);
-  module.def("is_profiled", tenon::trace::recording);
   module.def("prepare_origins", prepare_origins);
   module.def("set_node_origin", set_node_origin);
 }

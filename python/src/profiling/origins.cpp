@@ -36,8 +36,6 @@ std::string text_of(const py::handle& value) {
   return py::str(value).attr("encode")("utf-8", "replace").cast<std::string>();
 }
 
-bool marks_own_steps = false;
-
 // All of it is under the GIL.
 class Frames {
  public:
@@ -66,7 +64,6 @@ class Frames {
         path = path_of(frame, each);
       }
     }
-    follow_steps(path);
     Site& site = sites_[{path.data(), code, line}];
     if (site.backward.empty()) {
       site.forward = lasting(joined(path, code != nullptr ? c10::str(code->file, ":", line) : ""));
@@ -113,38 +110,38 @@ class Frames {
                             file.substr(file.rfind('/') + 1)};
   }
 
-  // The outermost module is named by its class, and those in it as `named_modules` has them.
+  // The outermost module is named by its class, and those in it by their attributes.
   std::string_view path_of(const Frame& frame, const Code& code) {
     const py::object self = frame.self();
     if (self.is_none()) return {};
     if (const std::string_view path = known_path(self); !path.empty()) return path;
     const std::string type = text_of(py::type::of(self).attr("__name__"));
-    if (code.kind == Code::optimizer_step) {
-      const std::string_view path = remember(self, type + ".step");
-      if (first_optimizer_.empty()) first_optimizer_ = path;
-      return path;
-    }
+    if (code.kind == Code::optimizer_step) return remember(self, type + ".step");
     Frame outer = frame.outer();
     while (outer && code_of(outer.code()).kind != Code::module_call) outer = outer.outer();
     const std::string_view around = outer ? path_of(outer, code) : "";
     if (const std::string_view path = known_path(self); !path.empty()) return path;
     const std::string_view own = remember(self, joined(around, type));
-    for (const py::handle each : self.attr("named_modules")()) {
-      std::string levels = text_of(each[py::int_(0)]);
-      // A number stays with its list, as in "layers.3".
-      for (std::size_t i = 0; i + 1 < levels.size(); ++i) {
-        if (levels[i] == '.' && (levels[i + 1] < '0' || levels[i + 1] > '9')) levels[i] = '\n';
-      }
-      remember(each[py::int_(1)], joined(own, levels));
-    }
+    name_parts(self, own);
     return own;
   }
 
-  void follow_steps(std::string_view path) const {
-    thread_local bool was_stepping = false;
-    const bool is_stepping = !path.empty() && path.data() == first_optimizer_.data();
-    if (std::exchange(was_stepping, is_stepping) && !is_stepping && !marks_own_steps) {
-      tenon::trace::mark_step();
+  // It calls none of the modules' methods, which a program may have replaced.
+  void name_parts(const py::object& module, std::string_view path) {
+    std::vector<std::pair<py::object, std::string_view>> open{{module, path}};
+    std::unordered_set<PyObject*> seen{module.ptr()};
+    for (std::size_t i = 0; i < open.size(); ++i) {
+      const auto [outer, around] = open[i];
+      const py::object parts = outer.attr("__dict__").attr("get")("_modules");
+      if (!py::isinstance<py::dict>(parts)) continue;
+      for (const auto [key, part] : parts.cast<py::dict>()) {
+        if (part.is_none() || !seen.insert(part.ptr()).second) continue;
+        // A number stays with its list, as in "layers.3".
+        const std::string name = text_of(key);
+        const bool is_number = name.find_first_not_of("0123456789") == std::string::npos;
+        const auto held = py::reinterpret_borrow<py::object>(part);
+        open.emplace_back(held, remember(held, c10::str(around, is_number ? "." : "\n", name)));
+      }
     }
   }
 
@@ -158,7 +155,6 @@ class Frames {
   }
 
   std::vector<std::string> library_folders_;
-  std::string_view first_optimizer_;
   std::unordered_map<PyObject*, Code> codes_;
   std::unordered_map<PyObject*, Known> paths_;
   std::map<std::tuple<const char*, const Code*, int>, Site> sites_;
@@ -197,7 +193,6 @@ class NodeSites {
 };
 
 Frames* frames = nullptr;
-thread_local std::string_view node_origin;
 
 }  // namespace
 
@@ -207,7 +202,6 @@ void prepare_origins(std::vector<std::string> library_folders) {
 
 std::string_view current_origin() {
   static auto& node_sites = *new NodeSites;
-  if (!node_origin.empty()) return node_origin;
   if (const auto node = torch::autograd::get_current_node()) return node_sites.of(*node);
   if (frames == nullptr || Py_IsInitialized() == 0 || PyGILState_GetThisThreadState() == nullptr) {
     return {};
@@ -219,11 +213,6 @@ std::string_view current_origin() {
   }();
   node_sites.add(site.backward);
   return site.forward;
-}
-
-void mark_own_step() {
-  marks_own_steps = true;
-  tenon::trace::mark_step();
 }
 
 void set_node_origin(std::string_view lines) { node_origin = lasting(std::string(lines)); }

@@ -12,17 +12,16 @@ namespace torch_tenon {
 // Call it once, with the GIL. Lines in those folders are not the user's.
 void prepare_origins(std::vector<std::string> library_folders);
 
-// The lines of an origin, which last as long as the process. It takes the GIL.
+// The lines of an origin, which end in a NUL and last as long as the process. It takes the GIL.
 std::string_view current_origin();
 
-inline tenon::trace::Origin origin_of_call() {
-  return tenon::trace::Origin(tenon::trace::recording() ? current_origin() : "");
-}
-
-// Until a program calls this, a step begins after each step of its first optimizer.
-void mark_own_step();
-
 // While a compiled graph is traced, each of its nodes says where it came from.
+inline constinit thread_local std::string_view node_origin;
 void set_node_origin(std::string_view lines);
+
+inline tenon::trace::Origin origin_of_call() {
+  const bool looks = tenon::trace::recording() && node_origin.empty();
+  return tenon::trace::Origin((looks ? current_origin() : node_origin).data());
+}
 
 }  // namespace torch_tenon

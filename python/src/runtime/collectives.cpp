@@ -142,6 +142,24 @@ class Staging {
   std::vector<std::pair<Tensor, Tensor>> uploads_;
 };
 
+int rank_in(const c10::IValue& group) {
+  return group.toCustomClass<c10d::ProcessGroup>()->getRank();
+}
+
+// The program waits for it later, if at all, so a thread shows how long it lasts.
+void trace_barrier(c10::intrusive_ptr<c10d::Work> work, int rank) {
+  std::thread([work = std::move(work), rank]() mutable {
+    try {
+      const tenon::trace::Collective traced("c10d::barrier", rank);
+      work->getFuture()->wait();
+    } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): its backend has no futures
+    }
+    const std::shared_lock delivering(delivery);
+    if (is_exiting) std::ignore = work.release();
+    work.reset();
+  }).detach();
+}
+
 class Collective final : public c10::OperatorKernel {
  public:
   Collective(const c10::OperatorHandle& op, c10::DispatchKey key)
@@ -154,7 +172,12 @@ class Collective final : public c10::OperatorKernel {
                   torch::jit::Stack* stack) {
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
     if (!stages_) {
-      return Turn(arguments[group_]).take([] {}, [&] { backend_.callBoxed(op, keys, stack); });
+      const c10::IValue group = arguments[group_];
+      Turn(group).take([] {}, [&] { backend_.callBoxed(op, keys, stack); });
+      if (tenon::trace::recording() && op.schema().name() == "c10d::barrier") {
+        trace_barrier(stack->back().toCustomClass<c10d::Work>(), rank_in(group));
+      }
+      return;
     }
     const OnDevice on(device_among(arguments));
     TORCH_CHECK(!is_captured(current_stream(-1)), op.operator_name(), " cannot be captured");
@@ -184,7 +207,7 @@ class Collective final : public c10::OperatorKernel {
     std::exception_ptr error;
     try {
       torch::jit::Stack stack = call->staging.arguments;
-      const int rank = stack[group_].toCustomClass<c10d::ProcessGroup>()->getRank();
+      const int rank = rank_in(stack[group_]);
       std::optional<tenon::trace::Collective> traced;
       call->turn.take([&] { translating([&] { call->staging.await_downloads(); }); },
                       [&] {

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from .._native import C
+from ..profiling import IS_PROFILED
 from .nodes import is_strided
 from .origins import WithOrigins
 
@@ -167,7 +168,7 @@ class Captured:
 
     def _trace(self, entry: _Entry, tensors: list[Tensor], given: Sequence[Any]) -> list[Tensor]:
         placeholders = iter(tensors)
-        run = WithOrigins(self._module).run if C.is_profiled() else self._function
+        run = WithOrigins(self._module).run if IS_PROFILED else self._function
         outputs = run(*(next(placeholders) if isinstance(x, Tensor) else x for x in given))
         entry.places = [place for place, each in enumerate(outputs) if isinstance(each, Tensor)]
         if len(entry.places) < len(outputs):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <tuple>
 #include <utility>
 
 #include "rings/mapping.hpp"
@@ -52,7 +53,7 @@ class Ring {
   }
 
   // Returns whether it was kept. `end` follows either way.
-  bool begin(const Record& record) noexcept {
+  [[gnu::always_inline]] bool begin(const Record& record) noexcept {
     if (skipped_ != 0 || !has_room()) [[unlikely]] {
       ++skipped_;
       count_dropped(1);
@@ -91,8 +92,11 @@ class Ring {
         claimed_ < capacity ? claimed_ : header_->tail.load(std::memory_order_acquire) + capacity;
   }
 
-  void push(const Record& record) noexcept {
-    records_[head_ & mask_] = record;
+  // Field by field: a whole record is built on the stack first, and loading it from there stalls.
+  [[gnu::always_inline]] void push(const Record& from) noexcept {
+    Record& to = records_[head_ & mask_];
+    std::tie(to.time, to.type, to.flag, to.extra, to.place, to.a, to.b, to.c, to.d) = std::tie(
+        from.time, from.type, from.flag, from.extra, from.place, from.a, from.b, from.c, from.d);
     header_->head.store(++head_, std::memory_order_release);
     __builtin_prefetch(&records_[(head_ + 16) & mask_], 1);
   }

@@ -86,12 +86,12 @@ hooks::Work describe_launch(const Kernel& kernel, Operands operands,
   bool comparable = !updates(kernel) && kernel.read != 0;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const TensorState* const tensor = operands[i];
-    key = mix(key, tensor == nullptr ? 0 : tensor->hash());
+    key = std::rotl(key, 7) + (tensor == nullptr ? 0 : tensor->hash());
     if (tensor == nullptr || tensor->count == 0 || (kernel.written >> i & 1U) != 0) continue;
     const Storage& storage = *tensor->storage;
     comparable &= !storage.adopted;
     newest_input = std::max(newest_input, storage.stamps->version);
-    inputs = mix(mix(inputs, storage.stamps->version),
+    inputs = mix(inputs + storage.stamps->version * 0xbf58476d1ce4e5b9U,
                  std::bit_cast<std::uintptr_t>(storage.buffer) + storage.offset + tensor->offset);
   }
   comparable &= newest_input != 0;

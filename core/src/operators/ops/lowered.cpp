@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "operators/commands/description.hpp"
+#include "runtime/submit/capture.hpp"
 #include "tenon/hal/dtype.hpp"
 #include "tenon/hal/operators/data.hpp"
 
@@ -148,16 +149,16 @@ void Lowered::run(const Stream& stream, std::string_view name, Operands operands
   }
 }
 
-std::string_view Lowered::origin_of(const Call& call) const {
+const char* Lowered::origin_of(const Call& call) const {
   std::call_once(described_, [&] {
     origin_ = concat(rings::lowering_prefix, call.schema.name, ": ",
                      shapes_text(call.schema, call.operands));
   });
-  return origin_;
+  return origin_.c_str();
 }
 
 void Lowered::run(const Stream& stream, const Call& call) const {
-  const trace::Origin origin(hooks::recording() ? origin_of(call) : std::string_view{});
+  const trace::Origin origin(hooks::recording() || any_capture() ? origin_of(call) : nullptr);
   if (!call.schema.checks_data) return run(stream, call.name(), call.operands, call.scalars);
   const CheckSite check = check_site(call);
   run(stream, call.name(), call.operands, call.scalars, &check);

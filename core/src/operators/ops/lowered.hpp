@@ -30,7 +30,7 @@ class Lowered {
   void run(const Stream& stream, const Call& call) const;
 
  private:
-  std::string_view origin_of(const Call& call) const;
+  const char* origin_of(const Call& call) const;
 
   struct Operand {
     std::size_t place;  // among the step's

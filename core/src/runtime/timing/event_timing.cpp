@@ -16,6 +16,9 @@ std::int64_t shortened(std::int64_t interval) { return interval - interval / 200
 // A stream that has been idle for this long may have ended, and is forgotten.
 constexpr std::int64_t memory_span = 10'000'000'000;
 
+// Where `elapsed_time` always takes longer, no launch calls it.
+constexpr std::int64_t quick_reading = 100'000;
+
 }  // namespace
 
 EventTiming::EventTiming(const tenon_plugin& plugin, const tenon_device_info& info,
@@ -33,20 +36,26 @@ bool EventTiming::reserve_events() noexcept {
 
 bool EventTiming::begin(tenon_stream* stream, Command& command) noexcept {
   command.launched = rings::boot_time();
-  if (!reserve_events()) {
-    // With few events, a launch makes room for itself. A collection gives way to it.
-    ++short_of_events_;
-    const std::scoped_lock lock(finish_mutex_);
-    --short_of_events_;
-    finish_some(2);
-    if (!reserve_events()) {
-      ++dropped;
-      return false;
-    }
+  const bool has_events = reserve_events() || make_room();
+  if (!has_events) {
+    ++dropped;
+  } else if (plugin_.record_event(stream, flags_, &command.start) != TENON_OK) {
+    command.start = nullptr;
   }
-  if (plugin_.record_event(stream, flags_, &command.start) != TENON_OK) command.start = nullptr;
   launch_nanoseconds += rings::boot_time() - command.launched;
-  return true;
+  return has_events;
+}
+
+// With few events, a launch reads some finished ones itself, and a collection gives way to it.
+bool EventTiming::make_room() noexcept {
+  if (const std::int64_t least = quickest_reading_; least != INT64_MAX && least > quick_reading) {
+    return false;
+  }
+  ++short_of_events_;
+  const std::scoped_lock lock(finish_mutex_);
+  --short_of_events_;
+  finish_some(2);
+  return reserve_events();
 }
 
 void EventTiming::end(tenon_stream* stream, Command& command) noexcept {
@@ -130,7 +139,10 @@ void EventTiming::finish_first(Stream& stream) noexcept {
   const std::int64_t start = std::max(
       command.launched, stream.last_end_time + shortened(std::max<std::int64_t>(interval, 0)));
   stream.last_end_time = start;
-  if (plugin_.elapsed_time(command.start, command.end, &interval) == TENON_OK) {
+  const std::int64_t began = rings::boot_time();
+  const tenon_status status = plugin_.elapsed_time(command.start, command.end, &interval);
+  quickest_reading_ = std::min(quickest_reading_.load(), rings::boot_time() - began);
+  if (status == TENON_OK) {
     stream.last_end_time += shortened(interval);
     finished_.push_back({command.correlation, start, stream.last_end_time});
   } else {

@@ -11,7 +11,7 @@
 
 namespace tenon::detail {
 
-// A launch takes only a lock that is never held across a call of the plugin.
+// While there are events to spare, a launch takes no lock that is held across a call of the plugin.
 class EventTiming {
  public:
   struct Command {
@@ -51,6 +51,7 @@ class EventTiming {
   };
 
   bool reserve_events() noexcept;
+  bool make_room() noexcept;
   void take_queued() noexcept;
   void finish_some(std::size_t most) noexcept;
   void finish_first(Stream& stream) noexcept;
@@ -60,6 +61,7 @@ class EventTiming {
   const std::uint32_t flags_;
   const std::uint32_t share_;
   std::atomic<std::uint32_t> held_ = 0;
+  std::atomic<std::int64_t> quickest_reading_ = INT64_MAX;  // nanoseconds in `elapsed_time`
   std::atomic<std::uint32_t> short_of_events_ = 0;  // launches that wait for `finish_mutex_`
 
   std::mutex queue_mutex_;  // guards the next two

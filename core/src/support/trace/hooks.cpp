@@ -37,15 +37,13 @@ struct ThreadTrace {
     return leased;
   }
 
-  std::uint64_t name(std::string_view text) noexcept { return interned(text).id; }
-
-  const rings::Interned& interned(std::string_view text) noexcept {
+  std::uint64_t name(std::string_view text) noexcept {
     const auto hash = reinterpret_cast<std::uintptr_t>(text.data()) * 0x9e3779b97f4a7c15U;
     rings::Interned& recent = recent_names[hash >> 58];
     if (recent.text != text) [[unlikely]] {
       recent = rings::intern(text);
     }
-    return recent;
+    return recent.id;
   }
 
   // Returns whether `end` must follow.
@@ -238,12 +236,13 @@ void trace_begin_span(std::string_view name) noexcept {
 
 void trace_end_span() noexcept { hooks::this_thread().end(); }
 
-void trace_begin_origin(std::string_view lines) noexcept {
-  hooks::ThreadTrace& thread = hooks::this_thread();
-  const rings::Interned origin = thread.interned(lines);
+void trace_begin_origin(const char* lines) noexcept {
   if (open_spans.depth < OpenSpans::most) open_spans.origins |= 1U << open_spans.depth;
-  open_spans.push_lasting(origin.text.data());
-  if (rings::Ring* ring = thread.ring()) ring->begin({.type = rings::Type::origin, .a = origin.id});
+  open_spans.push_lasting(lines);
+  if (!trace::recording()) return;
+  hooks::ThreadTrace& thread = hooks::this_thread();
+  if (rings::Ring* ring = thread.ring())
+    ring->begin({.type = rings::Type::origin, .a = thread.name(lines)});
 }
 
 void trace_end_origin() noexcept {
