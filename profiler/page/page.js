@@ -91,7 +91,7 @@ function findings() {
   return section("findings", "Findings, costliest first",
     report.findings.length > 0 ? report.findings.map(findingCard)
       : div("card", "None of the known causes of slowness shows in this run. The tables below say where its time went."),
-    minor.length > 0 && note(`Seen, but under 3% of the time each: ${minor.join(", ")}.`));
+    minor.length > 0 && note(`Seen, but minor: ${minor.join(", ")}.`));
 }
 
 // The timeline

@@ -263,7 +263,7 @@ TEST(Findings, AreRankedByCostWithEvidenceAndAFix) {
   }
 }
 
-TEST(Findings, AReadIsReportedOnlyWhereTheDeviceLosesThreePercentToIt) {
+TEST(Findings, AReadIsReportedOnlyWhereTheDeviceLosesATenthToIt) {
   const auto reads = [](std::int64_t idle) {
     return report_on_steps(20, [=](Synthetic& run, int) {
       run.kernel("matmul", 10 * ms);
@@ -271,8 +271,8 @@ TEST(Findings, AReadIsReportedOnlyWhereTheDeviceLosesThreePercentToIt) {
       run.now += idle;
     });
   };
-  EXPECT_THAT(reads(100 * us).findings, IsEmpty());
-  EXPECT_THAT(reads(ms).findings, ElementsAre(::testing::Field(&Finding::kind, "host_read")));
+  EXPECT_THAT(reads(ms / 2).findings, IsEmpty());
+  EXPECT_THAT(reads(2 * ms).findings, ElementsAre(::testing::Field(&Finding::kind, "host_read")));
 }
 
 TEST(Findings, WastedWorkMustBeALargePartOfTheWork) {

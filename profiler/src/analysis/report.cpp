@@ -89,9 +89,10 @@ void tabulate_host(const Trace& trace, const Activity& activity, Report& report)
 }
 
 void add_findings(const Trace& trace, const Activity& activity, Report& report) {
-  constexpr double floor = 0.03;
   for (const auto find : {find_wasted_work, find_late_rank, find_idle_time}) {
     for (Finding& finding : find(trace, activity)) {
+      // A correct program often needs the value that it reads, as in decoding.
+      const double floor = finding.kind == "host_read" ? 0.1 : 0.03;
       const bool matters = finding.cost > 0 && finding.cost >= floor * activity.measured_time;
       (matters ? report.findings : report.minor_findings).push_back(std::move(finding));
     }

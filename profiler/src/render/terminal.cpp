@@ -138,7 +138,7 @@ void show_findings(Page& page, const Report& report) {
   for (const std::string& kind : kinds) minor += (minor.empty() ? "" : ", ") + kind;
   if (minor.empty()) return;
   if (number != 0) page.paragraph("", "");
-  page.paragraph("  ", "Seen, but under 3% of the time each (--json has them): " + minor);
+  page.paragraph("  ", "Seen, but minor (--json has them): " + minor);
 }
 
 std::string label_of(const Row& row) {
