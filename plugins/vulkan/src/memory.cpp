@@ -43,7 +43,7 @@ std::unique_ptr<tenon_buffer> Heap::allocate(Purpose purpose, std::uint64_t byte
     // Past its budget, a driver moves memory to the host without a word.
     const std::uint64_t budget = adapter.budget().value_or(UINT64_MAX);
     buffer->device_bytes = bytes;
-    if ((device_bytes_ += bytes) > adapter.info.memory_bytes || bytes > budget) {
+    if (device_bytes_.fetch_add(bytes) + bytes > adapter.info.memory_bytes || bytes > budget) {
       buffer.reset();
       out_of_memory("only " + std::to_string(free_bytes()) + " bytes of the device are free");
     }

@@ -172,10 +172,10 @@ class Collective final : public c10::OperatorKernel {
                   torch::jit::Stack* stack) {
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
     if (!stages_) {
-      const c10::IValue group = arguments[group_];
-      Turn(group).take([] {}, [&] { backend_.callBoxed(op, keys, stack); });
+      const int rank = rank_in(arguments[group_]);
+      Turn(arguments[group_]).take([] {}, [&] { backend_.callBoxed(op, keys, stack); });
       if (tenon::trace::recording() && op.schema().name() == "c10d::barrier") {
-        trace_barrier(stack->back().toCustomClass<c10d::Work>(), rank_in(group));
+        trace_barrier(stack->back().toCustomClass<c10d::Work>(), rank);
       }
       return;
     }

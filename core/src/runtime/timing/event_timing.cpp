@@ -29,7 +29,7 @@ EventTiming::EventTiming(const tenon_plugin& plugin, const tenon_device_info& in
       share_(share) {}
 
 bool EventTiming::reserve_events() noexcept {
-  if ((held_ += 2) <= share_) return true;
+  if (held_.fetch_add(2) + 2 <= share_) return true;
   held_ -= 2;
   return false;
 }
