@@ -15,7 +15,27 @@ Context::Context(const Adapter& chosen)
 
 Context::~Context() {
   vk.DeviceWaitIdle(device);
+  spare_semaphores_.clear();
   vk.DestroyDevice(device, nullptr);
+}
+
+std::list<Semaphore> Context::take_semaphore() {
+  std::list<Semaphore> taken;
+  if (const std::scoped_lock lock(semaphores_mutex_); !spare_semaphores_.empty()) {
+    taken.splice(taken.end(), spare_semaphores_, spare_semaphores_.begin());
+    return taken;
+  }
+  const VkSemaphoreTypeCreateInfo type{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                       .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+  taken.push_back({make(vk.CreateSemaphore, vk.DestroySemaphore,
+                        {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, .pNext = &type},
+                        "vkCreateSemaphore")});
+  return taken;
+}
+
+void Context::give_back(std::list<Semaphore>& semaphore) noexcept {
+  const std::scoped_lock lock(semaphores_mutex_);
+  spare_semaphores_.splice(spare_semaphores_.end(), semaphore);
 }
 
 void Context::lose(const hal::Failure& cause) {

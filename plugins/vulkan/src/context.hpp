@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <deque>
+#include <list>
 #include <memory>
 #include <mutex>
 
@@ -27,6 +28,11 @@ struct Queue {
   VkQueue handle;
   std::uint32_t family;
   std::mutex mutex;  // around each submission
+};
+
+struct Semaphore {
+  Owned<VkSemaphore> handle;
+  std::uint64_t value = 0;
 };
 
 // Any thread may use it.
@@ -59,6 +65,11 @@ class Context {
     return {made, {device, destroy}};
   }
 
+  // Timeline semaphores are reused, and last as long as the device: Mesa still touches one just
+  // after a submission that waited for it has finished. Each list has one, so giving cannot fail.
+  std::list<Semaphore> take_semaphore();
+  void give_back(std::list<Semaphore>& semaphore) noexcept;
+
   // Each call gives the next, in turn.
   Queue& compute_queue() { return queues_[next_queue_++ % adapter.compute_queues]; }
   // Null if the device has none.
@@ -70,6 +81,8 @@ class Context {
 
  private:
   std::deque<Queue> queues_;
+  std::mutex semaphores_mutex_;
+  std::list<Semaphore> spare_semaphores_;
   std::atomic<std::uint32_t> next_queue_ = 0;
   std::atomic<bool> lost_ = false;
 };

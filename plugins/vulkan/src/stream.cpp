@@ -13,12 +13,13 @@ constexpr std::size_t most_pending = 64;  // batches, past which the host waits
 
 }  // namespace
 
-Timeline::Timeline(Context& context) : context_(context) {
-  const VkSemaphoreTypeCreateInfo type{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
-                                       .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
-  semaphore_ = context.make(context.vk.CreateSemaphore, context.vk.DestroySemaphore,
-                            {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, .pNext = &type},
-                            "vkCreateSemaphore");
+Timeline::Timeline(Context& context) : context_(context), semaphore_(context.take_semaphore()) {
+  submitted = reached_ = semaphore_.front().value;
+}
+
+Timeline::~Timeline() {
+  semaphore_.front().value = submitted;
+  context_.give_back(semaphore_);
 }
 
 bool Timeline::has_reached(std::uint64_t value) {

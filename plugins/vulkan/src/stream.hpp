@@ -10,8 +10,11 @@ namespace tenon::vulkan {
 class Timeline {
  public:
   explicit Timeline(Context& context);
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+  ~Timeline();
 
-  VkSemaphore handle() const { return semaphore_.get(); }
+  VkSemaphore handle() const { return semaphore_.front().handle.get(); }
   // These throw if the device is lost before it gets there.
   bool has_reached(std::uint64_t value);
   void wait(std::uint64_t value);
@@ -24,7 +27,7 @@ class Timeline {
   VkResult sleep_until(std::uint64_t value) const noexcept;
 
   Context& context_;
-  Owned<VkSemaphore> semaphore_;
+  std::list<Semaphore> semaphore_;
   std::atomic<std::uint64_t> reached_ = 0;  // at least
 };
 
