@@ -58,10 +58,11 @@ install_cuda() {
 # Sets `torch_python` to a Python with PyTorch and python/requirements.txt. TENON_PYTHON may name one.
 install_pytorch() {
   torch_python=${TENON_PYTHON-}
-  [[ -n $torch_python ]] || install_pytorch_version 2.13
+  [[ -n $torch_python ]] || install_pytorch_version 2.13 3.11
 }
 
-# The same with that minor version, in a folder of its own.
+# The same with that minor version, in a folder of its own. The second argument is the version of
+# Python, where micromamba gives a choice.
 install_pytorch_version() {
   local version=$1 folder=$PWD/.cache/torch-$1
   torch_python=$folder/bin/python
@@ -70,8 +71,8 @@ install_pytorch_version() {
   rm -rf "$folder"
   # pip's usual torch runs on the CPU too, but brings gigabytes of GPU libraries.
   if command -v micromamba >/dev/null; then
-    micromamba create --quiet --yes --channel conda-forge --prefix "$folder" \
-      python=3.11 pip "pytorch-cpu=$version" >&2
+    micromamba create --yes --channel conda-forge --prefix "$folder" \
+      "python=$2" pip "pytorch-cpu=$version" >/dev/null
   else
     install_packages python3-venv python3-dev
     python3 -m venv "$folder"
