@@ -12,6 +12,7 @@ extern "C" {
 #include <cmath>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "audio.hpp"
 
@@ -54,10 +55,13 @@ struct AudioReader::State {
     int track = -1;
     std::int64_t accounted = 0;  // up to here, the bytes are its header or good packets
     std::map<int, Tally> tallies;
+    // Where another sound track began, unless the main one has gone on since. It may be a seam.
+    std::optional<std::int64_t> new_track_at;
     bool past_header_length = false;
     double seconds = 0;
     double packet_seconds = 0;
-    std::string doubt;  // what was wrong with its last packet of sound
+    double seconds_at_time = 0;  // what `seconds` was at its last packet of sound with a time
+    std::string doubt;           // what was wrong with its last packet of sound
   };
 
   int check(int status) const {
@@ -176,11 +180,13 @@ struct AudioReader::State {
     note_damage(part.doubt);
     const bool joins_stream = !part.codec && is_among(seconds == 0 ? "aac,mp3" : "mp3");
     if (!part.codec) open_codec();
-    // MP3's decoder passes over zeros without a word, and WMA's reader over any damage.
+    const double heard = part.seconds - part.seconds_at_time;
+    if (packet->dts != AV_NOPTS_VALUE) part.seconds_at_time = part.seconds;
+    // MP3's decoder passes over zeros without a word, and some readers over lost packets.
     const bool follows_gap = is_among("mp3")
                                  ? packet->size > 0 && packet->data[0] == 0
-                                 : is_among("asf") && part.packet_seconds > 0 &&
-                                       seconds_since_last > 2 * part.packet_seconds + 0.1;
+                                 : is_among("asf,mpeg,mpegts,ogg") && part.packet_seconds > 0 &&
+                                       seconds_since_last > heard + part.packet_seconds + 0.1;
     const double before = seconds;
     part.doubt = decode(packet.get());
     part.seconds += part.packet_seconds = seconds - before;
@@ -193,7 +199,7 @@ struct AudioReader::State {
     const int status = read_packet();
     check(part.input->pb->error);
     if (status == AVERROR(EAGAIN)) return;
-    if (status < 0) return end_part(status, part.end);
+    if (status < 0) return end_part(status, part.new_track_at.value_or(part.end));
     const AVStream& from = *part.input->streams[packet->stream_index];
     const bool is_sound = from.codecpar->codec_type == AVMEDIA_TYPE_AUDIO;
     // Some formats describe a track only with its first packet.
@@ -202,9 +208,12 @@ struct AudioReader::State {
     const bool is_timed = packet->dts != AV_NOPTS_VALUE && tally.time != AV_NOPTS_VALUE;
     const double step = is_timed ? av_q2d(from.time_base) * (1.0 * packet->dts - tally.time) : 0;
     // MPEG streams have no header. The next one's time starts again, or its sound is a new track.
-    if (is_among("mpeg,mpegts") && part.begin + packet->pos >= part.accounted &&
-        (step < -0.5 || (is_sound && tally.bytes == 0 && part.seconds > 0.75))) {
-      return end_part(AVERROR_EOF, part.begin + packet->pos);
+    const std::int64_t at = part.begin + packet->pos;
+    if (is_among("mpeg,mpegts") && at >= part.accounted) {
+      if (step < -0.5) return end_part(AVERROR_EOF, part.new_track_at.value_or(at));
+      if (from.index == part.track && at > part.new_track_at) part.new_track_at.reset();
+      if (is_sound && tally.bytes == 0 && part.seconds > 0.75 && !part.new_track_at)
+        part.new_track_at = at;
     }
     if (packet->dts != AV_NOPTS_VALUE) tally.time = packet->dts;
     tally.bytes += packet->size;
@@ -215,7 +224,8 @@ struct AudioReader::State {
     // bytes to each 184.
     if (packet->pos > tally.position) tally.end = tally.position = packet->pos;
     tally.end += is_among("mpegts") ? (packet->size * 188LL + 183) / 184 : packet->size;
-    part.accounted = std::max(part.accounted, std::min(part.begin + tally.end, part.end));
+    if (part.begin + tally.position < part.new_track_at.value_or(part.end))
+      part.accounted = std::max(part.accounted, std::min(part.begin + tally.end, part.end));
   }
 
   // AVI's reader drops a damaged chunk without a word.

@@ -150,6 +150,27 @@ TEST_F(Audio, JoinedBroadcastsAreReadWholeThoughTheirTracksDiffer) {
   EXPECT_NEAR(seconds_in(video + sample("tone.ts") + video), 12, 0.4);
 }
 
+// The main track has 4 seconds. The other starts after 2, and ends with it.
+TEST_F(Audio, ATrackThatStartsLateIsNoJoinedFile) {
+  for (const char* name : {"late_track.mpg", "late_track.m2ts"}) {
+    const std::string file = sample(name);
+    EXPECT_NEAR(seconds_in(file), 4, 0.25) << name;
+    EXPECT_NEAR(seconds_in(file + file), 8, 0.4) << name;
+  }
+}
+
+TEST_F(Audio, LostPacketsAndPagesAreReported) {
+  const std::string ogg = encoded(vorbis, 16000, 1, noise(160000, 0.4F));
+  // A packet with this header begins a run of the first track's sound.
+  const std::string begins_sound("\x47\x41\x00", 3);
+  for (auto [file, mark] :
+       {std::pair{ogg, std::string("OggS")}, {sample("tone.ts"), begins_sound}}) {
+    EXPECT_GT(seconds_in(file), 3.7);
+    const std::size_t from = file.find(mark, file.size() / 3), to = file.find(mark, from + 1);
+    EXPECT_THAT(refusal(file.erase(from, to - from)), HasSubstr("some sound is missing"));
+  }
+}
+
 TEST_F(Audio, SmallDamageIsReported) {
   std::vector files{encoded(mp3, 16000, 1, noise(64000, 0.4F))};
   for (const char* name : {"tone.avi", "tone.wma", "tone.aac"}) {
