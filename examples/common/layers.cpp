@@ -134,4 +134,10 @@ Tensor head_loss(Tape& tape, const Variable& hidden, const Variable& weight, con
   return result.loss();
 }
 
+Tensor unless_nan(const Stream& stream, const Tensor& scores, const Tensor& chosen) {
+  const Tensor most = ops::max(stream, scores, -1);
+  return ops::select(stream, ops::equal(stream, most, most), chosen,
+                     full(stream, {}, -1, DType::i32));
+}
+
 }  // namespace tenon::examples

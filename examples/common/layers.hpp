@@ -35,4 +35,8 @@ Variable attention(Tape& tape, const Variable& query, const Variable& key, const
 Tensor head_loss(Tape& tape, const Variable& hidden, const Variable& weight, const Variable& bias,
                  const Tensor& labels, const Tensor& loss_scale = {}, HeadOptions options = {});
 
+// `chosen` has an index for each row of `scores`. This gives -1 instead for a row with any NaN,
+// which `argmax` and `sample` pass over.
+Tensor unless_nan(const Stream& stream, const Tensor& scores, const Tensor& chosen);
+
 }  // namespace tenon::examples

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/layers.hpp"
 #include "tenon/ops.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
@@ -67,7 +68,8 @@ Engine::Engine(const Stream& stream, const Llama& model, std::span<const Request
     const Batch batch{in[0], in[1], in[2], in[3], in[4], in[5], in[6]};
     const Tensor logits = model_.forward(stream_, batch, cache_);
     if (in.size() > 12) penalize(stream_, logits, in[12], options_.repetition_penalty);
-    return std::vector{ops::sample(stream_, logits, in[7], in[8], in[9], in[10], in[11])};
+    const Tensor tokens = ops::sample(stream_, logits, in[7], in[8], in[9], in[10], in[11]);
+    return std::vector{examples::unless_nan(stream_, logits, tokens)};
   });
   if (!options.graphs) {
     graphs_.set_graph_limit(0);

@@ -32,7 +32,7 @@ enum class Ending : std::uint8_t {
   stop_string,
   max_tokens,
   context_full,
-  bad_logits,  // the model gave nothing but NaN
+  bad_logits,  // the model gave a NaN
 };
 
 // What a step did for one request.

@@ -72,7 +72,7 @@ int generate(Flags flags) {
         transcript.end(input, *update.ending);
         if (update.ending == Ending::bad_logits) {
           bar.erase();
-          transcript.fail(input, prompts[input].source + ": the model's logits are all NaN");
+          transcript.fail(input, prompts[input].source + ": the model's logits have a NaN");
         }
       }
       transcript.show();

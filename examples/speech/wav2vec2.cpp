@@ -38,7 +38,8 @@ class Wav2Vec2 : public Model {
                            name.starts_with("wav2vec2.encoder.layer"));
                  }),
         best_paths_(make_graph_cache(stream_, source.settings, [this](const Tensors& batch) {
-          return Tensors{ops::argmax(stream_, logits(batch))};
+          const Tensor scores = logits(batch);
+          return Tensors{examples::unless_nan(stream_, scores, ops::argmax(stream_, scores))};
         })) {
     const hub::Json loss_blank = source.config["pad_token_id"];
     if (source.parameters != nullptr && loss_blank.integer_or(0) != alphabet_.blank()) {

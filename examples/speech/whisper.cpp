@@ -248,6 +248,8 @@ class Whisper : public Model {
   std::vector<Token> read(const Tensor& chosen, std::size_t count) const {
     const Tensor on_host = download(stream_, chosen);
     const auto tokens = on_host.read<Token>().first(count);
+    if (std::ranges::count(tokens, -1) > 0)
+      throw Error(ErrorCode::bad_data, "the model's scores are not numbers");
     return {tokens.begin(), tokens.end()};
   }
 
@@ -387,7 +389,7 @@ class Whisper : public Model {
     const Variable hidden = decode(tape, step[step_tokens], step[step_positions], attend);
     const Tensor scores = ops::linear(stream_, hidden.value, head_.value);
     ops::add(stream_, scores, ops::gather(stream_, penalties_, step[step_choices]), scores);
-    return ops::argmax(stream_, scores);
+    return examples::unless_nan(stream_, scores, ops::argmax(stream_, scores));
   }
 
   const Stream stream_;

@@ -2,6 +2,8 @@
 #include "generate/models.hpp"
 #include "hub/json.hpp"
 #include "support/devices.hpp"
+#include "tenon/checkpoint.hpp"
+#include "tenon/transfer.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -55,6 +57,21 @@ TEST(Program, GivesTheSameTextsOnTheGeneralOperatorsAlone) {
     return strings(outcome, "texts");
   };
   EXPECT_EQ(texts_on(general_npusim), texts_on("cpu:0"));
+}
+
+TEST(Program, OneLogitThatIsNoNumberIsAnError) {
+  const TempDir dir;
+  const std::string model = dir / "model";
+  std::filesystem::copy(tiny_model(), model);
+  const Stream stream = open_device("cpu").create_stream();
+  const NamedTensors tensors = load(stream, model);
+  const bool is_tied = !tensors.contains("lm_head.weight");
+  fill(stream, tensors.at(is_tied ? "model.embed_tokens.weight" : "lm_head.weight").select(0, 7),
+       NAN);
+  save(stream, model + "/model.safetensors", tensors);
+  const Outcome outcome = run_program({"--prompt", "One, two"}, model);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("logits have a NaN"));
 }
 
 TEST(Program, StreamsTheTextsOfAFileInOrder) {

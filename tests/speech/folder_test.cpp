@@ -69,6 +69,17 @@ TEST_F(Folder, SettingsGiveTheTextOfTransformers) {
   }
 }
 
+TEST_F(Folder, OneScoreThatIsNoNumberIsAnError) {
+  for (const auto& [model, head] : {std::pair{"tiny-wav2vec2", "lm_head.weight"},
+                                    {"tiny-whisper", "model.decoder.embed_tokens.weight"}}) {
+    make(model, json::object());
+    const NamedTensors tensors = load(stream, folder);
+    fill(stream, tensors.at(head).select(0, 7), NAN);
+    save(stream, folder + "/model.safetensors", tensors);
+    EXPECT_THAT(thrown_by([&] { text(); }), HasSubstr("scores are not numbers")) << model;
+  }
+}
+
 TEST_F(Folder, OtherSettingsAreRefusedByName) {
   for (const auto& [model, file, key, value] : std::vector<std::array<std::string, 4>>{
            {"whisper", "generation", "repetition_penalty", "1.2"},
