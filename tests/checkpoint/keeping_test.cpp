@@ -95,6 +95,20 @@ TEST_F(Keeping, ARollBackSetsLaterStepsAsideAndIsWholeAtEveryInstant) {
   EXPECT_EQ(contents_at(stream, root + "/abandoned-step-00000030.safetensors"), model(30));
 }
 
+TEST_F(Keeping, ASecondRollBackKeepsWhatTheFirstSetAside) {
+  const CheckpointFolder folder(root);
+  for (const int version : {1, 2}) {
+    folder.save(stream, 20, {{"x", full(stream, {1}, version)}});
+    save_step(folder, 10);
+  }
+  const auto kept = [&](const std::string& name) {
+    return to_vector<float>(stream,
+                            load(stream, root + name + "step-00000020.safetensors").at("x"));
+  };
+  EXPECT_THAT(kept("/abandoned-"), ElementsAre(1));
+  EXPECT_THAT(kept("/abandoned-2-"), ElementsAre(2));
+}
+
 TEST_F(Keeping, NewestTakesNoFailedCallForDamage) {
   const CheckpointFolder folder(root);
   for (const int step : {10, 20}) save_step(folder, step);
@@ -126,7 +140,8 @@ TEST_F(Keeping, AFolderLoadsWhatWasLastSavedIntoIt) {
     save_model(to, seed);
     EXPECT_EQ(contents_at(stream, root), model(seed));
     EXPECT_FALSE(fs::exists(other));
-    const std::string kept = root + "/replaced-" + fs::path(other).filename().native();
+    const std::string kept =
+        root + (seed < 4 ? "/replaced-" : "/replaced-2-") + fs::path(other).filename().native();
     if (seed > 1) {
       EXPECT_EQ(contents_at(stream, kept), model(seed - 1));
     }

@@ -123,6 +123,18 @@ void rename_file(const Path& from, const Path& to) {
   if (std::rename(from.c_str(), to.c_str()) != 0) throw_file_error("rename", from, errno);
 }
 
+Path set_aside(const Path& file, const std::string& word) {
+  for (int number = 1;; ++number) {
+    const std::string prefix = word + (number == 1 ? "-" : "-" + std::to_string(number) + "-");
+    Path kept = file.parent_path() / (prefix + file.filename().native());
+    struct stat status{};
+    if (::lstat(kept.c_str(), &status) == 0) continue;
+    if (errno != ENOENT) throw_file_error("rename", file, errno);
+    rename_file(file, kept);
+    return kept;
+  }
+}
+
 void sync_folder(const Path& folder) {
   const File file(folder, O_RDONLY | O_DIRECTORY);
   // Some network file systems have no such call for folders, and say so with EINVAL.

@@ -68,6 +68,8 @@ Path absolute_path(const std::string& path);
 // True only if it surely is. A link that leads nowhere is there.
 bool is_absent(const Path& path);
 void rename_file(const Path& from, const Path& to);
+// Renames the file to WORD-NAME, or else WORD-2-NAME and so on, and gives its new path.
+Path set_aside(const Path& file, const std::string& word);
 // Makes the folder's entries durable.
 void sync_folder(const Path& folder);
 // Makes the folder, with its parents, durably.

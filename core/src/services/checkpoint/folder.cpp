@@ -55,12 +55,12 @@ Steps steps_in(const Path& folder) {
 void abandon_steps(const Path& folder, std::span<const std::int64_t> steps) {
   if (steps.empty()) return;
   for (const std::int64_t step : steps) {
-    checkpoint::rename_file(folder / file_name(step), folder / ("abandoned-" + file_name(step)));
+    checkpoint::set_aside(folder / file_name(step), "abandoned");
   }
   checkpoint::sync_folder(folder);
-  detail::log(LogLevel::warning,
-              "the run in " + in_quotes(folder.native()) + " has gone back, so its steps from " +
-                  std::to_string(steps.front()) + " on are now abandoned-step-*");
+  detail::log(LogLevel::warning, "the run in " + in_quotes(folder.native()) +
+                                     " has gone back, so its steps from " +
+                                     std::to_string(steps.front()) + " on are now abandoned-*");
 }
 
 void remove_steps(const Path& folder, std::span<const std::int64_t> steps) {

@@ -63,8 +63,7 @@ Path rival_of(const Path& path) {
 void set_rival_aside(const Path& path) {
   const Path rival = rival_of(path);
   if (rival.empty() || is_absent(rival)) return;
-  const Path kept = path.parent_path() / ("replaced-" + rival.filename().native());
-  rename_file(rival, kept);
+  const Path kept = set_aside(rival, "replaced");
   sync_folder(path.parent_path());
   detail::log(LogLevel::warning, "the folder's earlier weights are now in " +
                                      in_quotes(kept.native()) + ", which you may remove");
