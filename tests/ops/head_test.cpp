@@ -249,6 +249,25 @@ TEST(Collectives, TakeStridedViewsAndSixteenBitFloats) {
   });
 }
 
+TEST(Collectives, ANanOnAnyRankIsTheMaximumAndTheMinimum) {
+  on_three_ranks([](const Communicator& ranks, const Stream& stream) {
+    const auto nan = ::testing::IsNan();
+    const auto reduced = [&](DType dtype, ReduceOp op) {
+      const auto rank = static_cast<float>(ranks.rank());
+      std::vector<float> own{1, -1, 1, rank - 1, -2 - rank};
+      own[ranks.rank()] = std::copysign(NAN, own[ranks.rank()]);
+      const Tensor tensor = empty(stream, {5}, dtype);
+      copy(stream, upload(stream, own, {5}), tensor);
+      ranks.all_reduce(stream, tensor, op);
+      return to_vector<float>(stream, tensor);
+    };
+    for (const DType dtype : {DType::f32, DType::f64, DType::bf16}) {
+      EXPECT_THAT(reduced(dtype, ReduceOp::max), ElementsAre(nan, nan, nan, 1, -2));
+      EXPECT_THAT(reduced(dtype, ReduceOp::min), ElementsAre(nan, nan, nan, -1, -4));
+    }
+  });
+}
+
 TEST(Collectives, NeverWaitOnOneRankAndRefuseBadInput) {
   Simulator sim;
   const Stream stream = sim.create_stream();

@@ -56,7 +56,8 @@ class TENON_API Communicator {
   // devices. Each is a command of `stream`, and a graph can capture it. Over a Transport it is a
   // host step: the caller waits for the tensor, and the result is queued.
 
-  // In place. Takes f16, bf16 (both reduced in f32), f32, f64, i32 and i64.
+  // In place. Takes f16, bf16 (both reduced in f32), f32, f64, i32 and i64. A NaN on any rank
+  // is the result there, whatever `op` is.
   void all_reduce(const Stream& stream, const Tensor& tensor, ReduceOp op = ReduceOp::sum) const;
   // Gives [size, tensor's shape...].
   Tensor all_gather(const Stream& stream, const Tensor& tensor) const;

@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <limits>
 
 #include "operators/commands/host_step.hpp"
 #include "operators/ops/operands.hpp"
@@ -123,6 +127,29 @@ void run(const Stream& stream, const std::shared_ptr<detail::CommunicatorState>&
   if (call.receives) copy(stream, writes[0], call.receives);
 }
 
+// MPI does not say what the maximum or minimum of a NaN is. So floats travel as integers in the
+// same order, among which a NaN is the one that wins.
+template <typename Float, typename Key>
+void reduce_as_keys(const detail::TransportState& transport, std::span<std::byte> bytes,
+                    ReduceOp op) {
+  using Limits = std::numeric_limits<Key>;
+  const auto change_each = [&](auto change) {
+    for (std::size_t at = 0; at < bytes.size(); at += sizeof(Key)) {
+      Key bits = 0;
+      std::memcpy(&bits, &bytes[at], sizeof bits);
+      bits = change(bits);
+      std::memcpy(&bytes[at], &bits, sizeof bits);
+    }
+  };
+  // It is its own inverse, and gives a NaN for both the least key and the greatest.
+  const auto ordered = [](Key bits) { return bits < 0 ? bits ^ Limits::max() : bits; };
+  const Key winner = op == ReduceOp::max ? Limits::max() : Limits::min();
+  change_each(
+      [&](Key bits) { return std::isnan(std::bit_cast<Float>(bits)) ? winner : ordered(bits); });
+  transport.all_reduce(bytes, dtype_of<Key>(), op);
+  change_each(ordered);
+}
+
 }  // namespace
 
 Transport::Transport(int rank, int size, int local_rank) {
@@ -185,7 +212,13 @@ void Communicator::all_reduce(const Stream& stream, const Tensor& tensor, Reduce
        .dtype = dtype,
        .choice = static_cast<int>(op),
        .exchange = [state = state_, dtype, op](std::span<std::byte> bytes) {
-         state->transport.all_reduce(bytes, dtype, op);
+         if (op != ReduceOp::sum && dtype == DType::f32) {
+           reduce_as_keys<float, std::int32_t>(state->transport, bytes, op);
+         } else if (op != ReduceOp::sum && dtype == DType::f64) {
+           reduce_as_keys<double, std::int64_t>(state->transport, bytes, op);
+         } else {
+           state->transport.all_reduce(bytes, dtype, op);
+         }
          state->bytes_sent += bytes.size();
        }});
 }
