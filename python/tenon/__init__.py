@@ -6,7 +6,7 @@ from .checkpoints import CheckpointFolder, PendingSave, load, save, save_in_back
 from .compiler.captured import GraphRecord, graphs
 from .head import fused_head
 from .profiling import counter, mark_step, span
-from .runtime import at_most, configure, end_warmup, statistics, use, version
+from .runtime import at_most, configure, end_warmup, statistics, use
 from .sharing import from_dlpack
 from .vendors import call, implements
 
@@ -31,7 +31,6 @@ __all__ = [
     "span",
     "statistics",
     "use",
-    "version",
 ]
 
 _setup.register()

@@ -26,6 +26,11 @@ def _describe(value: object, keys: tuple[str, ...], tensors: dict[str, torch.Ten
     if isinstance(value, torch.Tensor):
         if value.dtype == torch.complex128 or value.dim() > 8 or value.layout != torch.strided:
             raise TypeError(f"cannot save '{name}', which is sparse, complex128 or of over 8 axes")
+        if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise TypeError(
+                f"cannot save '{name}', which is a {type(value).__name__}: give a plain tensor, as"
+                " from full_tensor(), or use torch.distributed.checkpoint"
+            )
         while name in tensors:
             name += "_"
         plain = value.detach().resolve_conj().resolve_neg()

@@ -314,3 +314,37 @@ def test_a_capture_refuses_what_a_replay_would_get_wrong():
         with pytest.raises(RuntimeError, match=cause), torch.tenon.graph(torch.tenon.CUDAGraph()):
             work()
     assert weight.tolist() == [1, 1]
+
+
+def banded(bias, scores):
+    return (bias + scores.mT).contiguous().as_strided((2, 3, 2), (9, 3, 1)) * 1
+
+
+def with_diagonal(bias, scores):
+    return scores[0].t().masked_fill(bias > 0, 0).fill_diagonal_(9)
+
+
+@torch.library.custom_op("tenon_tests::turned", mutates_args=())
+def turned(x: torch.Tensor) -> torch.Tensor:
+    """Its result is not laid out as tracing is told."""
+    return x.mT.clone(memory_format=torch.contiguous_format).mT if x.is_tenon else x.clone()
+
+
+turned.register_fake(torch.empty_like)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        banded,
+        with_diagonal,
+        lambda _, scores: turned(scores).contiguous(),
+        lambda _, scores: turned(scores).as_strided((2, 3, 2), (9, 3, 1)) * 1,
+    ],
+)
+def test_named_strides_and_those_of_results_are_pytorchs(function, dynamic):
+    given = torch.randn(3, 3), torch.randn(2, 3, 3)
+    got = torch.compile(function, dynamic=dynamic)(*(each.to("tenon") for each in given))
+    assert_close(got, function(*given))
+    assert got.stride() == function(*given).stride()

@@ -237,3 +237,50 @@ def test_a_refused_draw_leaves_no_bad_data_behind():
     with pytest.raises(RuntimeError, match="Long tensor out"):
         torch.multinomial(chances, 2, out=chances.clone())
     torch.tenon.synchronize()
+
+
+def test_sampling_keeps_out_of_a_long_and_unlikely_tail():
+    chances = torch.full((64, 1 << 17), 1e-12, device="tenon")
+    chances[:, 0] = 1
+    # Among 2^26 uniform numbers, about four are exactly 0.
+    assert not any(torch.multinomial(chances, 1).any() for _ in range(8))
+
+
+@pytest.mark.parametrize(
+    "back",
+    [
+        lambda host: host.to("tenon"),
+        lambda host: host[:, :8].to("tenon", non_blocking=True),
+        lambda host: host.to("tenon", torch.double, non_blocking=True),
+    ],
+)
+def test_an_upload_follows_the_download_that_it_reads(back):
+    values = torch.rand(64, 64)
+    on_host = (values.to("tenon") + 0).to("cpu", non_blocking=True)
+    assert torch.equal(back(on_host), back(values))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda bias, x: bias + x,
+        lambda bias, x: x + bias,
+        lambda bias, x: bias[0] * x,
+        lambda bias, x: 1 - x,
+        lambda bias, x: torch.where(bias > 0, x, 0),
+        lambda bias, x: x.masked_fill(bias > 0, 0),
+        lambda bias, x: bias.t().expand(2, 3, 3) + x.contiguous(),
+    ],
+)
+def test_elementwise_results_have_the_strides_of_the_cpus(function):
+    given = torch.randn(3, 3), torch.randn(2, 3, 3).mT
+    got, expected = function(*(each.to("tenon") for each in given)), function(*given)
+    assert got.stride() == expected.stride()
+    assert torch.equal(got.cpu(), expected)
+
+
+def test_a_tensor_that_only_wraps_others_is_not_saved(tmp_path):
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    with pytest.raises(TypeError, match="'pair', which is a TwoTensor"):
+        tenon.save({"pair": TwoTensor(torch.ones(2), torch.ones(2))}, tmp_path / "state")

@@ -2,6 +2,7 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
+#include <ATen/TensorIterator.h>
 #include <ATen/native/Resize.h>
 #include <ATen/native/TypeProperties.h>
 
@@ -77,15 +78,20 @@ struct Common {
     type = at::native::result_type(state);
   }
 
-  // Its axes lie in memory as those of the first operand that has all of its elements.
+  // Its axes lie in memory as they would on the CPU, where the earlier operands decide.
   Tensor new_result(ScalarType result) const {
-    for (const Tensor* tensor : tensors) {
-      if (tensor->sizes().equals(shape) &&
-          at::has_internal_overlap(*tensor) != at::MemOverlap::Yes) {
-        return new_like(*tensor, result);
-      }
+    const auto first = std::ranges::find_if(tensors, [](auto* each) { return each->dim() > 0; });
+    if (first != tensors.end() && (*first)->sizes().equals(shape) &&
+        at::has_internal_overlap(**first) != at::MemOverlap::Yes) {
+      return new_like(**first, result);
     }
-    return new_tensor(shape, result);
+    if (std::ranges::all_of(tensors, [](auto* each) { return each->is_contiguous(); })) {
+      return new_tensor(shape, result);
+    }
+    at::TensorIteratorConfig config;
+    config.check_all_same_dtype(false).check_all_same_device(false).add_owned_output(Tensor());
+    for (const Tensor* tensor : tensors) config.add_const_input(*tensor);
+    return config.declare_static_dtype_and_device(result, (*first)->device()).build().output();
   }
 
   void fit(const Tensor& out, ScalarType result) const {
@@ -129,7 +135,10 @@ Body formula_body(const std::string& name, Rule rule, const std::vector<Role>& r
     const Expr result = formula(operands, arguments);
     if (rule == Rule::to_bool) type = at::kBool;
     if (target.defined()) common.fit(target, type);
-    results.emplace_back(assign(target.defined() ? target : common.new_result(type), result));
+    const auto new_result = [&] {
+      return rule == Rule::row_major ? new_tensor(common.shape, type) : common.new_result(type);
+    };
+    results.emplace_back(assign(target.defined() ? target : new_result(), result));
   };
 }
 

@@ -19,12 +19,13 @@ struct Mask {
 
 // The dtypes that an operator takes, and the one that it gives.
 enum class Rule : std::uint8_t {
-  any,       // the common dtype
-  numbers,   // the same, but not bool
-  floats,    // the same, only for floats
-  integers,  // the same, only for bool and integers
-  to_float,  // bool and integers become the default float
-  to_bool,   // any common dtype gives bool
+  any,        // the common dtype
+  row_major,  // the same, and a new result is contiguous whatever the operands are
+  numbers,    // the same, but not bool
+  floats,     // the same, only for floats
+  integers,   // the same, only for bool and integers
+  to_float,   // bool and integers become the default float
+  to_bool,    // any common dtype gives bool
 };
 
 enum class Role : std::uint8_t { setting, operand, mask };

@@ -173,8 +173,8 @@ void define_choices() {
   pointwise("heaviside", any, [](X x, X at_zero) { return select(x == 0, at_zero, x > 0); });
   pointwise("where.self", any,
             [](const Mask& mask, X a, X b) { return select(mask.is_set, a, b); });
-  pointwise("masked_fill.Scalar", any, filled);
-  pointwise("masked_fill.Tensor", any, [](X x, const Mask& mask, const Tensor& number) {
+  pointwise("masked_fill.Scalar", Rule::row_major, filled);
+  pointwise("masked_fill.Tensor", Rule::row_major, [](X x, const Mask& mask, const Tensor& number) {
     TORCH_CHECK(number.dim() == 0, "masked_fill_ only supports a 0-dimensional value tensor, but ",
                 "got tensor with ", number.dim(), " dimension(s).");
     if (number.is_cpu()) return filled(x, mask, number.item());

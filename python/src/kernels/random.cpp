@@ -39,8 +39,10 @@ class Words {
     const Expr radius = sqrt(log(1 - uniform(dtype)) * -2);
     return radius * cos(uniform(dtype) * (2 * std::numbers::pi));
   }
-  // Never 0, since samplers divide by it.
-  Expr exponential(DType dtype) { return maximum(-log1p(-uniform(dtype)), 0x1p-54); }
+  // Samplers divide by it, so the least value is not 0, but of the size of a step of `uniform`.
+  Expr exponential(DType dtype) {
+    return maximum(-log1p(-uniform(dtype)), dtype == DType::f64 ? 0x1p-53 : 0x1p-24);
+  }
 
  private:
   CapturedDraws::Draw draw_;

@@ -5,7 +5,6 @@ One is right if all its results agree, and native if it is right and nothing fel
 """
 
 import argparse
-import dataclasses
 import functools
 import json
 import os
@@ -86,7 +85,11 @@ def survey(kind: str, check: Check, names: Sequence[str], timeout: float) -> dic
     worker.stop()
     if sys.stderr.isatty():
         print("\r\033[K", end="", file=sys.stderr)
-    wrong = {name: dataclasses.asdict(each) for name, each in outcomes.items() if each.failed}
+    wrong = {
+        name: {"trials": each.trials, "failed": each.failed, "reason": each.reason}
+        for name, each in outcomes.items()
+        if each.failed
+    }
     on_host = [name for name, each in outcomes.items() if each.fallbacks and not each.failed]
     right = len(outcomes) - len(wrong)
     counts = {"total": len(outcomes), "right": right, "native": right - len(on_host)}

@@ -27,10 +27,12 @@ def devices_in(module: GraphModule) -> set[int]:
     return {each.device.index for each in tensors if each.device.type == "tenon"}
 
 
+STRIDED = (torch.ops.aten.as_strided.default, torch.ops.aten.as_strided_scatter.default)
+
+
 def is_strided(graph: Graph) -> bool:
     """Whether it names strides and offsets, with which it can reach all of a storage."""
-    strided = (torch.ops.aten.as_strided.default, torch.ops.aten.as_strided_scatter.default)
-    return any(node.target in strided for node in graph.nodes)
+    return any(node.target in STRIDED for node in graph.nodes)
 
 
 def aliases(node: Node) -> list[Node]:
@@ -42,3 +44,9 @@ def aliases(node: Node) -> list[Node]:
             if is_view and user.args[0] is each:
                 found.append(user)
     return found
+
+
+def base_of(node: Node) -> Node:
+    """The tensor of which the node is a view, or else the node."""
+    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return base_of(maker.all_input_nodes[0]) if getattr(maker.target, "is_view", False) else node

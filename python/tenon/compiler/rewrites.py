@@ -10,7 +10,8 @@ from torch._higher_order_ops.auto_functionalize import (
 from torch.fx import Graph, GraphModule, Node
 
 from .._native import C
-from .nodes import aliases, is_on_tenon, is_strided
+from .nodes import aliases, is_on_tenon
+from .strides import allow_other_strides, restore_strides
 
 aten = torch.ops.aten
 
@@ -131,23 +132,11 @@ def _keep_random_state_on_device(graph: Graph) -> None:
                 each.meta["val"] = drawn.meta["val"]
 
 
-def _copied(model: torch.Tensor, values: torch.Tensor, *_: Any) -> torch.Tensor:
-    return torch.empty_like(model).copy_(values)
-
-
-def _allow_other_strides(graph: Graph) -> None:
-    """A kernel's result may not have the strides that tracing supposed."""
-    keeps_strides = is_strided(graph)
-    for node in graph.nodes:
-        if node.target in (aten.view.default, aten._unsafe_view.default):
-            node.target = aten.reshape.default
-        elif node.target is aten.copy.default and not keeps_strides:
-            node.target = _copied  # ATen's clones the whole storage, for the sake of its strides
-
-
-def rewrite(module: GraphModule) -> None:
-    _allow_other_strides(module.graph)
+def rewrite(module: GraphModule, visible: int) -> None:
+    """The program sees the first `visible` outputs."""
+    allow_other_strides(module.graph)
     _write_in_place(module.graph)
     _write_lists_in_place(module.graph)
     _keep_random_state_on_device(module.graph)
+    restore_strides(module.graph, visible)
     module.recompile()

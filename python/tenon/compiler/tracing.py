@@ -16,10 +16,12 @@ from .numbers import DECOMPOSITIONS
 from .rewrites import rewrite
 
 
-def _runnable(name: str, module: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+def _runnable(
+    name: str, visible: Callable[[], int], module: GraphModule, _: Sequence[Any]
+) -> Callable[..., Any]:
     run: Callable[..., Any] = module.forward
     if devices := devices_in(module):
-        rewrite(module)
+        rewrite(module, visible())
         if reason := obstacle(module):
             run = Captured(name, module, min(devices), reason)
         else:
@@ -34,6 +36,12 @@ def _runnable(name: str, module: GraphModule, _: Sequence[Any]) -> Callable[...,
     return boxed
 
 
+def _count_results() -> int:
+    """Of the forward graph's outputs. The others are saved for the backward pass."""
+    facts: Any = torch._guards.TracingContext.get().fw_metadata
+    return int(facts.num_forward_returns)
+
+
 def compiled(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     traced = torch._guards.TracingContext.get_traced_code() or [module.forward.__code__]
     # A decorator's frame says nothing of what it wraps.
@@ -43,8 +51,8 @@ def compiled(module: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     # With donated buffers PyTorch would refuse `retain_graph`, for a saving that we do not make.
     with config.patch(donated_buffer=False):
         made: Callable[..., Any] = aot_autograd(
-            fw_compiler=functools.partial(_runnable, name),
-            bw_compiler=functools.partial(_runnable, f"the backward pass of {name}"),
+            fw_compiler=functools.partial(_runnable, name, _count_results),
+            bw_compiler=functools.partial(_runnable, f"the backward pass of {name}", lambda: 0),
             decompositions=DECOMPOSITIONS,
             keep_inference_input_mutations=True,
         )(module, inputs)
