@@ -4,8 +4,9 @@
 
 # shellcheck disable=SC2034  # the lists are for the scripts that source this file
 {
-  core_packages=(g++ cmake ninja-build ccache pkg-config libboost-dev libspdlog-dev libcli11-dev
-    nlohmann-json3-dev libxxhash-dev libzip-dev libdnnl-dev libhwy-dev librandom123-dev libprotobuf-dev
+  library_packages=(libboost-dev libspdlog-dev libcli11-dev nlohmann-json3-dev libxxhash-dev libzip-dev
+    libdnnl-dev libhwy-dev librandom123-dev)
+  core_packages=(g++ cmake ninja-build ccache pkg-config "${library_packages[@]}" libprotobuf-dev
     protobuf-compiler libicu-dev libonig-dev)
   opencl_packages=(ocl-icd-opencl-dev libclblast-dev pocl-opencl-icd)
   vulkan_packages=(libvulkan-dev libshaderc-dev glslang-dev spirv-tools)
@@ -15,6 +16,7 @@
     libsndfile1-dev abigail-tools fortunes clang dpkg-dev file git libboost-context-dev mesa-vulkan-drivers
     vulkan-validationlayers)
   fuzz_packages=(clang-19 libclang-rt-19-dev)
+  arm_packages=(g++-aarch64-linux-gnu qemu-user mmdebstrap)
   lint_packages=(clang-format-19 shellcheck)
 }
 
