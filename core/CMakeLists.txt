@@ -16,6 +16,8 @@ set_property(SOURCE src/support/version.cpp
 # Calls inside the library go straight to their target.
 target_compile_options(tenon_core PRIVATE -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
 target_link_options(tenon_core PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+# Numbers that the host computes for a call are the same on every processor.
+target_compile_options(tenon_core PRIVATE -ffp-contract=off)
 # See src/support/host_memory.cpp.
 target_link_options(tenon_core PRIVATE LINKER:--wrap=_Znwm)
 target_link_libraries(tenon_core PRIVATE

@@ -97,15 +97,14 @@ constexpr DType shown_dtypes[]{DType::f32, DType::bf16, DType::f16, DType::f64,
                                DType::i64, DType::i32,  DType::u8,  DType::boolean};
 
 Json describe_operator(const Device& device, const std::string& name, int version) {
-  constexpr std::array routes{"-", "native", "lowered", "host"};
+  constexpr std::array routes{"none", "native", "lowered", "host"};
   const OperatorSupport usual = device.support(name, DType::f32, version);
   Json dtypes;
   for (const DType dtype : shown_dtypes) {
     const OperatorRoute route = device.support(name, dtype, version).route;
     dtypes[std::string(dtype_name(dtype))] = routes.at(static_cast<std::size_t>(route));
   }
-  return {{"name", name},
-          {"version", version},
+  return {{"name", version == 1 ? name : name + "@" + std::to_string(version)},
           {"native", usual.route == OperatorRoute::native},
           {"reason", usual.reason},
           {"dtypes", dtypes}};
@@ -118,12 +117,9 @@ void print_operators(const Json& operators) {
   std::cout << "why f32 is not native\n";
   for (const Json& each : operators) {
     std::ostringstream line;
-    line << std::left << std::setw(name_width - 1)
-         << each["name"].get<std::string>() +
-                (each["version"] == 1 ? "" : " v" + each["version"].dump())
-         << ' ';
+    line << std::left << std::setw(name_width - 1) << each["name"].get<std::string>() << ' ';
     for (const Json& route : each["dtypes"])
-      line << std::setw(route_width) << route.get<std::string>();
+      line << std::setw(route_width) << (route == "none" ? "-" : route.get<std::string>());
     const std::string text = line.str() + each["reason"].get<std::string>();
     std::cout << text.substr(0, text.find_last_not_of(' ') + 1) << '\n';
   }

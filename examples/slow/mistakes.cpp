@@ -36,7 +36,8 @@ Step recompile(const Stream& stream, bool mended) {
 
 // The plugin lacks an operator that a few others can stand in for.
 Step host_fallback(const Stream& stream, bool mended) {
-  if (stream.device().fallback_reason("rms_norm").empty()) note(stream, "runs rms_norm itself");
+  if (stream.device().support("rms_norm").route != tenon::OperatorRoute::host)
+    note(stream, "runs rms_norm itself");
   const Layer layer(stream);
   const Tensor gain = full(stream, {width}, 1);
   const Step step = [=](int) {

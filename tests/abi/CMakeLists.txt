@@ -40,3 +40,9 @@ add_custom_target(operator_page COMMAND print_operator_page > ${page})
 add_test(NAME operator_page_is_current COMMAND sh -c
   "\"$0\" | diff -u \"$1\" - || { echo 'Run: ninja -C build operator_page'; exit 1; }"
   $<TARGET_FILE:print_operator_page> ${page})
+
+if(PROJECT_IS_TOP_LEVEL AND TARGET tenon-prof AND TARGET tenon-train)
+  add_test(NAME release_1_0
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/release_1_0 ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+  set_tests_properties(release_1_0 PROPERTIES LABELS long TIMEOUT 3600)
+endif()

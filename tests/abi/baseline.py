@@ -26,14 +26,6 @@ LAYOUT_START = """\
 #define VALUE(name, value) static_assert((name) == (value), "the value of " #name)
 """
 
-API_START = """\
-// What programs compile in of Tenon's C++ headers, on 64-bit Linux. See docs/abi.md.
-// clang-format off
-{includes}
-#define SIZE(type, bytes) static_assert(sizeof(type) == (bytes), "the size of " #type)
-#define VALUE(name, value) static_assert(static_cast<int>(name) == (value), "the value of " #name)
-"""
-
 
 def compiler(language: str) -> list[str]:
     if language == "c":
@@ -69,15 +61,15 @@ def enumerators(body: str) -> list[str]:
     return re.findall(r"(?:^|,)\s*(\w+)", body)
 
 
-def measure(language: str, includes: list[Path], headers: list[Path], lines: list[tuple]) -> str:
+def measure(include: Path, lines: list[tuple]) -> str:
     """Compiles and runs a program that prints each (format, expression...) as a line."""
-    source = includes_of(headers) + "#include <stdio.h>\nint main(void) {\n"
+    source = includes_of(c_headers(include)) + "#include <stdio.h>\nint main(void) {\n"
     for text, *expressions in lines:
         arguments = "".join(f", (long long)({expression})" for expression in expressions)
         source += f'printf("{text.replace("%", "%lld")}\\n"{arguments});\n'
     with tempfile.TemporaryDirectory() as folder:
         program = f"{folder}/measure"
-        command = [*compiler(language), *(f"-I{i}" for i in includes), "-", "-o", program]
+        command = [*compiler("c"), f"-I{include}", "-", "-o", program]
         subprocess.run(command, input=source + "}\n", text=True, check=True)
         return subprocess.check_output([program], text=True)
 
@@ -97,36 +89,46 @@ def layout(include: Path = HAL) -> str:
     constants += re.findall(r"#define (\w+) +(?:\d+|UINT\w+)\s*$", code, re.M)
     lines += [("",), *((f"VALUE({name}, %);", name) for name in constants)]
     start = LAYOUT_START.format(includes=includes_of(headers))
-    return start + measure("c", [include], headers, lines)
+    return start + measure(include, lines)
 
 
 def api_headers() -> list[Path]:
     return [header for include in API for header in sorted(include.glob("tenon/*.hpp"))]
 
 
-def api_layout() -> str:
-    """The text of api_layout.hpp: the public classes' sizes, and the enumerators."""
-    headers, lines = api_headers(), [("",)]
+def api_text() -> str:
+    """The text of api.txt: each public C++ header after a line with its name, without comments."""
+    text = "".join(f"// {header.name}\n{code_of([header])}" for header in api_headers())
+    return "".join(f"{line.rstrip()}\n" for line in text.splitlines() if line.strip())
+
+
+def unpack_api(text: str, include: Path) -> list[Path]:
+    """Writes the headers in the text of an api.txt under a folder, and lists them."""
+    (include / "tenon").mkdir(parents=True)
+    for name, code in re.findall(r"^// (\S+)\n((?:(?!// ).*\n)*)", text, re.M):
+        (include / "tenon" / name).write_text(code)
+    return sorted(include.glob("tenon/*"))
+
+
+def use_of_types(headers: list[Path]) -> str:
+    """C++ that exports a function for each public class and enumeration, for abidiff to follow."""
+    source = includes_of(headers)
     for header in headers:
         scope = ""
         definitions = (
             r"^namespace (tenon[\w:]*|ops) \{"
-            r"|^enum class (\w+)[^{;]*\{(.*?)\}"
-            r"|^(template[^\n]*\n)?(?:class|struct) (?:TENON_API |\[\[\w+\]\] )*(\w+)[^;{]*\{"
+            r"|^(template[^\n]*\n)?(?:enum class|class|struct) (?:TENON_API |\[\[\w+\]\] )*"
+            r"(\w+)[^;{]*\{"
         )
-        found = re.findall(definitions, code_of([header]), re.S | re.M)
-        for namespace, enum, body, template, record in found:
+        for namespace, template, name in re.findall(definitions, code_of([header]), re.S | re.M):
             scope = "tenon::ops" if namespace == "ops" else namespace or scope
-            if record and not template:
-                lines.append((f"SIZE({scope}::{record}, %);", f"sizeof({scope}::{record})"))
-            for name in (f"{scope}::{enum}::{value}" for value in enumerators(body)):
-                lines.append((f"VALUE({name}, %);", name))
-    start = API_START.format(includes=includes_of(headers))
-    return start + measure("c++", API, headers, lines)
+            if name and not template:
+                source += f"void use({scope}::{name}*) {{}}\n"
+    return source
 
 
 def declarations(headers: list[Path]) -> str:
-    """The text of functions.txt. A symbol has no return type or default argument; these do."""
+    """A line for each function. A symbol has no return type or default argument; these do."""
     lines = []
     for header in headers:
         code = re.sub(r"^#.*|\b(public|private):|TENON_API", "", code_of([header]), flags=re.M)
@@ -140,13 +142,15 @@ def declarations(headers: list[Path]) -> str:
 
 
 def operators(page: str) -> str:
-    """The text of operators.txt: each operator's version, operands, attributes and scalars."""
+    """The text of operators.txt: each operator's version, operands, attributes and opcodes."""
     lines = []
     for section in page.split("\n## ")[1:]:
         name, *rest = section.splitlines()
         operands = [" ".join(row.split()[1:]) for row in rest if row.startswith("| `")]
         version = next(row for row in reversed(rest) if row.startswith("Version"))
         lines.append(f"{name}: {version} {' '.join(operands)}\n".replace("`", ""))
+        for opcode in re.findall(r"^\| (\d+(?: \|[^|]*){3}) \|", section, re.M):
+            lines.append(f"{name}: opcode {opcode}\n")
     return "".join(lines)
 
 

@@ -18,6 +18,7 @@ from baseline import API, FROZEN, HAL, HERE, ROOT
 LIBRARY = Path(sys.argv.pop(1))
 API_FLAGS = ["-Wno-conversion", "-Wno-missing-field-initializers", *(f"-I{each}" for each in API)]
 PAGE = (ROOT / "docs/operators.md").read_text()  # another test holds it to the schemas
+OPERATORS = (HERE / "operators.txt").read_text()
 
 
 def complaints(*command: object, source: str | None = None) -> str:
@@ -59,9 +60,26 @@ def lost_symbols(known: Path, library: Path = LIBRARY) -> str:
     return complaints("abidiff", "--no-added-syms", "--no-architecture", known, library)
 
 
-def lost_lines(name: str, now: str) -> str:
-    lost = Counter((HERE / name).read_text().splitlines()) - Counter(now.splitlines())
+def lost_lines(known: str, now: str) -> str:
+    lost = Counter(known.splitlines()) - Counter(now.splitlines())
     return "\n".join(f"changed or gone: {line}" for line in lost)
+
+
+def changed_api(text: str) -> str:
+    """How the functions and types in the text of an api.txt differ from those of the baseline."""
+    with tempfile.TemporaryDirectory() as folder:
+        known, now = Path(folder, "known"), Path(folder, "now")
+        headers = baseline.unpack_api((HERE / "api.txt").read_text(), known)
+        functions = map(baseline.declarations, (headers, baseline.unpack_api(text, now)))
+        found = lost_lines(*functions)
+        # One compiler describes both sides, so its version and its library's make no difference.
+        clang = "clang" in baseline.compiler("c++")[0]
+        every_class = "-fstandalone-debug" if clang else "-femit-class-debug-always"
+        flags = ["-g", every_class, "-shared", "-fPIC"]
+        for side in (known, now):
+            command = [*baseline.compiler("c++"), *flags, f"-I{side}", "-", "-o", f"{side}.so"]
+            found += complaints(*command, source=baseline.use_of_types(headers))
+        return found + complaints("abidiff", f"{known}.so", f"{now}.so")
 
 
 class Guard(unittest.TestCase):
@@ -92,7 +110,7 @@ class EverySoname(Guard):
         self.assert_silent(redeclared(HAL))
 
     def test_operators_are_as_plugins_know_them(self):
-        self.assert_silent(lost_lines("operators.txt", baseline.operators(PAGE)))
+        self.assert_silent(lost_lines(OPERATORS, baseline.operators(PAGE)))
 
 
 class OneSoname(Guard):
@@ -102,13 +120,8 @@ class OneSoname(Guard):
         if baseline.soname_was_raised(HERE / "libtenon.abi", LIBRARY):
             self.fail("the soname was raised: tests/abi/refresh starts the C++ baselines anew")
 
-    def test_public_classes_and_enumerators_are_as_programs_compiled_them(self):
-        source = (HERE / "api_layout.hpp").read_text()
-        self.assert_silent(compile_strictly("c++", HAL, source, *API_FLAGS))
-
-    def test_public_functions_are_declared_as_they_were(self):
-        now = baseline.declarations(baseline.api_headers())
-        self.assert_silent(lost_lines("functions.txt", now))
+    def test_public_types_and_functions_are_as_programs_compiled_them(self):
+        self.assert_silent(changed_api(baseline.api_text()))
 
     def test_the_libraries_export_all_that_they_did(self):
         for known in HERE.glob("*.abi"):
@@ -145,18 +158,26 @@ class Drift(unittest.TestCase):
                 header.write_text(header.read_text().replace(old, new))
                 self.assertIn(named, check(self.folder))
 
-    def test_a_changed_return_type_or_default_is_noticed(self):
-        changes = [("void trim()", "int trim()"), ("Ordering::automatic", "Ordering::manual")]
-        for old, new in changes:
-            header = self.folder / "device.hpp"
-            header.write_text((API[0] / "tenon/device.hpp").read_text().replace(old, new))
-            others = [each for each in baseline.api_headers() if each.name != header.name]
-            lost = lost_lines("functions.txt", baseline.declarations([header, *others]))
-            self.assertEqual([old in line for line in lost.splitlines()], [True])
+    def test_a_changed_function_or_type_is_noticed_and_an_addition_passes(self):
+        text = baseline.api_text()
+        members = "  OperatorRoute route;\n", "  std::string reason;\n"
+        for old, new, named in [
+            ("void trim()", "int trim()", "void trim()"),
+            ("Ordering::automatic", "Ordering::manual", "Ordering::automatic"),
+            ("  automatic,\n  manual,", "  manual,\n  automatic,", "Ordering::manual"),
+            (members[0], "float route;", "OperatorSupport"),
+            ("".join(members), "".join(reversed(members)), "OperatorSupport"),
+        ]:
+            with self.subTest(new):
+                self.assertIn(named, changed_api(text.replace(old, new)))
+        text = text.replace("  manual,", "  manual, other,")
+        self.assertEqual(changed_api(text.replace("void trim()", "void f(); void trim()")), "")
 
     def test_a_changed_operator_is_noticed(self):
         page = PAGE.replace("`scale` (real), `offset` (real)", "`offset` (real), `scale` (real)", 1)
-        self.assertIn("random", lost_lines("operators.txt", baseline.operators(page)))
+        self.assertIn("random", lost_lines(OPERATORS, baseline.operators(page)))
+        page = PAGE.replace("| 7 | equal |", "| 8 | equal |")
+        self.assertIn("opcode 7", lost_lines(OPERATORS, baseline.operators(page)))
 
     def test_a_lost_symbol_is_noticed_and_a_new_one_passes(self):
         known, text = self.folder / "libtenon.abi", baseline.symbols(LIBRARY)

@@ -113,9 +113,8 @@ TEST(Conformance, ReachesEachVariantOfASpecialisingPlugin) {
   const auto check = [](const std::string& fault) {
     return check_broken(fault, "Operator.map_layouts", {"specialise=1"});
   };
-  // The simulator refuses a launch that is not as `prepare` was told.
   EXPECT_EQ(check("none").status, 0);
-  for (const std::string variant : {"aligned", "broadcast", "large"}) {
+  for (const std::string variant : {"small", "large"}) {
     EXPECT_THAT(check(variant + "_variant_is_wrong").out, HasSubstr("elements are wrong"))
         << variant;
   }

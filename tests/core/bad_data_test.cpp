@@ -6,6 +6,7 @@
 #include "support/ranks.hpp"
 #include "tenon/checkpoint.hpp"
 #include "tenon/fused_head.hpp"
+#include "tenon/math.hpp"
 #include "tenon/ops.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
@@ -52,6 +53,22 @@ TEST_P(BadData, NamesTheCallItsSpanTheRowAndTheLimit) {
             "scatter_add met an index out of range in row 2 and skipped it, in span 'embedding' on "
             "stream '" +
                 stream.name() + "' of " + device.name() + ": an id must be at least 0 and below 4");
+}
+
+TEST_P(BadData, DoesNotStayInAnOutThatIsWrittenAnew) {
+  const Tensor out = empty(stream, {2, 1}), one = full(stream, {1, 1}, 1);
+  const std::function<void(const Tensor&)> requests[]{
+      [&](const Tensor& x) { ops::matmul(stream, x, one, {}, out); },
+      [&](const Tensor& x) { ops::concat(stream, {x.slice(0, 1, 2), x.slice(0, 0, 1)}, 0, out); }};
+  for (const auto& request : requests) {
+    const auto answer = [&](int id) {
+      request(gather_id(stream, id, 2));
+      return download(stream, out);
+    };
+    const Tensor bad = answer(7), good = answer(1);
+    EXPECT_EQ(thrown_by([&] { good.read<float>(); }), nothing);
+    EXPECT_THAT(thrown_by([&] { bad.read<float>(); }), is_bad_data);
+  }
 }
 
 TEST_P(BadData, OfTheFusedHeadHasItsRowAmongAllTokens) {

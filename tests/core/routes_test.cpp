@@ -1,4 +1,4 @@
-// Versions, lowerings and operand classes, and the settings that help to find a wrong kernel.
+// Versions and lowerings, and the settings that help to find a wrong kernel.
 #include "core/fixtures.hpp"
 #include "support/devices.hpp"
 #include "tenon/call.hpp"
@@ -140,25 +140,7 @@ TEST(Support, SaysHowEachDtypeRuns) {
   EXPECT_EQ(device.support("matmul", DType::f64).route, OperatorRoute::none);
   EXPECT_EQ(device.support("matmul", DType::f64, 2).route, OperatorRoute::host);
   EXPECT_EQ(device.support("map", DType::f64).reason, "the device has no f64");
-  EXPECT_EQ(device.fallback_reason("softmax"), "");
   EXPECT_EQ(device.statistic(Statistic::compiles), 0U);
-}
-
-// The simulator holds each launch against what it was prepared for.
-TEST(OperandClasses, HoldAtEveryLaunchEagerlyAndInGraphs) {
-  Simulator sim("specialise=1,operators=general");
-  const Stream stream = sim.create_stream();
-  const Tensor all = random_tensor(stream, {64}, 3);
-  const std::vector<float> values = to_vector<float>(stream, all);
-  const auto twice = [&](const Tensor& x) { return ops::add(stream, x, x); };
-  const GraphCache cached(stream,
-                          [&](const std::vector<Tensor>& in) { return std::vector{twice(in[0])}; });
-  for (const int offset : {0, 4, 1, 8, 3, 0, 1}) {
-    const Tensor x = all.slice(0, offset, offset + 8).view({2, 4});
-    EXPECT_EQ(to_vector<float>(stream, twice(x))[0], 2 * values[offset]);
-    EXPECT_EQ(to_vector<float>(stream, cached({x})[0])[0], 2 * values[offset]);
-  }
-  EXPECT_EQ(sim.count(NPUSIM_COMPILES), 2U);
 }
 
 TEST(Comparing, NamesTheFirstKernelThatDiffers) {

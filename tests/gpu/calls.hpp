@@ -81,7 +81,7 @@ class Recorder final : public Compiler, public Queue {
                         .dtype = dtype,
                         .rank = rank,
                         .layout = strides.empty() ? TENON_LAYOUT_CONTIGUOUS : TENON_LAYOUT_STRIDED,
-                        .classes = small ? std::uint32_t{TENON_OPERAND_SMALL} : 0});
+                        .classes = small ? std::uint64_t{TENON_OPERAND_SMALL} : 0});
       for (std::int64_t step = 1; strides.size() < rank; step *= shape[rank - strides.size()]) {
         strides.insert(strides.begin(), step);
       }

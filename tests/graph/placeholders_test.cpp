@@ -86,6 +86,22 @@ TEST(Placeholders, BadDataFollowsTheTensors) {
   EXPECT_THROW(stream.synchronize(), Error);
 }
 
+TEST(Placeholders, RefusesATensorThatTheGraphItselfWritesOrReads) {
+  const Stream stream = open_device("cpu").create_stream();
+  const Tensor weights = full(stream, {2, 2}, 3), result = empty(stream, {2, 2});
+  Tensor product;
+  const Graph graph = capture_with_placeholders(stream, [&] {
+    const Tensor x = empty(stream, {2, 2});
+    product = ops::matmul(stream, x, weights);
+    return std::vector{x, ops::add(stream, product, weights)};
+  });
+  graph.replay(std::vector{weights, result});
+  EXPECT_THAT(to_vector<float>(stream, result), Each(21));
+  for (const std::vector<Tensor>& given : {std::vector{product, result}, {result, weights}}) {
+    EXPECT_THAT([&] { graph.replay(given); }, ThrowsMessage<Error>(HasSubstr("graph itself uses")));
+  }
+}
+
 TEST(Placeholders, RefusesTensorsThatDoNotFit) {
   Simulator sim;
   const Stream stream = sim.create_stream();

@@ -38,6 +38,8 @@ TEST_P(Expressions, GiveNumbersTheTypeOfWhatTheyMeet) {
   EXPECT_EQ(result(of(i32, {1}) < (std::int64_t{1} << 40)), "bool[1] 1");
   EXPECT_EQ(result(of(boolean, {0, 1}) + 1), "i64[2] 1 2");
   EXPECT_EQ(result(of(f64, {0}) + 0.1), "f64[1] 0.10000000000000001");
+  EXPECT_EQ(result(of(f64, {1}) * -Expr(0.1)), "f64[1] -0.10000000000000001");
+  EXPECT_EQ(result(of(f64, {1}) * expr::sqrt(Expr(1.0) + 1)), "f64[1] 1.4142135623730951");
   EXPECT_EQ(result(of(bf16, {0.1, 1}) == 0.1), "bool[2] 1 0");
   EXPECT_EQ(result(expr::floor(longs({7}))), "i64[1] 7");
   EXPECT_EQ(result(expr::select(bytes > 3, 1.5, -1)), "f32[2] 1.5 -1");
@@ -128,6 +130,11 @@ TEST_P(Expressions, ThatAreCheckedQuoteTheirRequirement) {
   EXPECT_EQ(result(expr::checked(2, x < 5, "it must be small")), "i64[2] 2 2");
   EXPECT_THAT(thrown_by([&] { result(expr::sqrt(expr::checked(x, x >= 0, "no root of it"))); }),
               ::testing::HasSubstr("no root of it"));
+  const Tensor whole = longs({-1, 2});
+  EXPECT_THAT(thrown_by([&] { result(expr::checked(whole, whole >= 0, "no sign") % longs({1})); }),
+              ::testing::HasSubstr("no sign"));
+  EXPECT_THAT(thrown_by([&] { result(expr::checked(whole, whole < 5, "small") % longs({0})); }),
+              ::testing::HasSubstr("divided by 0"));
 }
 
 TEST_P(Expressions, AreReplayed) {

@@ -94,9 +94,6 @@ for rank in [1, 2, 3]:
 mean, variance = keep("norm.mean", torch.randn(3)), keep("norm.variance", torch.rand(3))
 weight, bias = random("norm.weight", 3), random("norm.bias", 3)
 keep("norm.out", functional.batch_norm(x, mean, variance, weight, bias, eps=0.01))
-keep("norm.training", functional.batch_norm(x, mean, variance, training=True, momentum=0.3))
-keep("norm.new_mean", mean)
-keep("norm.new_variance", variance)
 
 for name, mask in [("seen", torch.rand(3, 5) < 0.6), ("biased", torch.randn(2, 1, 1, 5))]:
     parts = {"query": (2, 3, 2, 4), "key": (2, 5, 2, 4), "value": (2, 5, 2, 3)}

@@ -123,9 +123,6 @@ TEST_P(Math, BatchNorm) {
   const Tensor mean = data.at("norm.mean"), variance = data.at("norm.variance");
   expect("norm.out", ops::batch_norm(stream, x, mean, variance, data.at("norm.weight"),
                                      data.at("norm.bias"), 0.01));
-  expect("norm.training", ops::batch_norm_training(stream, x, mean, variance, {}, {}, 0.3));
-  expect("norm.new_mean", mean);
-  expect("norm.new_variance", variance);
 }
 
 TEST_P(Math, AttentionWithMasksAndValuesOfAnotherWidth) {

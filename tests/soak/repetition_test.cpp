@@ -32,6 +32,16 @@ TEST(Repetition, TheSimulatorForgetsStreamsThatHaveEnded) {
   EXPECT_LT(heap_growth(500, use_a_new_stream), 64 << 10);
 }
 
+TEST(Repetition, SmallUploadsDoNotPileUp) {
+  const testing::Simulator sim;
+  const Stream stream = sim.device().create_stream();
+  const auto upload_one = [&] {
+    upload(stream, std::array{1.0F}, {1});
+    stream.synchronize();
+  };
+  EXPECT_LT(heap_growth(2000, upload_one), 64 << 10);
+}
+
 TEST(Repetition, FortyThousandShapesLeaveMemoryFlatAndTheKernelsInUseCompiled) {
   const testing::Simulator sim("lag=0");
   const Stream stream = sim.device().create_stream();

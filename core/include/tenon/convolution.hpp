@@ -64,11 +64,5 @@ TENON_API Tensor average_pool(const Stream& stream, const Tensor& x, const Shape
 TENON_API Tensor batch_norm(const Stream& stream, const Tensor& x, const Tensor& mean,
                             const Tensor& variance, const Tensor& weight = {},
                             const Tensor& bias = {}, double epsilon = 1e-5, const Tensor& out = {});
-// The same by the batch's own statistics. The running ones, if given, move toward those.
-TENON_API Tensor batch_norm_training(const Stream& stream, const Tensor& x,
-                                     const Tensor& running_mean, const Tensor& running_variance,
-                                     const Tensor& weight = {}, const Tensor& bias = {},
-                                     double momentum = 0.1, double epsilon = 1e-5,
-                                     const Tensor& out = {});
 
 }  // namespace tenon::ops

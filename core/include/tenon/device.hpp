@@ -19,7 +19,7 @@ enum class Trait : std::uint64_t {
   compiles_per_shape = 2,  // each new shape costs a compile: use buckets
   slow_offset_views = 4,   // operators other than copy are slow on a view at an offset
   divisible_buffers = 8,   // tensors can share one driver allocation
-  specialises = 16,        // kernels are compiled for their operands' alignment and size
+  specialises = 16,        // kernels are compiled for whether their operands are small
   batches = 32,            // commands reach the driver many at a time, a little later
 };
 
@@ -93,8 +93,6 @@ class TENON_API Device {
   // How a small call on contiguous data of that dtype would run. Nothing is kept or counted.
   OperatorSupport support(std::string_view operator_name, DType dtype = DType::f32,
                           int version = 1) const;
-  // Why the operator, on contiguous f32 data, runs on the CPU; empty if it runs on the device.
-  std::string fallback_reason(std::string_view operator_name) const;
 
   // `name` labels the stream in traces and errors. At the device's limit on streams, it waits for
   // the work and the callbacks of one that has been dropped.

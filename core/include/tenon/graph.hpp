@@ -29,7 +29,8 @@ class TENON_API Graph {
   // finds no room for the replay, it throws before anything is queued.
   void replay() const;
   // The same, with these tensors in the place of its placeholders. Each is contiguous and has its
-  // placeholder's bytes, and one that is written overlaps no other.
+  // placeholder's bytes. It may overlap another, or a tensor that the graph itself uses, only if
+  // neither is written.
   void replay(std::span<const Tensor> tensors) const;
 
   // Its kernels, copies and host steps.

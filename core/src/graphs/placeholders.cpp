@@ -32,13 +32,18 @@ Placeholders::Placeholders(std::uint32_t capture, std::span<const Tensor> tensor
     }
     all_.push_back({tensor});
   }
+  if (empty()) return;
   for (const Recorded& command : commands) {
     for (const Recorded::Operand& operand : command.operands) {
-      const auto found =
-          operand.tensor ? numbers_.find(&storage_of(operand.tensor)) : numbers_.end();
-      if (found == numbers_.end() || found->first->bytes == 0) continue;
-      all_[found->second].used = true;
-      all_[found->second].written |= operand.written;
+      if (!operand.tensor || storage_of(operand.tensor).bytes == 0) continue;
+      const TensorState& used = state_of(operand.tensor);
+      if (const auto found = numbers_.find(used.storage); found != numbers_.end()) {
+        all_[found->second].used = true;
+        all_[found->second].written |= operand.written;
+      } else if (used.count != 0) {
+        own_.emplace(used.storage,
+                     Own{used.offset, used.offset + used.span_bytes(), operand.written});
+      }
     }
   }
 }
@@ -67,7 +72,17 @@ void Placeholders::check(const Stream& stream, std::span<const Tensor> tensors) 
              describe(state_of(all_[i].tensor)));
     }
     if (is_unbound(*given.storage)) refuse_unbound("Graph::replay");
-    if (all_[i].used) starts.emplace_back(given.storage, given.offset, i);
+    if (!all_[i].used) continue;
+    starts.emplace_back(given.storage, given.offset, i);
+    for (auto [each, end] = own_.equal_range(given.storage); each != end; ++each) {
+      const Own& own = each->second;
+      if ((own.written || all_[i].written) && own.begin < given.offset + given.span_bytes() &&
+          given.offset < own.end) {
+        refuse(
+            "Graph::replay: tensor ", i,
+            " overlaps one that the graph itself uses, and the graph writes to one; pass a clone");
+      }
+    }
   }
   std::ranges::sort(starts);
   for (auto first = starts.begin(); first != starts.end(); ++first) {

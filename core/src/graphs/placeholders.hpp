@@ -63,11 +63,19 @@ class Placeholders {
     Address home;             // if it has settled
   };
 
+  // Bytes that the commands use, of a storage that is no placeholder.
+  struct Own {
+    std::uint64_t begin;
+    std::uint64_t end;
+    bool written;
+  };
+
   static Address address_of(const TensorState& tensor);
   void check(const Stream& stream, std::span<const Tensor> tensors) const;
 
   std::vector<Placeholder> all_;
   std::unordered_map<const Storage*, std::size_t> numbers_;
+  std::unordered_multimap<const Storage*, Own> own_;
   std::uint64_t loans_ = 0;
   bool is_lent_ = false;
   bool are_home_ = true;

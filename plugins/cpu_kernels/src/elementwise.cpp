@@ -47,19 +47,17 @@ std::shared_ptr<const void> prepare_copy(const tenon_signature& signature, std::
 
 std::shared_ptr<const void> prepare_binary(const tenon_signature& signature,
                                            std::span<const Index> attributes) {
-  constexpr Op by_kind[]{Op::add,     Op::subtract, Op::multiply, Op::divide,
-                         Op::minimum, Op::maximum,  Op::equal,    Op::less};
   const tenon_dtype dtype = dtype_of(signature, 0);
   const tenon_dtype type = hal::contains(hal::dtypes::floats, dtype) ? TENON_F32 : dtype;
-  return routine_of(signature,
-                    {{by_kind[attributes[0]], type, sources(first_input, first_input + 1)}});
+  return routine_of(signature, {{hal::operators::binary::opcodes[attributes[0]], type,
+                                 sources(first_input, first_input + 1)}});
 }
 
 std::shared_ptr<const void> prepare_unary(const tenon_signature& signature,
                                           std::span<const Index> attributes) {
-  constexpr Op by_kind[]{Op::exp, Op::log, Op::sqrt, Op::gelu, Op::gelu_tanh, Op::silu};
   if (attributes[0] != hal::operators::unary::affine) {
-    return routine_of(signature, {{by_kind[attributes[0]], TENON_F32, first_input}});
+    return routine_of(signature,
+                      {{hal::operators::unary::opcodes[attributes[0]], TENON_F32, first_input}});
   }
   return routine_of(signature, {{Op::scalar, TENON_F64, 0},
                                 {Op::scalar, TENON_F64, 1},

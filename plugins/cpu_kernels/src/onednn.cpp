@@ -26,11 +26,11 @@ constexpr std::size_t mebibytes_for_primitive = 16;
 // Behind this cache is oneDNN's own, of 1,024 primitives, which is too slow to ask at each call.
 constexpr std::size_t most_cached = 512;
 
-std::atomic<bool> exiting{false};
+std::atomic<bool> is_barred{false};
 std::atomic<int> threads_inside{0};
 
 void leave() {
-  exiting = true;
+  is_barred = true;
   while (threads_inside != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
@@ -73,7 +73,11 @@ void start(Callback<> use) {
   }
   // Registered after oneDNN's destructors, so it runs before them.
   std::atexit(leave);
-  pthread_atfork(nullptr, nullptr, [] { threads_inside = 0; });
+  // A thread that was inside at a fork may have held a lock, which the child would wait for in
+  // vain.
+  pthread_atfork(nullptr, nullptr, [] {
+    if (threads_inside.exchange(0) != 0) is_barred = true;
+  });
 }
 
 void visit(Callback<> body) {
@@ -81,7 +85,7 @@ void visit(Callback<> body) {
   if (!std::exchange(heap_is_ready, true)) fill_small_block_cache();
   const Inside inside;
   try {
-    if (!exiting) body();
+    if (!is_barred) body();
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
     throw;

@@ -16,8 +16,8 @@ namespace tenon::cpu::onednn {
 // Throws hal::Failure (TENON_OUT_OF_MEMORY), and can then be called again.
 void start(Callback<> use);
 
-// Calls `body`, in which oneDNN keeps to this thread, unless the process is exiting. oneDNN's
-// objects are made, used and dropped only in here.
+// Calls `body`, in which oneDNN keeps to this thread, unless the process is exiting or was
+// forked during a visit. oneDNN's objects are made, used and dropped only in here.
 void visit(Callback<> body);
 
 const dnnl::engine& engine();

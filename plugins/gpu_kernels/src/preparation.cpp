@@ -48,7 +48,8 @@ Preparation::Preparation(const tenon_signature& signature, const hal::Schema& sc
     rank_ = std::max<std::size_t>(rank_, type->rank);
     contiguous_ = contiguous_ && type->layout == TENON_LAYOUT_CONTIGUOUS;
     // A host of ABI 1.0 has no classes.
-    small_ = small_ && type->size >= sizeof *type && (type->classes & TENON_OPERAND_SMALL) != 0;
+    small_ = small_ && TENON_HAS_FIELD(tenon_operand_type, type, classes) &&
+             (type->classes & TENON_OPERAND_SMALL) != 0;
   }
   for (const hal::AttributeSchema& expected : schema.attributes) {
     const i64 value = attributes_.emplace_back(hal::attribute(signature, expected.name));

@@ -94,8 +94,7 @@ struct OperandType {
   tenon_dtype dtype = 0;  // 0 for an absent operand
   std::int32_t layout = 0;
   std::vector<std::int64_t> shape;
-  std::uint32_t alignment = 0;
-  std::uint32_t classes = 0;
+  std::uint64_t classes = 0;
 };
 
 struct Compiled : Kernel {
@@ -115,10 +114,7 @@ std::vector<OperandType> operand_types(const tenon_signature& signature) {
     hal::require_known_layout(*type);
     if (hal::element_size(type->dtype) == 0) hal::decline("an operand's dtype is unknown");
     types[i] = {type->dtype, type->layout, {type->shape, type->shape + type->rank}};
-    if (TENON_HAS_FIELD(tenon_operand_type, type, classes)) {
-      types[i].alignment = type->alignment;
-      types[i].classes = type->classes;
-    }
+    if (TENON_HAS_FIELD(tenon_operand_type, type, classes)) types[i].classes = type->classes;
   }
   return types;
 }
@@ -152,8 +148,7 @@ tenon_status prepare(tenon_device* handle, const tenon_signature* signature, ten
     const tenon_device_info& info = device.settings.info;
     for (const OperandType& type : kernel->operands) {
       const bool specialises = (info.traits & TENON_TRAIT_SPECIALISES) != 0;
-      demand(type.dtype == 0 || (type.alignment != 0) == specialises,
-             "an operand's alignment goes with the trait for it, and with no other");
+      demand(type.classes == 0 || specialises, "an operand has classes, which were not asked for");
     }
     require_offered(device.settings, *signature);
     hal::require(needs_of(*kernel->schema, info.generation), info, *signature);
@@ -206,21 +201,6 @@ std::uint64_t workspace_bytes(const Compiled& kernel, const tenon_launch& launch
   if ((kernel.flags & TENON_KERNEL_NEEDS_WORKSPACE) == 0) return 0;
   return std::max<std::uint64_t>(kernel.code->workspace_bytes(launch),
                                  kernel.schema->name == "matmul" ? 256 : 0);
-}
-
-// The operand has elements.
-void check_classes(const OperandType& type, const tenon_tensor& tensor) {
-  if (type.alignment == 0) return;
-  demand(tensor.view_offset % type.alignment == 0, "an operand is less aligned than prepared");
-  for (std::uint32_t axis = 0; axis < tensor.rank; ++axis) {
-    const std::int64_t bytes = tensor.strides[axis] * hal::element_size(tensor.dtype);
-    if (tensor.shape[axis] == 1) continue;
-    if (axis + 1 < tensor.rank) {
-      demand(bytes % type.alignment == 0, "an operand's rows are less aligned than prepared");
-    } else if ((type.classes & TENON_OPERAND_INNER_BROADCAST) != 0) {
-      demand(bytes == 0, "an operand's last dimension is not broadcast, as it was prepared");
-    }
-  }
 }
 
 Use operand_use(Device& device, const tenon_tensor& tensor, bool writes, std::string_view by) {
@@ -313,10 +293,6 @@ Work launch_work(Device& device, const Kernel& prepared, const tenon_launch* lau
   const hal::Schema& schema = *kernel.schema;
   check_shapes(kernel, launch);
   demand(launch->scalar_count == schema.scalars.size(), "the scalar count is not the schema's");
-  for (std::size_t i = 0; i < kernel.operands.size(); ++i) {
-    const tenon_tensor* tensor = launch->operands[i];
-    if (tensor != nullptr && !is_empty(*tensor)) check_classes(kernel.operands[i], *tensor);
-  }
   Work work{.uses = operand_uses(device, schema, *launch)};
   if (!kernel.code) {
     work.steps.push_back({axpy::bind(work.uses, *launch), "vector"});

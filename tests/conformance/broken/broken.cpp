@@ -98,11 +98,8 @@ const tenon_kernels_table& kernels() { return base_table<tenon_kernels_table>("k
 std::set<tenon_kernel*> idle;
 
 bool is_broken_variant(const tenon_operand_type& type) {
-  const bool aligned_rows = type.alignment == 16 && type.layout == TENON_LAYOUT_UNIT_INNER;
-  return (is("aligned_variant_is_wrong") && aligned_rows) ||
-         (is("broadcast_variant_is_wrong") &&
-          (type.classes & TENON_OPERAND_INNER_BROADCAST) != 0) ||
-         (is("large_variant_is_wrong") && (type.classes & TENON_OPERAND_SMALL) == 0);
+  return is((type.classes & TENON_OPERAND_SMALL) != 0 ? "small_variant_is_wrong"
+                                                      : "large_variant_is_wrong");
 }
 
 tenon_status prepare(tenon_device* device, const tenon_signature* given, tenon_kernel** kernel,

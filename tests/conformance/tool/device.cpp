@@ -70,7 +70,6 @@ std::string key_of(const tenon_signature& signature) {
     add(type->dtype);
     add(type->rank);
     add(type->layout);
-    add(type->alignment);
     add(type->classes);
     for (std::uint32_t d = 0; type->shape != nullptr && d < type->rank; ++d) add(type->shape[d]);
   }

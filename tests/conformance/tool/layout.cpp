@@ -83,18 +83,8 @@ tenon_operand_type operand_type(const Array& array, const Layout& layout, std::u
   const Shape& shape = array.shape();
   tenon_operand_type type{sizeof type, array.dtype(), static_cast<std::uint32_t>(shape.size()),
                           layout_class(shape, layout)};
-  if ((traits & TENON_TRAIT_SPECIALISES) == 0) return type;
+  if ((traits & TENON_TRAIT_SPECIALISES) == 0 || layout.understated) return type;
   const Index size = hal::element_size(array.dtype());
-  type.alignment = size;
-  if (layout.understated) return type;
-  bool aligned = layout.offset * size % vector_bytes == 0;
-  for (std::size_t d = 0; d + 1 < shape.size(); ++d) {
-    aligned &= shape[d] == 1 || layout.strides[d] * size % vector_bytes == 0;
-  }
-  if (aligned) type.alignment = vector_bytes;
-  if (!shape.empty() && shape.back() > 1 && layout.strides.back() == 0) {
-    type.classes |= TENON_OPERAND_INNER_BROADCAST;
-  }
   if (std::max(array.size(), span_of(shape, layout.strides) * size) < Index{1} << 31) {
     type.classes |= TENON_OPERAND_SMALL;
   }

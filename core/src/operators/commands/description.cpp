@@ -60,11 +60,8 @@ Description description_of(const Kernel& kernel, Operands operands) {
           .kernel_class = class_of(kernel)};
 }
 
-// Whether it reads an operand that it may write. A product does so only if it accumulates.
-bool updates(const Kernel& kernel) {
-  return (kernel.read & kernel.written) != 0 &&
-         (kernel.schema->name != "matmul" || kernel.attributes[2] != 0);
-}
+// Whether it reads an operand that it may write.
+bool updates(const Kernel& kernel) { return (kernel.read & kernel.written) != 0; }
 
 }  // namespace
 

@@ -70,7 +70,7 @@ struct Form {
     for (std::size_t i = 0; i < state.sources.size() && Access::pointer(state.sources[i]); ++i) {
       node.sources[i] = add(state.sources[i]);
     }
-    if (!state.requirement.empty()) requirement = state.requirement;
+    if (!state.requirement.empty()) requirements.push_back(state.requirement);
     key = mix(key, static_cast<std::uint64_t>(hal::operators::map::Node{
                        state.op, state.type, static_cast<std::uint32_t>(state.result.dtype)}
                                                   .encoded()));
@@ -82,9 +82,7 @@ struct Form {
 
   void add_operand(std::string_view name, const TensorState& tensor) {
     require_usable(call, device, name, tensor);
-    // Such a plugin's kernels depend on their operands' alignment.
-    const std::uint64_t offset_bits = device.driver.has(TENON_TRAIT_SPECIALISES) ? 15 : 0;
-    key = mix(key, tensor.hash() + (tensor.offset & offset_bits));
+    key = mix(key, tensor.hash());
     operands.push_back(&tensor);
   }
 
@@ -96,7 +94,7 @@ struct Form {
   Few<std::size_t> results;
   Few<const TensorState*> operands;  // the outputs come last
   Few<tenon_scalar> numbers;
-  std::string_view requirement;
+  Few<std::string_view> requirements;
   std::uint64_t key = 0;  // of all that the plan depends on, which is not the numbers' values
   boost::container::small_flat_map<const ExprState*, std::size_t, 16> shared;
 };
@@ -222,12 +220,12 @@ void run_assignments(std::string_view call, const Stream& stream,
     cache.add_plan(form.key, plan);
   }
   std::optional<CheckSite> site;
-  if (!form.requirement.empty()) {
-    site = CheckSite{.call = call, .valid_data = form.requirement};
+  if (!form.requirements.empty()) {
+    site = CheckSite{.call = call};
     site->note_span();
   }
   plan.lowered->run(stream, call, form.tensors(), {form.numbers.data(), form.numbers.size()},
-                    site ? &*site : nullptr);
+                    site ? &*site : nullptr, {form.requirements.data(), form.requirements.size()});
 }
 
 }  // namespace

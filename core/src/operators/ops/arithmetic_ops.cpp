@@ -78,10 +78,8 @@ Tensor broadcast_binary(const Stream& stream, schemas::binary::Kind kind, const 
   const std::string_view op = name_of(schemas::binary::schema, kind);
   const Shape shape = common_shape(op, {{"a", a}, {"b", b}}, out);
   if (!is_plain(kind, a, b, out)) {
-    constexpr std::array opcodes{Op::add,     Op::subtract, Op::multiply, Op::divide,
-                                 Op::minimum, Op::maximum,  Op::equal,    Op::less};
     require_reals(op, stream, {{"a", a}, {"b", b}, {"out", out}});
-    return evaluate(op, stream, apply(opcodes[kind], a, b), out);
+    return evaluate(op, stream, apply(schemas::binary::opcodes[kind], a, b), out);
   }
   Tensor result = output(op, stream, out, shape, dtype());
   const Tensor wide_a = expanded(a, shape);
@@ -112,11 +110,11 @@ Tensor unary(const Stream& stream, schemas::unary::Kind kind, const Tensor& x, c
   const std::string_view op = name_of(schemas::unary::schema, kind);
   const Shape shape = common_shape(op, {{"x", x}}, out);
   if (!is_float(x.dtype()) || (out && !is_float(out.dtype()))) {
-    constexpr std::array opcodes{Op::exp, Op::log, Op::sqrt, Op::gelu, Op::gelu_tanh, Op::silu};
     const Expr value = operand(op, stream, x, out);
-    return evaluate(
-        op, stream,
-        kind == schemas::unary::affine ? scale * value + offset : apply(opcodes[kind], value), out);
+    return evaluate(op, stream,
+                    kind == schemas::unary::affine ? scale * value + offset
+                                                   : apply(schemas::unary::opcodes[kind], value),
+                    out);
   }
   Tensor result = output(op, stream, out, shape, x.dtype());
   const Tensor wide = expanded(x, shape);

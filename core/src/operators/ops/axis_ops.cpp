@@ -153,6 +153,8 @@ Tensor concat(const Stream& stream, const std::vector<Tensor>& parts, int axis, 
   require_storable("concat", dtype, out);
   Tensor result = output("concat", stream, out, shape, dtype);
   const Tensor target = overlaps ? empty(stream, shape, result.dtype()) : result;
+  // Only a write of all of it ends the marks of earlier bad data.
+  if (out && !overlaps && out.byte_count() == state_of(out).storage->bytes) fill(stream, out, 0);
   std::int64_t end = 0;
   for (const Tensor& part : parts) {
     const std::int64_t begin = std::exchange(end, end + part.shape()[place]);

@@ -170,9 +170,4 @@ OperatorSupport Device::support(std::string_view operator_name, DType dtype, int
   return support_for(device, *schema, dtype);
 }
 
-std::string Device::fallback_reason(std::string_view operator_name) const {
-  const OperatorSupport found = support(operator_name);
-  return found.route == OperatorRoute::lowered ? "" : found.reason;
-}
-
 }  // namespace tenon

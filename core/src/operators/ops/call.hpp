@@ -13,6 +13,12 @@ struct Call {
   std::span<const tenon_scalar> scalars;
   const Wording* wording = nullptr;
 
+  // A product reads its `out` only if it accumulates.
+  bool reads(std::size_t operand) const {
+    const hal::Access access = schema.operands[operand].access;
+    return access == hal::Access::read ||
+           (access == hal::Access::update && (schema.name != "matmul" || attributes[2] != 0));
+  }
   bool writes(std::size_t operand) const {
     return schema.operands[operand].access != hal::Access::read;
   }

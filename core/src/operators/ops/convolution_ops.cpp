@@ -174,17 +174,6 @@ void check_channels(std::string_view op, const Stream& stream, const Tensor& x, 
   }
 }
 
-Tensor normalised(std::string_view op, const Stream& stream, const Tensor& x, const Moments& by,
-                  const Tensor& weight, const Tensor& bias, double epsilon, const Tensor& out) {
-  Tensor result = output(op, stream, out, x.shape(), as_floating(x.dtype()));
-  const DType wide = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
-  Expr scale = expr::rsqrt(expr::cast(by.variance, wide) + epsilon);
-  if (weight) scale = scale * weight;
-  Expr value = (Expr(x) - per_channel(by.mean, x)) * per_channel(evaluate(op, stream, scale), x);
-  if (bias) value = value + per_channel(bias, x);
-  return evaluate(op, stream, value, result);
-}
-
 }  // namespace
 
 ConvolutionOptions& ConvolutionOptions::stride(const Shape& stride) {
@@ -307,35 +296,13 @@ Tensor batch_norm(const Stream& stream, const Tensor& x, const Tensor& mean, con
   require(op, {{"mean", mean}, {"variance", variance}});
   check_channels(op, stream, x, out,
                  {{"mean", mean}, {"variance", variance}, {"weight", weight}, {"bias", bias}});
-  return normalised(op, stream, x, {mean, variance}, weight, bias, epsilon, out);
-}
-
-Tensor batch_norm_training(const Stream& stream, const Tensor& x, const Tensor& running_mean,
-                           const Tensor& running_variance, const Tensor& weight, const Tensor& bias,
-                           double momentum, double epsilon, const Tensor& out) {
-  constexpr std::string_view op = "batch_norm_training";
-  check_channels(op, stream, x, out,
-                 {{"running_mean", running_mean},
-                  {"running_variance", running_variance},
-                  {"weight", weight},
-                  {"bias", bias}});
-  Shape others{0};
-  auto count = static_cast<double>(x.extent(0));
-  for (int axis = 2; axis < x.rank(); ++axis) {
-    others.push_back(axis);
-    count *= static_cast<double>(x.extent(axis));
-  }
-  if (count < 2) refuse_operands(op, "each channel must have more than one value", {{"x", x}});
-  const Moments batch = mean_and_variance(stream, x, Axes(others), 0);
-  Tensor result = normalised(op, stream, x, batch, weight, bias, epsilon, out);
-  std::vector<Assignment> updates;
-  const auto move = [&](const Tensor& running, const Expr& toward) {
-    if (running) updates.push_back({running, (1 - momentum) * Expr(running) + momentum * toward});
-  };
-  move(running_mean, batch.mean);
-  move(running_variance, Expr(batch.variance) * (count / (count - 1)));
-  evaluate(op, stream, updates);
-  return result;
+  Tensor result = output(op, stream, out, x.shape(), as_floating(x.dtype()));
+  const DType wide = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  Expr scale = expr::rsqrt(expr::cast(variance, wide) + epsilon);
+  if (weight) scale = scale * weight;
+  Expr value = (Expr(x) - per_channel(mean, x)) * per_channel(evaluate(op, stream, scale), x);
+  if (bias) value = value + per_channel(bias, x);
+  return evaluate(op, stream, value, result);
 }
 
 }  // namespace ops

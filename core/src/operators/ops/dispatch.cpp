@@ -71,7 +71,7 @@ void run_on_copies(const Stream& stream, const Call& call, Route route, std::uin
     }
     ++owner_of(stream).device->counters.operand_copies;
     passed[i] = empty(stream, original.shape(), dtype);
-    if (operand.access != hal::Access::write) copy(stream, original, passed[i]);
+    if (call.reads(i)) copy(stream, original, passed[i]);
   }
   dispatch_with(stream, call, passed);
   for (std::size_t i = 0; i < passed.size(); ++i) {
@@ -158,15 +158,13 @@ void dispatch(const Stream& stream, const Wording* wording, const hal::Schema& s
   std::uint64_t key = mix(reinterpret_cast<std::uintptr_t>(&schema), 0);
   for (const std::int64_t attribute : attributes)
     key = mix(key, static_cast<std::uint64_t>(attribute));
-  // Such a plugin's kernels depend on their operands' alignment.
-  const std::uint64_t offset_bits = device.driver.has(TENON_TRAIT_SPECIALISES) ? 15 : 0;
   bool foreign = false;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const TensorState* const tensor =
         operands[i] == nullptr ? nullptr : Access::pointer(*operands[i]);
     tensors[i] = tensor;
     foreign |= tensor != nullptr && tensor->storage->device != &device;
-    key = mix(key, tensor == nullptr ? 0 : tensor->hash() + (tensor->offset & offset_bits));
+    key = mix(key, tensor == nullptr ? 0 : tensor->hash());
   }
   const Call call{schema, {tensors, operands.size()}, attributes, scalars, wording};
   if (foreign) [[unlikely]] {

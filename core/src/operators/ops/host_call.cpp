@@ -20,8 +20,7 @@ Recorded step_for(const Call& call) {
     step.scalars.push_back({.integer = attribute});
   }
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
-    step.operands.emplace_back(
-        call.operands[i], call.schema.operands[i].access != hal::Access::write, call.writes(i));
+    step.operands.emplace_back(call.operands[i], call.reads(i), call.writes(i));
   }
   if (call.schema.checks_data) step.check = check_site(call);
   return step;

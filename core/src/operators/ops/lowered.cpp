@@ -107,7 +107,8 @@ std::size_t Lowered::step_count() const {
 }
 
 void Lowered::run(const Stream& stream, std::string_view name, Operands operands,
-                  std::span<const tenon_scalar> scalars, const CheckSite* check) const {
+                  std::span<const tenon_scalar> scalars, const CheckSite* check,
+                  std::span<const std::string_view> requirements) const {
   std::vector<Tensor> temporaries(temporaries_.size());
   const auto base_of = [&](const Operand& operand) -> const TensorState& {
     if (operand.base < operands.size()) return *operands[operand.base];
@@ -134,6 +135,10 @@ void Lowered::run(const Stream& stream, std::string_view name, Operands operands
     if (step.bad_data != 0 && check != nullptr) {
       site = *check;
       if (site->code == 0) site->code = step.bad_data;
+      if (!requirements.empty()) {
+        site->valid_data = requirements.front();
+        requirements = requirements.subspan(1);
+      }
     }
     const Wording wording{.call = name, .check = site ? &*site : nullptr};
     detail::run(stream,

@@ -24,9 +24,11 @@ class Lowered {
   // Counts those of its steps' lowerings too.
   std::size_t step_count() const;
 
-  // `check` is what its steps say of bad data; null if the recipe meets none.
+  // `check` is what its steps say of bad data; null if the recipe meets none. Any
+  // `requirements` say what valid data is, for each of those steps in turn.
   void run(const Stream& stream, std::string_view name, Operands operands,
-           std::span<const tenon_scalar> scalars, const CheckSite* check = nullptr) const;
+           std::span<const tenon_scalar> scalars, const CheckSite* check = nullptr,
+           std::span<const std::string_view> requirements = {}) const;
   void run(const Stream& stream, const Call& call) const;
 
  private:

@@ -13,21 +13,10 @@ namespace {
 using Route = Plan::Route;
 
 // For a plugin with TENON_TRAIT_SPECIALISES.
-void classify(const TensorState& tensor, tenon_operand_type& type) {
-  constexpr std::uint64_t widest_access = 16, small = std::uint64_t{1} << 31;
-  const auto element = static_cast<std::uint64_t>(hal::element_size(type.dtype));
-  std::uint64_t steps = tensor.offset;
-  for (std::size_t axis = 0; axis + 1 < type.rank; ++axis) {
-    if (tensor.shape[axis] != 1)
-      steps |= static_cast<std::uint64_t>(tensor.strides[axis]) * element;
-  }
-  type.alignment = static_cast<std::uint32_t>(steps % widest_access == 0 ? widest_access : element);
-  if (type.rank != 0 && tensor.shape[type.rank - 1] != 1 && tensor.strides[type.rank - 1] == 0) {
-    type.classes |= TENON_OPERAND_INNER_BROADCAST;
-  }
-  if (static_cast<std::uint64_t>(tensor.count) < small && tensor.span_bytes() < small) {
-    type.classes |= TENON_OPERAND_SMALL;
-  }
+std::uint64_t classes_of(const TensorState& tensor) {
+  constexpr std::uint64_t limit = std::uint64_t{1} << 31;
+  const bool small = std::max<std::uint64_t>(tensor.count, tensor.span_bytes()) < limit;
+  return small ? TENON_OPERAND_SMALL : 0;
 }
 
 // A call as `prepare` sees it, with its operands as `route` would pass them.
@@ -54,11 +43,12 @@ class Signature {
         if (driver.has(TENON_TRAIT_SPECIALISES)) {
           const bool copied = dtype != tensor->dtype || types_[i].layout != tensor->layout();
           const StandIn copy(dtype, tensor->shape, contiguous_strides(tensor->shape));
-          classify(copied ? copy.state : *tensor, types_[i]);
+          types_[i].classes = classes_of(copied ? copy.state : *tensor);
         }
       }
       const tenon_operand_type& type = types_[i];
-      key.insert(key.end(), {type.dtype, type.rank, type.layout, type.alignment, type.classes});
+      key.insert(key.end(),
+                 {type.dtype, type.rank, type.layout, static_cast<std::int64_t>(type.classes)});
     }
     first_extent = key.size();
     for (const tenon_operand_type& type : types_) {
@@ -148,8 +138,8 @@ std::shared_ptr<Kernel> prepare(DeviceState& device, const Call& call, const Sig
   kernel->traced_as_call =
       hal::is_general(schema.name) && !kernel->copies && schema.name != "matmul";
   for (std::size_t i = 0; i < schema.operands.size(); ++i) {
-    if (schema.operands[i].access != hal::Access::write) kernel->read |= 1U << i;
-    if (schema.operands[i].access != hal::Access::read) kernel->written |= 1U << i;
+    if (call.reads(i)) kernel->read |= 1U << i;
+    if (call.writes(i)) kernel->written |= 1U << i;
   }
   return kernel;
 }

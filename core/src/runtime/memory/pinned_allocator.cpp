@@ -33,6 +33,12 @@ void PinnedAllocator::free(Block* block) noexcept {
   live -= block->bytes;
   if (block->is_whole_slab() && block->bytes > cache_limit) return pool_.release(block);
   if (!timeline_.first_pending(block->stamps)) return recycle(block);
+  // Otherwise small blocks would pile up, each with its record, until their slab was used up.
+  while (!in_flight_.empty() && !timeline_.first_pending(in_flight_.front()->stamps)) {
+    in_flight_bytes_ -= in_flight_.front()->bytes;
+    recycle(in_flight_.front());
+    in_flight_.pop_front();
+  }
   in_flight_.push_back(block);
   in_flight_bytes_ += block->bytes;
 }

@@ -52,7 +52,11 @@ class SubscriptionState {
 
   void work() const {
     constexpr std::chrono::milliseconds period{5};
-    while (has_ended_.wait_for(period) != std::future_status::ready && !exiting) deliver(false);
+    while (has_ended_.wait_for(period) != std::future_status::ready && !exiting) {
+      ++driver_callers;
+      if (!exiting) deliver(false);
+      --driver_callers;
+    }
   }
 
   const std::shared_ptr<DeviceState> device_;

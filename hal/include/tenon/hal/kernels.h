@@ -22,8 +22,7 @@ enum {
 
 /* Facts about an operand, for TENON_TRAIT_SPECIALISES. A bit that is not set promises nothing. */
 enum {
-  TENON_OPERAND_INNER_BROADCAST = 1, /* the last dimension has stride 0 */
-  TENON_OPERAND_SMALL = 2            /* its element count and the bytes it spans are below 2^31 */
+  TENON_OPERAND_SMALL = 1 /* its element count and the bytes it spans are below 2^31 */
 };
 
 /* What `prepare` knows of an operand. Launches have this layout class or one that it includes. */
@@ -33,10 +32,7 @@ typedef struct tenon_operand_type {
   uint32_t rank;
   int32_t layout;       /* TENON_LAYOUT_* */
   const int64_t* shape; /* `rank` extents; NULL without TENON_TRAIT_COMPILES_PER_SHAPE */
-  /* Since ABI 1.1, and 0 without TENON_TRAIT_SPECIALISES. Either 16 or the element size: it divides
-   * `view_offset`, and in bytes the stride of every dimension but the last. */
-  uint32_t alignment;
-  uint32_t classes; /* TENON_OPERAND_* */
+  uint64_t classes;     /* TENON_OPERAND_*; since ABI 1.1, and 0 without TENON_TRAIT_SPECIALISES */
 } tenon_operand_type;
 
 /* All that stays the same over a kernel's launches.

@@ -37,7 +37,7 @@ enum {
    * write to any part of a device buffer is ordered with every other use of that buffer. Pinned
    * buffers may always be used in parts. */
   TENON_TRAIT_DIVISIBLE_BUFFERS = 8,
-  /* `prepare` is given each operand's `alignment` and `classes`, and a kernel is launched only with
+  /* `prepare` is given each operand's `classes`, and a kernel is launched only with
    * operands that have them. Since ABI 1.1. */
   TENON_TRAIT_SPECIALISES = 16,
   /* The plugin may hold a stream's commands back, to give the driver many at once, until the host

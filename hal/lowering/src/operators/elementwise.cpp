@@ -37,18 +37,15 @@ void lower_select(Recipe& recipe) {
 }
 
 void lower_binary(Recipe& recipe) {
-  constexpr Op by_kind[]{Op::add,     Op::subtract, Op::multiply, Op::divide,
-                         Op::minimum, Op::maximum,  Op::equal,    Op::less};
   const auto [a, b, out] = operands_of<3>(recipe);
-  recipe.assign(out, apply(by_kind[recipe.attributes[0]], a, b));
+  recipe.assign(out, apply(schemas::binary::opcodes[recipe.attributes[0]], a, b));
 }
 
 void lower_unary(Recipe& recipe) {
-  constexpr Op by_kind[]{Op::exp, Op::log, Op::sqrt, Op::gelu, Op::gelu_tanh, Op::silu};
   const auto [x, out] = operands_of<2>(recipe);
   const std::int64_t kind = recipe.attributes[0];
   recipe.assign(out, kind == schemas::unary::affine ? x * real_scalar(0) + real_scalar(1)
-                                                    : apply(by_kind[kind], x));
+                                                    : apply(schemas::unary::opcodes[kind], x));
 }
 
 void lower_gelu_backward(Recipe& recipe) {

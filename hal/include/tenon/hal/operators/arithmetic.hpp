@@ -2,7 +2,7 @@
 // of 0.
 #pragma once
 
-#include "tenon/hal/schema.hpp"
+#include "tenon/hal/operators/map.hpp"
 
 namespace tenon::hal::operators {
 
@@ -17,6 +17,10 @@ enum Kind : std::uint8_t {
   equal = 6,
   less = 7
 };
+// The step of `map` for each kind.
+inline constexpr map::Op opcodes[]{map::Op::add,    map::Op::subtract, map::Op::multiply,
+                                   map::Op::divide, map::Op::minimum,  map::Op::maximum,
+                                   map::Op::equal,  map::Op::less};
 constexpr bool compares(std::int64_t kind) { return kind == equal || kind == less; }
 inline constexpr OperandSchema operands[]{
     {"a", Access::read, dtypes::numbers, "*"},
@@ -75,6 +79,9 @@ enum Kind : std::uint8_t {
   silu = 5,
   affine = 6
 };
+// The step of `map` for each kind but `affine`.
+inline constexpr map::Op opcodes[]{map::Op::exp,  map::Op::log,       map::Op::sqrt,
+                                   map::Op::gelu, map::Op::gelu_tanh, map::Op::silu};
 inline constexpr OperandSchema operands[]{{"x", Access::read, dtypes::floats, "*"},
                                           {"out", Access::write, dtypes::floats, "*"}};
 inline constexpr AttributeSchema attributes[]{{"kind", exp, affine}};
