@@ -13,6 +13,7 @@ extern "C" {
 #include <map>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "audio.hpp"
 
@@ -57,6 +58,7 @@ struct AudioReader::State {
     std::map<int, Tally> tallies;
     // Where another sound track began, unless the main one has gone on since. It may be a seam.
     std::optional<std::int64_t> new_track_at;
+    double apart = 0;  // seconds: how far that track's clock was off, and how long it has run alone
     bool past_header_length = false;
     double seconds = 0;
     double packet_seconds = 0;
@@ -182,16 +184,37 @@ struct AudioReader::State {
     if (!part.codec) open_codec();
     const double heard = part.seconds - part.seconds_at_time;
     if (packet->dts != AV_NOPTS_VALUE) part.seconds_at_time = part.seconds;
+    const bool is_join = is_among("mpeg,mpegts") && seconds_since_last > 10;  // on another clock
     // MP3's decoder passes over zeros without a word, and some readers over lost packets.
-    const bool follows_gap = is_among("mp3")
-                                 ? packet->size > 0 && packet->data[0] == 0
-                                 : is_among("asf,mpeg,mpegts,ogg") && part.packet_seconds > 0 &&
-                                       seconds_since_last > heard + part.packet_seconds + 0.1;
+    const bool follows_gap =
+        is_among("mp3") ? packet->size > 0 && packet->data[0] == 0
+                        : is_among("asf,mpeg,mpegts,ogg") && !is_join && part.packet_seconds > 0 &&
+                              seconds_since_last > heard + part.packet_seconds + 0.1;
     const double before = seconds;
     part.doubt = decode(packet.get());
     part.seconds += part.packet_seconds = seconds - before;
     if (follows_gap) part.doubt = "some sound is missing";
     if (joins_stream) part.doubt.clear();
+  }
+
+  // MPEG streams have no header. The next one's time starts again, or its sound is a new track.
+  // A track of this stream that merely starts late keeps in step with the main one.
+  std::optional<std::int64_t> seam_before(const AVStream& from, const Tally& tally, double step) {
+    const std::int64_t at = part.begin + packet->pos;
+    if (step < -0.5) return part.new_track_at.value_or(at);
+    if (from.codecpar->codec_type != AVMEDIA_TYPE_AUDIO) return {};
+    if (from.index == part.track) {
+      if (!part.new_track_at || at < *part.new_track_at) return {};
+      const auto began = std::exchange(part.new_track_at, {});
+      return part.apart > 2 ? began : std::nullopt;
+    }
+    if (tally.bytes == 0 && part.seconds > 0.75 && !part.new_track_at) {
+      part.new_track_at = at;
+      const double ticks = 1.0 * packet->dts - part.tallies[part.track].time;
+      part.apart = std::abs(av_q2d(from.time_base) * ticks);
+    }
+    part.apart += step;
+    return {};
   }
 
   void advance() {
@@ -207,13 +230,8 @@ struct AudioReader::State {
     Tally& tally = part.tallies[from.index];
     const bool is_timed = packet->dts != AV_NOPTS_VALUE && tally.time != AV_NOPTS_VALUE;
     const double step = is_timed ? av_q2d(from.time_base) * (1.0 * packet->dts - tally.time) : 0;
-    // MPEG streams have no header. The next one's time starts again, or its sound is a new track.
-    const std::int64_t at = part.begin + packet->pos;
-    if (is_among("mpeg,mpegts") && at >= part.accounted) {
-      if (step < -0.5) return end_part(AVERROR_EOF, part.new_track_at.value_or(at));
-      if (from.index == part.track && at > part.new_track_at) part.new_track_at.reset();
-      if (is_sound && tally.bytes == 0 && part.seconds > 0.75 && !part.new_track_at)
-        part.new_track_at = at;
+    if (is_among("mpeg,mpegts") && part.begin + packet->pos >= part.accounted) {
+      if (const auto seam = seam_before(from, tally, step)) return end_part(AVERROR_EOF, *seam);
     }
     if (packet->dts != AV_NOPTS_VALUE) tally.time = packet->dts;
     tally.bytes += packet->size;

@@ -165,7 +165,7 @@ class Drift(unittest.TestCase):
             ("void trim()", "int trim()", "void trim()"),
             ("Ordering::automatic", "Ordering::manual", "Ordering::automatic"),
             ("  automatic,\n  manual,", "  manual,\n  automatic,", "Ordering::manual"),
-            (members[0], "float route;", "OperatorSupport"),
+            ("std::chrono::nanoseconds queued", "double queued", "FinishedCommand"),
             ("".join(members), "".join(reversed(members)), "OperatorSupport"),
         ]:
             with self.subTest(new):

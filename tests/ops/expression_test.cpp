@@ -40,6 +40,7 @@ TEST_P(Expressions, GiveNumbersTheTypeOfWhatTheyMeet) {
   EXPECT_EQ(result(of(f64, {0}) + 0.1), "f64[1] 0.10000000000000001");
   EXPECT_EQ(result(of(f64, {1}) * -Expr(0.1)), "f64[1] -0.10000000000000001");
   EXPECT_EQ(result(of(f64, {1}) * expr::sqrt(Expr(1.0) + 1)), "f64[1] 1.4142135623730951");
+  EXPECT_EQ(result(of(f64, {1}) * ((Expr(1) + 1) * 0.1)), "f64[1] 0.20000000000000001");
   EXPECT_EQ(result(of(bf16, {0.1, 1}) == 0.1), "bool[2] 1 0");
   EXPECT_EQ(result(expr::floor(longs({7}))), "i64[1] 7");
   EXPECT_EQ(result(expr::select(bytes > 3, 1.5, -1)), "f32[2] 1.5 -1");

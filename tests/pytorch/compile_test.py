@@ -340,6 +340,7 @@ turned.register_fake(torch.empty_like)
         banded,
         with_diagonal,
         lambda _, scores: turned(scores).contiguous(),
+        lambda _, scores: turned(scores).view(torch.uint8) + 0,
         lambda _, scores: turned(scores).as_strided((2, 3, 2), (9, 3, 1)) * 1,
     ],
 )

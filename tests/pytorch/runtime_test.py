@@ -260,6 +260,14 @@ def test_an_upload_follows_the_download_that_it_reads(back):
     assert torch.equal(back(on_host), back(values))
 
 
+def test_a_pinned_buffer_serves_again_after_bad_data():
+    host = torch.empty(1, 2).pin_memory()
+    host.copy_(torch.ones(3, 2, device="tenon")[torch.tensor([5]).to("tenon")], non_blocking=True)
+    with pytest.raises(IndexError):
+        host.to("tenon")
+    assert host.fill_(2).to("tenon").tolist() == [[2, 2]]
+
+
 @pytest.mark.parametrize(
     "function",
     [

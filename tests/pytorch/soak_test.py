@@ -8,8 +8,8 @@ import concurrent.futures, copy, gc, os
 import tenon, torch
 
 def model():
-    layers = torch.nn.Embedding(16, 8), torch.nn.LayerNorm(8), torch.nn.GELU(), torch.nn.Linear(8, 16)
-    return torch.nn.Sequential(*layers)
+    nn = torch.nn
+    return nn.Sequential(nn.Embedding(16, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, 16))
 
 def train(network, forward, batches):
     optimizer = torch.optim.AdamW(network.parameters(), 0.01)

@@ -22,6 +22,8 @@ constexpr int flac = SF_FORMAT_FLAC | SF_FORMAT_PCM_16;
 constexpr int vorbis = SF_FORMAT_OGG | SF_FORMAT_VORBIS;
 constexpr int opus = SF_FORMAT_OGG | SF_FORMAT_OPUS;
 constexpr int mp3 = SF_FORMAT_MPEG | SF_FORMAT_MPEG_LAYER_III;
+// In tone.ts, a packet with this header begins a run of sound.
+const std::string begins_sound("\x47\x41\x00", 3);
 
 float tone(std::size_t sample, int rate) {
   return static_cast<float>(0.4 * std::sin(2 * std::numbers::pi * 440 * sample / rate));
@@ -159,10 +161,14 @@ TEST_F(Audio, ATrackThatStartsLateIsNoJoinedFile) {
   }
 }
 
+TEST_F(Audio, AClipInTheMiddleOfABroadcastIsHeard) {
+  const std::string tone = sample("tone.ts");
+  const std::size_t middle = tone.find(begins_sound, tone.size() / 2);
+  EXPECT_NEAR(seconds_in(std::string(tone).insert(middle, sample("video.ts"))), 8, 0.4);
+}
+
 TEST_F(Audio, LostPacketsAndPagesAreReported) {
   const std::string ogg = encoded(vorbis, 16000, 1, noise(160000, 0.4F));
-  // A packet with this header begins a run of the first track's sound.
-  const std::string begins_sound("\x47\x41\x00", 3);
   for (auto [file, mark] :
        {std::pair{ogg, std::string("OggS")}, {sample("tone.ts"), begins_sound}}) {
     EXPECT_GT(seconds_in(file), 3.7);

@@ -102,17 +102,13 @@ View bytes_of(const Tensor& dense) {
   return strided(dense, DType::u8, {static_cast<int64_t>(dense.nbytes())}, {1});
 }
 
-// A pinned tensor may be the target of a download that is still under way.
-void await_downloads(const Tensor& host) {
-  if (host._is_zerotensor()) return;
-  const c10::Storage& storage = host.storage();
-  if (const View pinned = pinned_bytes(storage.data(), storage.nbytes())) pinned.read<std::byte>();
-}
-
 void upload(const Tensor& source, const Tensor& target, bool non_blocking) {
   const Tensor dense = dense_form(target);
   const bool is_direct = have_same_bytes(source, dense);
-  if (!is_direct || !non_blocking) await_downloads(source);
+  // Here the host reads the values, which a download may still be bringing.
+  if ((!is_direct || !non_blocking) && is_download_target(source.storage().data())) {
+    stream().synchronize();
+  }
   const Tensor host = is_direct ? source : host_twin(dense).copy_(source);
   const auto* const first = static_cast<const std::byte*>(host.const_data_ptr());
   if (const View pinned = non_blocking ? pinned_bytes(first, host.nbytes()) : View{}) {
@@ -130,6 +126,7 @@ void download(const Tensor& source, const Tensor& target, bool non_blocking) {
   const Tensor host = is_direct ? target : host_twin(dense);
   auto* const first = static_cast<std::byte*>(host.mutable_data_ptr());
   if (const View pinned = non_blocking ? pinned_bytes(first, host.nbytes()) : View{}) {
+    note_download(first);
     return tenon::copy(stream(), bytes_of(dense), pinned);
   }
   tenon::download_bytes(stream(), bytes_of(dense), {first, host.nbytes()});

@@ -99,7 +99,7 @@ class Staging {
   Staging(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> given) {
     for (std::size_t i = 0; i < given.size(); ++i) {
       const std::string& name = schema.arguments()[i].name();
-      const bool is_read = !name.starts_with("output");  // a message may not fill `recv`'s tensor
+      const bool is_read = !name.starts_with("output") && !schema.name().starts_with("c10d::recv");
       const bool is_written = !name.starts_with("input") && schema.name() != "c10d::send";
       arguments.push_back(staged(given[i], is_read, is_written));
     }

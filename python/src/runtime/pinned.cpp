@@ -11,15 +11,29 @@
 namespace torch_tenon {
 namespace {
 
+struct Block {
+  tenon::Tensor bytes;
+  bool is_download_target = false;
+};
+
 std::mutex mutex;
-auto& blocks = *new std::map<const std::byte*, tenon::Tensor>;
+auto& blocks = *new std::map<const std::byte*, Block>;
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
 
 void release(void* address) {
   tenon::Tensor last;  // dropped after the lock
   const std::scoped_lock lock(mutex);
-  last = std::move(blocks.extract(static_cast<const std::byte*>(address)).mapped());
+  last = std::move(blocks.extract(static_cast<const std::byte*>(address)).mapped().bytes);
+}
+
+// Under the mutex. The block that holds the address, and the offset in it; or null.
+std::pair<Block*, std::int64_t> find_block(const void* address) {
+  const auto* const first = static_cast<const std::byte*>(address);
+  const auto after = blocks.upper_bound(first);
+  if (after == blocks.begin()) return {};
+  auto& [start, block] = *std::prev(after);
+  return {first - start < block.bytes.element_count() ? &block : nullptr, first - start};
 }
 
 class PinnedAllocator final : public at::HostAllocator {
@@ -31,7 +45,7 @@ class PinnedAllocator final : public at::HostAllocator {
           tenon::empty_pinned(device(), {static_cast<std::int64_t>(bytes)}, tenon::DType::u8);
       std::byte* const address = block.write<std::byte>().data();
       const std::scoped_lock lock(mutex);
-      blocks.emplace(address, block);
+      blocks.emplace(address, Block{block});
       return {address, address, release, c10::kCPU};
     });
   }
@@ -62,13 +76,22 @@ at::HostAllocator& pinned_allocator() {
 }
 
 tenon::Tensor pinned_bytes(const void* address, std::size_t count) {
-  const auto* const first = static_cast<const std::byte*>(address);
   const std::scoped_lock lock(mutex);
-  const auto after = blocks.upper_bound(first);
-  if (after == blocks.begin()) return {};
-  const auto& [start, block] = *std::prev(after);
-  const std::int64_t begin = first - start, end = begin + static_cast<std::int64_t>(count);
-  return end <= block.element_count() ? block.slice(0, begin, end) : tenon::Tensor{};
+  const auto [block, begin] = find_block(address);
+  const std::int64_t end = begin + static_cast<std::int64_t>(count);
+  if (block == nullptr || end > block->bytes.element_count()) return {};
+  return block->bytes.slice(0, begin, end);
+}
+
+void note_download(const void* address) {
+  const std::scoped_lock lock(mutex);
+  if (Block* const block = find_block(address).first) block->is_download_target = true;
+}
+
+bool is_download_target(const void* address) {
+  const std::scoped_lock lock(mutex);
+  const Block* const block = find_block(address).first;
+  return block != nullptr && block->is_download_target;
 }
 
 }  // namespace torch_tenon

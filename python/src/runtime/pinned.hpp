@@ -12,4 +12,9 @@ at::HostAllocator& pinned_allocator();
 // `count` bytes from `address` on, as u8; empty unless they are pinned.
 tenon::Tensor pinned_bytes(const void* address, std::size_t count);
 
+// Notes that a download which does not block writes the pinned block that holds `address`.
+void note_download(const void* address);
+// Whether any has.
+bool is_download_target(const void* address);
+
 }  // namespace torch_tenon

@@ -8,6 +8,8 @@ from torch.fx import Graph, Node
 from .nodes import STRIDED, base_of, is_on_tenon, is_strided, value_of
 
 aten = torch.ops.aten
+# What these give, or whether they work, depends on the strides of their first operand.
+NAMING = (*STRIDED, aten.view.dtype, aten.view_as_complex.default)
 
 
 def _copied(model: torch.Tensor, values: torch.Tensor, *_: Any) -> torch.Tensor:
@@ -51,7 +53,7 @@ def restore_strides(graph: Graph, visible: int) -> None:
     """Where strides are named, or where the program sees them, they must be the traced ones."""
     results: Any = graph.output_node().args[0]
     seen = [base_of(each) for each in results[:visible] if isinstance(each, Node)]
-    named = [base_of(node.all_input_nodes[0]) for node in graph.nodes if node.target in STRIDED]
+    named = [base_of(node.all_input_nodes[0]) for node in graph.nodes if node.target in NAMING]
     for node in dict.fromkeys([*named, *(each for each in seen if each.op != "placeholder")]):
         traced = value_of(node)
         if not isinstance(traced, torch.Tensor) or not is_on_tenon(node):

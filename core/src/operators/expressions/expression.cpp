@@ -1,6 +1,8 @@
 // Making the nodes of expressions, each with its shape, its dtype and the type that it works in.
 #include "operators/expressions/expression.hpp"
 
+#include <map>
+
 #include "lowering/expression.hpp"
 #include "operators/ops/operands.hpp"
 
@@ -64,23 +66,26 @@ bool is_rounded(Op op, const ExprState& source, DType dtype) {
   return source.result.standing == Standing::axes && !is_floating(source.result.dtype);
 }
 
-// What was computed from numbers alone, again in f64; nothing for any other value.
-std::optional<Expr> numbers_in_f64(const Expr& value) {
-  ExprState state = state_of(value);
-  if (state.op == Op::scalar) return value;
-  if (state.result.standing == Standing::axes || state.op == Op::cast || state.type != TENON_F32 ||
-      state.result.dtype != DType::f32) {
+using Widened = std::map<const ExprState*, Expr>;
+
+// What was computed from numbers alone, with f64 in the place of f32; nothing for any other value.
+std::optional<Expr> numbers_in_f64(const Expr& value, Widened& known) {
+  const ExprState& given = state_of(value);
+  if (given.op == Op::scalar) return value;
+  if (given.result.standing == Standing::axes || given.op == Op::end || given.op == Op::cast) {
     return {};
   }
+  if (const auto found = known.find(&given); found != known.end()) return found->second;
+  ExprState state = given;
   for (Expr& source : state.sources) {
     if (!Access::pointer(source)) continue;
-    const std::optional<Expr> wide = numbers_in_f64(source);
+    const std::optional<Expr> wide = numbers_in_f64(source, known);
     if (!wide) return {};
     source = *wide;
   }
-  state.type = TENON_F64;
-  state.result.dtype = DType::f64;
-  return Access::make<Expr>(std::make_shared<const ExprState>(std::move(state)));
+  if (state.type == TENON_F32) state.type = TENON_F64;
+  if (state.result.dtype == DType::f32) state.result.dtype = DType::f64;
+  return known[&given] = Access::make<Expr>(std::make_shared<const ExprState>(std::move(state)));
 }
 
 // With `to_float`, bool and integers give f32.
@@ -109,7 +114,7 @@ Expr computed(std::string_view name, Op op, Sources sources, bool to_float) {
     const ExprState& from = state_of(source);
     if (type == TENON_I32 && needs_i64(from)) type = TENON_I64;
     if (is_narrow_float && is_rounded(op, from, dtype)) source = converted(name, source, dtype);
-    if (type == TENON_F64) source = numbers_in_f64(source).value_or(source);
+    if (Widened known; type == TENON_F64) source = numbers_in_f64(source, known).value_or(source);
   }
   if (map::compares(op)) dtype = DType::boolean;
   const bool wraps =

@@ -3,6 +3,8 @@
 
 #include "operators/expressions/expression.hpp"
 #include "operators/ops/operands.hpp"
+#include "runtime/device/device_state.hpp"
+#include "runtime/submit/capture.hpp"
 #include "tenon/math.hpp"
 #include "tenon/transfer.hpp"
 
@@ -10,6 +12,13 @@ namespace tenon::ops {
 namespace {
 
 using namespace detail;
+
+// Only a write of a whole storage ends the marks of bad data, which a replay may find there too.
+bool needs_renewal(const TensorState& out) {
+  const Lock lock = out.storage->device->lock();
+  return out.span_bytes() == out.storage->bytes && out.layout() == TENON_LAYOUT_CONTIGUOUS &&
+         (any_capture() || !out.storage->taint.empty());
+}
 
 Picked sorted(std::string_view op, const Stream& stream, const Tensor& x, std::size_t place,
               std::int64_t count, bool descending) {
@@ -153,8 +162,7 @@ Tensor concat(const Stream& stream, const std::vector<Tensor>& parts, int axis, 
   require_storable("concat", dtype, out);
   Tensor result = output("concat", stream, out, shape, dtype);
   const Tensor target = overlaps ? empty(stream, shape, result.dtype()) : result;
-  // Only a write of all of it ends the marks of earlier bad data.
-  if (out && !overlaps && out.byte_count() == state_of(out).storage->bytes) fill(stream, out, 0);
+  if (out && !overlaps && needs_renewal(state_of(out))) fill(stream, out, 0);
   std::int64_t end = 0;
   for (const Tensor& part : parts) {
     const std::int64_t begin = std::exchange(end, end + part.shape()[place]);

@@ -111,13 +111,13 @@ double tolerance_of(const HostCall& call, DType dtype) {
 }
 
 // What is left to rounding where large terms cancel: it grows with the terms and their number.
-double noise_of(const Stream& stream, const HostCall& call, std::int64_t results) {
+double noise_of(const Stream& stream, const HostCall& call, const Call& same,
+                std::int64_t results) {
   constexpr double f32_steps = 16 * 0x1p-24;
   double noise = 0;
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
     const Tensor& operand = call.operands[i];
-    if (!operand || !is_float(operand) || operand.element_count() == 0 ||
-        call.schema.operands[i].access == hal::Access::write) {
+    if (!operand || !is_float(operand) || operand.element_count() == 0 || !same.reads(i)) {
       continue;
     }
     const double terms =
@@ -208,7 +208,7 @@ void run_both(const Stream& stream, const HostCall& call, const CheckSite& site,
   std::vector<std::pair<std::size_t, double>> results;  // each operand, and its noise
   for (std::size_t i = 0; i < states.size(); ++i) {
     if (states[i] == nullptr || !same.writes(i) || states[i]->count == 0) continue;
-    results.emplace_back(i, noise_of(stream, call, states[i]->count));
+    results.emplace_back(i, noise_of(stream, call, same, states[i]->count));
   }
   launch(stream, same);
   for (const auto& [i, noise] : results) {

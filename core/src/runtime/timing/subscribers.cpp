@@ -84,7 +84,7 @@ void Subscribers::deliver(bool wait) {
   std::ranges::sort(finished, {}, &Pending::serial);
   deliverer_ = std::this_thread::get_id();
   for (Pending& each : finished) {
-    if (exiting) break;
+    if (exiting && !wait) break;
     if (const auto times = timer_.take_times(each.correlation)) {
       each.command.start = std::chrono::nanoseconds(times->start);
       each.command.end = std::chrono::nanoseconds(times->end);
