@@ -8,6 +8,7 @@
 #include "tenon/device.hpp"
 #include "tenon/error.hpp"
 #include "tenon/hal/operators.hpp"
+#include "tenon/progress_line.hpp"
 #include "tenon/runtime.hpp"
 
 namespace tenon::cli {
@@ -128,11 +129,16 @@ void print_operators(const Json& operators) {
 void show_operators(const std::string& device_name, bool as_json) {
   const Device device = open_device(device_name);
   Json operators = Json::array();
-  for (const std::string& name : device.operators()) {
+  // A plugin may compile each kernel that it is asked about.
+  ProgressLine progress("Asking " + device.name());
+  const std::vector<std::string> names = device.operators();
+  for (std::size_t done = 0; const std::string& name : names) {
+    progress.update(done++, names.size(), name);
     for (int version = 1; version == 1 || hal::find_schema(name, version) != nullptr; ++version) {
       operators.push_back(describe_operator(device, name, version));
     }
   }
+  progress.erase();
   if (as_json) return print_json({{"device", device.name()}, {"operators", operators}});
   print_operators(operators);
 }
