@@ -3,7 +3,6 @@
 
 #include "speech/audio.hpp"
 #include "speech/transcribe.hpp"
-#include "support/devices.hpp"
 
 namespace tenon::testing {
 namespace {
@@ -32,7 +31,8 @@ TEST_P(SpeechProgram, TranscribesOnMinimal) {
 class OpenClSpeechProgram : public SpeechProgram {};
 
 TEST_P(OpenClSpeechProgram, TranscribesWithNoFallback) {
-  if (!has_device("opencl:0")) GTEST_SKIP() << "needs OpenCL";
+  if (run({build_dir() / "bin/tenon", "devices"}).out.find("opencl:0") == std::string::npos)
+    GTEST_SKIP() << "needs OpenCL";
   const hub::Json report = transcribed({"--device", "opencl:0", clips[1].audio});
   EXPECT_EQ(report["texts"].list().at(0).text(), reference_text(1));
   EXPECT_EQ(report["host_fallbacks"].integer(), 0);
