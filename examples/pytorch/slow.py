@@ -29,7 +29,7 @@ class Projection(nn.Module):
 
 def repeated_work(mended: bool) -> Step:
     model = nn.Sequential(Projection(mended), nn.Tanh())
-    return lambda: model(torch.randn(4, 1024, device="tenon"))
+    return lambda: model(torch.rand(4, 1024, device="tenon"))
 
 
 def unfused_chain(mended: bool) -> Step:
