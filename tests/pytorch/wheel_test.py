@@ -33,7 +33,7 @@ def installed(command, tmp_path):
     def install(python, source):
         # The compiler's cache then has what the checkout's own build has compiled.
         building = {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "PYTHONPATH": ""}
-        strict = f"-Ccmake.define.TENON_WERROR={os.environ.get('WERROR') or 'OFF'}"
+        strict = f"--config-settings=cmake.define.TENON_WERROR={os.environ.get('WERROR') or 'OFF'}"
         pip = [python, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", strict]
         command(*pip, "--wheel-dir", "wheels", source, **building)
         (wheel,) = (tmp_path / "wheels").iterdir()
