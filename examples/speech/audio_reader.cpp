@@ -184,12 +184,11 @@ struct AudioReader::State {
     if (!part.codec) open_codec();
     const double heard = part.seconds - part.seconds_at_time;
     if (packet->dts != AV_NOPTS_VALUE) part.seconds_at_time = part.seconds;
-    const bool is_join = is_among("mpeg,mpegts") && seconds_since_last > 10;  // on another clock
     // MP3's decoder passes over zeros without a word, and some readers over lost packets.
-    const bool follows_gap =
-        is_among("mp3") ? packet->size > 0 && packet->data[0] == 0
-                        : is_among("asf,mpeg,mpegts,ogg") && !is_join && part.packet_seconds > 0 &&
-                              seconds_since_last > heard + part.packet_seconds + 0.1;
+    const bool follows_gap = is_among("mp3")
+                                 ? packet->size > 0 && packet->data[0] == 0
+                                 : is_among("asf,mpeg,mpegts,ogg") && part.packet_seconds > 0 &&
+                                       seconds_since_last > heard + part.packet_seconds + 0.1;
     const double before = seconds;
     part.doubt = decode(packet.get());
     part.seconds += part.packet_seconds = seconds - before;

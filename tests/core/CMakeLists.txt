@@ -25,7 +25,7 @@ endforeach()
 tenon_add_test(core_test
   SOURCES plugin_test.cpp tensor_test.cpp stream_test.cpp dispatch_test.cpp checker_test.cpp
           strided_test.cpp bad_data_test.cpp locking_test.cpp framework_test.cpp
-          named_tensors_test.cpp routes_test.cpp
+          named_tensors_test.cpp routes_test.cpp adoption_test.cpp
           ${PROJECT_SOURCE_DIR}/core/src/driver/checker.cpp
           ${PROJECT_SOURCE_DIR}/core/src/support/text.cpp
   LIBRARIES Tenon::core Tenon::hal npusim_control

@@ -1,4 +1,4 @@
-// Events, callbacks, printing, users' kernels and adopted memory.
+// Events, callbacks, printing and users' kernels.
 #include <array>
 #include <future>
 #include <thread>
@@ -208,34 +208,6 @@ TEST(UserKernels, MistakesLeaveTheStreamWorking) {
   EXPECT_THAT(failure(x, [&](auto&) { fill(stream, x, 0); }), HasSubstr("inside its own"));
   EXPECT_THAT(failure(download(stream, x), [](auto&) {}), HasSubstr("pinned"));
   EXPECT_THAT(to_vector<float>(stream, x), ElementsAre(3));
-}
-
-TEST(AdoptedMemory, IsUsedInPlaceAndHandedBack) {
-  const Stream stream = open_device("cpu:0").create_stream();
-  std::vector<float> memory{1, 2, 3};
-  std::promise<std::vector<float>> released;
-  {
-    const Tensor x =
-        adopt_tensor(stream, memory.data(), {3}, DType::f32, [&] { released.set_value(memory); });
-    for (int i = 0; i < 10; ++i) ops::add(stream, x, x, x);
-  }
-  EXPECT_THAT(released.get_future().get(), ElementsAre(1024, 2048, 3072));
-  stream.device().synchronize();
-}
-
-TEST(AdoptedMemory, OfALostDeviceIsHandedBackWhenItCloses) {
-  Simulator sim;
-  std::vector<float> memory(1024);
-  bool released = false;
-  {
-    const Stream stream = sim.create_stream();
-    const Tensor x = adopt_tensor(stream, memory.data(), {4}, DType::f32, [&] { released = true; });
-    sim.lose_device();
-    EXPECT_THAT(thrown_by([&] { stream.synchronize(); }), HasSubstr("is lost"));
-  }
-  EXPECT_FALSE(released);
-  sim.close();
-  EXPECT_TRUE(released);
 }
 
 TEST(MemoryLimit, CountsWhatIsOnItsWayBack) {

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 
+import pytest
 import tenon
 import tiny
 import torch
@@ -179,11 +180,27 @@ def overlapping():
     assert x.tolist() == [2, 2]
 
 
+def short_message():
+    """A receiver keeps the rest of its tensor, and hears no more of bad data that it knows."""
+    if RANK == 0:
+        for _ in range(2):
+            dist.send(torch.ones(2, device="tenon"), 1)
+        return
+    dist.recv(room := torch.arange(4.0, device="tenon") + 5, 0)
+    assert room.tolist() == [1, 1, 7, 8]
+    spoilt = room[torch.tensor([0, 9], device="tenon")]
+    with pytest.raises(IndexError):
+        torch.tenon.synchronize()
+    dist.recv(spoilt, 0)
+    assert spoilt.tolist() == [1, 1]
+
+
 def collectives():
     if SIZE > 1:
         assert torch.tenon.current_device() == RANK
         assert_close(exchanges("tenon"), exchanges("cpu"), 0)
         overlapping()
+        short_message()
     return []
 
 

@@ -254,9 +254,11 @@ def test_sampling_keeps_out_of_a_long_and_unlikely_tail():
         lambda host: host.to("tenon", torch.double, non_blocking=True),
     ],
 )
-def test_an_upload_follows_the_download_that_it_reads(back):
-    values = torch.rand(64, 64)
-    on_host = (values.to("tenon") + 0).to("cpu", non_blocking=True)
+@pytest.mark.parametrize("aside", [False, True])
+def test_an_upload_follows_the_download_that_it_reads(back, aside):
+    values, on_host = torch.rand(64, 64), torch.zeros(64, 64).pin_memory()
+    with torch.tenon.stream(torch.tenon.Stream() if aside else None):
+        on_host.copy_(values.to("tenon") + 0, non_blocking=True)
     assert torch.equal(back(on_host), back(values))
 
 

@@ -177,6 +177,18 @@ TEST_F(Audio, LostPacketsAndPagesAreReported) {
   }
 }
 
+TEST_F(Audio, ALongLossInABroadcastIsReportedAfterAllOfItsSound) {
+  std::string file = sample("tone.ts");
+  const double whole = seconds_in(file);
+  // The eleventh byte of a sound packet's header counts time in steps of 47 seconds.
+  for (auto at = file.size() / 2; (at = file.find(begins_sound, at + 1)) != std::string::npos;) {
+    ++file[file.find(std::string("\0\0\1\xc0", 4), at) + 10];
+  }
+  EXPECT_THAT(refusal(file), HasSubstr("some sound is missing"));
+  AudioReader reader(path, 16000);
+  EXPECT_NEAR(std::ssize(reader.next_window(1 << 20)) / 16000.0, whole, 0.01);
+}
+
 TEST_F(Audio, SmallDamageIsReported) {
   std::vector files{encoded(mp3, 16000, 1, noise(64000, 0.4F))};
   for (const char* name : {"tone.avi", "tone.wma", "tone.aac"}) {

@@ -119,7 +119,7 @@ RecordedCall::RecordedCall(const FunctionCall& call, Comparison& seen)
         if (operand.written) refuse_written(argument->second);
         last_reads_[argument->second] = index;
       } else if (operand.written && !recording->value_of(*view.storage).made_inside) {
-        writes_.emplace(view.storage, Write{&view, index});
+        writes_.emplace(span_of(view).place.memory, Write{&view, index});
       }
     }
   }
@@ -141,7 +141,8 @@ void RecordedCall::check(const Tensors& arguments) const {
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (!arguments[i]) continue;
     const TensorState& argument = state_of(arguments[i]);
-    for (auto [write, end] = writes_.equal_range(argument.storage); write != end; ++write) {
+    const std::uintptr_t memory = span_of(argument).place.memory;
+    for (auto [write, end] = writes_.equal_range(memory); write != end; ++write) {
       if (write->second.command < last_reads_[i] && spans_meet(*write->second.view, argument)) {
         refuse("the function of a GraphCache writes the memory of argument ", i, " with ",
                recording->commands()[write->second.command].name,

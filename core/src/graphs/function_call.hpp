@@ -56,8 +56,8 @@ class RecordedCall {
   };
 
   std::size_t argument_count_;
-  std::vector<std::size_t> last_reads_;  // of each argument
-  std::unordered_multimap<const Storage*, Write> writes_;
+  std::vector<std::size_t> last_reads_;                    // of each argument
+  std::unordered_multimap<std::uintptr_t, Write> writes_;  // by `Place::memory`
 };
 
 }  // namespace tenon::detail

@@ -41,8 +41,8 @@ Placeholders::Placeholders(std::uint32_t capture, std::span<const Tensor> tensor
         all_[found->second].used = true;
         all_[found->second].written |= operand.written;
       } else if (used.count != 0) {
-        own_.emplace(used.storage,
-                     Own{used.offset, used.offset + used.span_bytes(), operand.written});
+        const Span span = span_of(used);
+        own_.emplace(span.place.memory, Own{span, operand.written});
       }
     }
   }
@@ -60,7 +60,7 @@ void Placeholders::check(const Stream& stream, std::span<const Tensor> tensors) 
     refuse("Graph::replay is given ", tensors.size(), " tensors, and the graph has ", all_.size(),
            " placeholders");
   }
-  std::vector<std::tuple<const Storage*, std::uint64_t, std::size_t>> starts;
+  std::vector<std::pair<Place, std::size_t>> starts;
   starts.reserve(all_.size());
   for (std::size_t i = 0; i < all_.size(); ++i) {
     const TensorState& given = state_of(tensors[i]);
@@ -73,11 +73,11 @@ void Placeholders::check(const Stream& stream, std::span<const Tensor> tensors) 
     }
     if (is_unbound(*given.storage)) refuse_unbound("Graph::replay");
     if (!all_[i].used) continue;
-    starts.emplace_back(given.storage, given.offset, i);
-    for (auto [each, end] = own_.equal_range(given.storage); each != end; ++each) {
+    const Span span = span_of(given);
+    starts.emplace_back(span.place, i);
+    for (auto [each, end] = own_.equal_range(span.place.memory); each != end; ++each) {
       const Own& own = each->second;
-      if ((own.written || all_[i].written) && own.begin < given.offset + given.span_bytes() &&
-          given.offset < own.end) {
+      if ((own.written || all_[i].written) && own.span.meets(span)) {
         refuse(
             "Graph::replay: tensor ", i,
             " overlaps one that the graph itself uses, and the graph writes to one; pass a clone");
@@ -86,9 +86,9 @@ void Placeholders::check(const Stream& stream, std::span<const Tensor> tensors) 
   }
   std::ranges::sort(starts);
   for (auto first = starts.begin(); first != starts.end(); ++first) {
-    const std::size_t a = std::get<2>(*first);
+    const std::size_t a = first->second;
     for (auto next = first + 1; next != starts.end(); ++next) {
-      const std::size_t b = std::get<2>(*next);
+      const std::size_t b = next->second;
       if (!spans_meet(state_of(tensors[a]), state_of(tensors[b]))) break;
       if (all_[a].written || all_[b].written) {
         refuse("Graph::replay: tensors ", a, " and ", b, " overlap, and the graph writes to one");

@@ -65,8 +65,7 @@ class Placeholders {
 
   // Bytes that the commands use, of a storage that is no placeholder.
   struct Own {
-    std::uint64_t begin;
-    std::uint64_t end;
+    Span span;
     bool written;
   };
 
@@ -75,7 +74,7 @@ class Placeholders {
 
   std::vector<Placeholder> all_;
   std::unordered_map<const Storage*, std::size_t> numbers_;
-  std::unordered_multimap<const Storage*, Own> own_;
+  std::unordered_multimap<std::uintptr_t, Own> own_;  // by `Place::memory`
   std::uint64_t loans_ = 0;
   bool is_lent_ = false;
   bool are_home_ = true;

@@ -106,9 +106,7 @@ void upload(const Tensor& source, const Tensor& target, bool non_blocking) {
   const Tensor dense = dense_form(target);
   const bool is_direct = have_same_bytes(source, dense);
   // Here the host reads the values, which a download may still be bringing.
-  if ((!is_direct || !non_blocking) && is_download_target(source.storage().data())) {
-    stream().synchronize();
-  }
+  if (!is_direct || !non_blocking) await_downloads(source.storage().data());
   const Tensor host = is_direct ? source : host_twin(dense).copy_(source);
   const auto* const first = static_cast<const std::byte*>(host.const_data_ptr());
   if (const View pinned = non_blocking ? pinned_bytes(first, host.nbytes()) : View{}) {

@@ -96,19 +96,27 @@ void copy_aside(const Tensor& source, const Tensor& target) {
 // A call's arguments, with a pinned tensor in the place of each one on the device.
 class Staging {
  public:
-  Staging(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> given) {
+  // A message may be shorter than the tensor that receives it, which then keeps its other values.
+  Staging(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> given)
+      : receives(schema.name().starts_with("c10d::recv")) {
     for (std::size_t i = 0; i < given.size(); ++i) {
       const std::string& name = schema.arguments()[i].name();
-      const bool is_read = !name.starts_with("output") && !schema.name().starts_with("c10d::recv");
+      const bool is_read = !name.starts_with("output");
       const bool is_written = !name.starts_with("input") && schema.name() != "c10d::send";
       arguments.push_back(staged(given[i], is_read, is_written));
     }
   }
 
-  // Throws if the values come from bad data.
+  // Throws if values that are to be sent come from bad data.
   void await_downloads() const {
     for (const Tensor& host : downloads_) {
-      if (host.numel() != 0) pinned_bytes(host.const_data_ptr(), host.nbytes()).read<std::byte>();
+      if (host.numel() == 0) continue;
+      const tenon::Tensor bytes = pinned_bytes(host.const_data_ptr(), host.nbytes());
+      if (receives) {
+        bytes.write<std::byte>();
+      } else {
+        bytes.read<std::byte>();
+      }
     }
   }
 
@@ -118,6 +126,7 @@ class Staging {
     return results;
   }
 
+  bool receives;
   torch::jit::Stack arguments;
 
  private:
@@ -217,9 +226,7 @@ class Collective final : public c10::OperatorKernel {
       const auto theirs = stack.back().toCustomClass<c10d::Work>();
       theirs->wait();
       traced.reset();
-      if (call->op.schema().name().starts_with("c10d::recv")) {
-        call->work->source = theirs->sourceRank();
-      }
+      if (call->staging.receives) call->work->source = theirs->sourceRank();
       delivering.lock();
       call->work->results = call->staging.upload();
     } catch (...) {

@@ -88,10 +88,14 @@ void note_download(const void* address) {
   if (Block* const block = find_block(address).first) block->is_download_target = true;
 }
 
-bool is_download_target(const void* address) {
-  const std::scoped_lock lock(mutex);
+void await_downloads(const void* address) {
+  std::unique_lock lock(mutex);
   const Block* const block = find_block(address).first;
-  return block != nullptr && block->is_download_target;
+  if (block == nullptr || !block->is_download_target) return;
+  const tenon::Tensor bytes = block->bytes;
+  lock.unlock();
+  bytes.write<std::byte>();  // forgets what has been thrown, since the host may have written it
+  bytes.read<std::byte>();
 }
 
 }  // namespace torch_tenon

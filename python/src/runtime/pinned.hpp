@@ -14,7 +14,7 @@ tenon::Tensor pinned_bytes(const void* address, std::size_t count);
 
 // Notes that a download which does not block writes the pinned block that holds `address`.
 void note_download(const void* address);
-// Whether any has.
-bool is_download_target(const void* address);
+// Waits for those, on any stream and device, and throws for bad data that has not been thrown yet.
+void await_downloads(const void* address);
 
 }  // namespace torch_tenon

@@ -200,7 +200,8 @@ void check_outputs(std::string_view call, std::span<const ops::Assignment> assig
       expect(other.shape == written.shape, "each out must have the first one's shape, ",
              other.shape);
       const bool are_dense = out.is_contiguous() && earlier.out.is_contiguous();
-      expect(!spans_meet(written, other) || (written.offset != other.offset && !are_dense),
+      expect(!spans_meet(written, other) ||
+                 (span_of(written).place != span_of(other).place && !are_dense),
              "two outputs cannot overlap");
     }
   }

@@ -16,7 +16,7 @@ using namespace detail;
 // Only a write of a whole storage ends the marks of bad data, which a replay may find there too.
 bool needs_renewal(const TensorState& out) {
   const Lock lock = out.storage->device->lock();
-  return out.span_bytes() == out.storage->bytes && out.layout() == TENON_LAYOUT_CONTIGUOUS &&
+  return use_of(out, false, true).whole && !out.repeats() &&
          (any_capture() || !out.storage->taint.empty());
 }
 

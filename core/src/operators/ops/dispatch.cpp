@@ -39,10 +39,10 @@ bool is_in_place(const Call& call, const TensorState& read) {
     const TensorState& written = *call.operands[w];
     for (std::size_t i = 0; i < call.operands.size(); ++i) {
       const TensorState* const other = call.operands[i];
-      if (i == w || other == nullptr || other->storage != written.storage) continue;
+      if (i == w || other == nullptr || !may_meet(*written.storage, *other->storage)) continue;
       if (!call.writes(i)) {
         if (spans_meet(written, *other) && !is_in_place(call, *other)) overlapped |= 1U << i;
-      } else if (spans_meet(written, *other) && (written.offset == other->offset ||
+      } else if (spans_meet(written, *other) && (span_of(written).place == span_of(*other).place ||
                                                  (written.layout() == TENON_LAYOUT_CONTIGUOUS &&
                                                   other->layout() == TENON_LAYOUT_CONTIGUOUS))) {
         call.refuse(concat(call.name_of(w), " and ", call.name_of(i),
@@ -112,7 +112,8 @@ bool shares_written_storage(Operands operands, std::uint32_t written) {
     const auto w = static_cast<std::size_t>(std::countr_zero(written));
     if (operands[w] == nullptr) continue;
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      shared |= i != w && operands[i] != nullptr && operands[i]->storage == operands[w]->storage;
+      shared |= i != w && operands[i] != nullptr &&
+                may_meet(*operands[w]->storage, *operands[i]->storage);
     }
   }
   return shared;

@@ -1,7 +1,10 @@
 // Making and dropping tensors.
 #include "operators/tensor/lifetime.hpp"
 
+#include <bit>
+
 #include "operators/commands/recorder.hpp"
+#include "operators/tensor/adoptions.hpp"
 #include "operators/tensor/room.hpp"
 #include "operators/tensor/watch.hpp"
 #include "runtime/device/device_state.hpp"
@@ -19,6 +22,7 @@ struct Storages : Attachment {
   explicit Storages(DeviceState&) {}
 
   ObjectPool<Storage> pool;
+  Adoptions adoptions;
 };
 
 // The capture that a tensor made now belongs to, and whether that is to give it memory.
@@ -93,11 +97,13 @@ std::shared_ptr<DeviceState> recycle(DeviceState& device, Storage& storage) noex
   if (device.driver.abandoned()) return;
   // These may drop other tensors, or close the device, so they outlast the lock.
   std::shared_ptr<DeviceState> last_owner;
-  const std::unique_ptr<ForeignMemory> foreign = std::move(storage.foreign);
+  std::unique_ptr<ForeignMemory> foreign;
+  std::function<void()>& given = storage.foreign->on_release;
   const auto on_release =
-      foreign->on_release ? std::make_shared<std::function<void()>>(std::move(foreign->on_release))
-                          : nullptr;
+      given ? std::make_shared<std::function<void()>>(std::move(given)) : nullptr;
   Lock lock(device.guard);
+  if (storage.foreign->buffer) device.attached<Storages>().adoptions.remove(storage);
+  foreign = std::move(storage.foreign);
   const bool closed = device.driver.closed();
   if (on_release && !closed) device.callbacks.add(*storage.stamps, on_release);
   last_owner = recycle(device, storage);
@@ -166,7 +172,6 @@ void bind(Storage& storage, const Tensor& backing, std::uint64_t offset) {
   if (foreign) foreign->backing = backing;
   const Lock lock(storage.device->guard);
   storage.stamps = memory.stamps;
-  storage.adopted = memory.adopted;
   storage.buffer = memory.buffer;
   storage.offset = memory.offset + offset;
   storage.address = memory.address == nullptr ? nullptr : memory.address + offset;
@@ -247,7 +252,6 @@ Tensor adopt_tensor(const Stream& stream, void* memory, const Shape& shape, DTyp
   }
   if (memory == nullptr && bytes != 0) refuse("adopt_tensor: the memory is null");
   auto foreign = std::make_unique<ForeignMemory>();
-  foreign->on_release = std::move(on_release);
   tenon_buffer* buffer = nullptr;
   void* address = nullptr;
   if (bytes != 0) {
@@ -256,19 +260,27 @@ Tensor adopt_tensor(const Stream& stream, void* memory, const Shape& shape, DTyp
     if (driver.checker) driver.checker->allocated(buffer, bytes);
     foreign->buffer.emplace(device, [&driver, buffer] { driver.deallocate(buffer, false, 0); });
   }
+  const std::string_view api = driver.interop->api;
+  const auto number = std::bit_cast<std::uintptr_t>(memory);
+  const bool is_address = address == memory || api == "host" || api == "cuda";
+  foreign->place = is_address ? Place{0, number} : Place{number, 0};
 
+  Tensor tensor;  // dropping it takes the lock
   const Lock lock = device.lock();
   Storage& storage = new_storage(device, shape, dtype, bytes, false, nullptr, 0);
   storage.adopted = true;
   storage.stamps = foreign->buffer ? &foreign->buffer->stamps : &foreign->no_stamps;
-  if (bytes != 0) {
-    storage.stamps->of(owner.state.slot).used = device.timeline.advance(owner.state);
-    storage.stamps->inherit();
-  }
   storage.buffer = buffer;
   storage.address = static_cast<std::byte*>(address);
   storage.foreign = std::move(foreign);
-  return handle_to(storage.first);
+  tensor = handle_to(storage.first);
+  if (bytes != 0) {
+    device.attached<Storages>().adoptions.add(storage);
+    storage.stamps->of(owner.state.slot).used = device.timeline.advance(owner.state);
+    storage.stamps->inherit();
+  }
+  storage.foreign->on_release = std::move(on_release);
+  return tensor;
 }
 
 }  // namespace tenon

@@ -45,10 +45,30 @@ struct TensorState {
   std::uint64_t compute_hash() const noexcept;
 };
 
+// Views can share bytes only within one `memory`, which is their storage. For adopted ones it is
+// the driver's handle, or else 0, and then the offset is an address.
+struct Place {
+  std::uintptr_t memory;
+  std::uint64_t offset;
+  auto operator<=>(const Place&) const = default;
+};
+
+struct Span {
+  Place place;
+  std::uint64_t end;
+
+  // Neither is empty.
+  bool meets(const Span& other) const noexcept {
+    return place.memory == other.place.memory && place.offset < other.end &&
+           other.place.offset < end;
+  }
+};
+
 // For storage that is not simply a block of the device's allocator.
 struct ForeignMemory {
   Tensor backing;  // see `bind`
   // For adopted memory:
+  Place place;
   std::optional<PluginObject> buffer;
   Stamps no_stamps;  // if it has no bytes, and so no buffer
   std::function<void()> on_release;
@@ -137,6 +157,11 @@ Tensor byte_view(const TensorState& base, std::uint64_t offset, std::uint64_t by
 // `Tensor::view`, or an empty handle if the strides do not allow it.
 Tensor try_view(const Tensor& tensor, const Shape& shape);
 
+// Whether views of the two might share bytes.
+inline bool may_meet(const Storage& a, const Storage& b) noexcept {
+  return &a == &b || (a.adopted && b.adopted);
+}
+Span span_of(const TensorState& tensor) noexcept;
 // Whether the byte spans of two views meet.
 bool spans_meet(const TensorState& a, const TensorState& b) noexcept;
 bool is_same_view(const TensorState& a, const TensorState& b) noexcept;

@@ -1,5 +1,6 @@
 // Shapes, strides and views. Nothing here touches a device.
 #include <algorithm>
+#include <bit>
 
 #include "operators/tensor/tensor_state.hpp"
 #include "tenon/hal/dtype.hpp"
@@ -178,9 +179,17 @@ Tensor try_view(const Tensor& tensor, const Shape& asked) {
   return make_view(old, old.dtype, shape, strides, old.offset);
 }
 
+Span span_of(const TensorState& tensor) noexcept {
+  const Storage& storage = *tensor.storage;
+  Place place =
+      storage.adopted ? storage.foreign->place : Place{std::bit_cast<std::uintptr_t>(&storage), 0};
+  place.offset += tensor.offset;
+  return {place, place.offset + tensor.span_bytes()};
+}
+
 bool spans_meet(const TensorState& a, const TensorState& b) noexcept {
-  return a.storage == b.storage && a.count != 0 && b.count != 0 &&
-         a.offset < b.offset + b.span_bytes() && b.offset < a.offset + a.span_bytes();
+  return may_meet(*a.storage, *b.storage) && a.count != 0 && b.count != 0 &&
+         span_of(a).meets(span_of(b));
 }
 
 bool is_same_view(const TensorState& a, const TensorState& b) noexcept {

@@ -9,7 +9,9 @@ using enum Finding::Audience;
 
 constexpr std::size_t most_untrimmed = 16;
 
-bool never_thrown_on_a_stream(const Finding& finding) { return !finding.was_told(stream); }
+bool is_unthrown(const Finding& finding) {
+  return !finding.was_told(stream) && !finding.was_told(device);
+}
 
 bool is_news(const Finding& finding, StreamId id) {
   return !finding.was_told(stream, id) && !finding.was_told(device);
@@ -96,7 +98,7 @@ Taint Tracking::adopt(StreamState& own, const Findings& findings) {
   return taint;
 }
 
-void Tracking::forgive(Taint& taint) const { trim(taint, never_thrown_on_a_stream); }
+void Tracking::forgive(Taint& taint) const { trim(taint, is_unthrown); }
 
 void Tracking::take_back(StreamState& own, const Command& command) const {
   for (const Use& use : command.uses) {
@@ -146,10 +148,7 @@ Findings Tracking::find_all(const Wanted& wanted) const {
   return findings;
 }
 
-Findings Tracking::unthrown() const {
-  return find_all(
-      [](const Finding& each) { return !each.was_told(stream) && !each.was_told(device); });
-}
+Findings Tracking::unthrown() const { return find_all(is_unthrown); }
 
 std::string Tracking::untold() const {
   const Findings findings = find_all([](const Finding& each) { return !each.was_told(); });
