@@ -57,9 +57,14 @@ TEST_P(BadData, NamesTheCallItsSpanTheRowAndTheLimit) {
 
 TEST_P(BadData, DoesNotStayInAnOutThatIsWrittenAnew) {
   const Tensor out = empty(stream, {2, 1}), one = full(stream, {1, 1}, 1);
+  const Tensor square = empty(stream, {2, 2});
   const std::function<void(const Tensor&)> requests[]{
       [&](const Tensor& x) { ops::matmul(stream, x, one, {}, out); },
-      [&](const Tensor& x) { ops::concat(stream, {x.slice(0, 1, 2), x.slice(0, 0, 1)}, 0, out); }};
+      [&](const Tensor& x) { ops::concat(stream, {x.slice(0, 1, 2), x.slice(0, 0, 1)}, 0, out); },
+      [&](const Tensor& x) {
+        ops::concat(stream, {x, x}, 1, square.transpose(0, 1));
+        copy(stream, square.slice(1, 0, 1), out);
+      }};
   for (const auto& request : requests) {
     const auto answer = [&](int id) {
       request(gather_id(stream, id, 2));

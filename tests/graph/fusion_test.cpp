@@ -53,6 +53,22 @@ TEST(Fusion, StoresWhatTheProgramOrALaterCommandReads) {
   EXPECT_THAT(to_vector<float>(stream, product), ElementsAre(60));
 }
 
+TEST(Fusion, DropsWhatNothingReads) {
+  Simulator sim(counting);
+  const Stream stream = sim.create_stream();
+  const Tensor x = upload(stream, std::vector<float>{1, 2}, {1, 2});
+  Tensor product;
+  const auto body = [&] {
+    const Tensor twice = ops::add(stream, x, x);
+    product = ops::linear(stream, twice, x);
+    ops::add(stream, ops::add(stream, product, product), twice);
+  };
+  EXPECT_EQ(launches_of(sim, capture(stream, body, Fusion::maps)), 2U);
+  EXPECT_THAT(to_vector<float>(stream, product), ElementsAre(10));
+  const auto idle = [&] { ops::add(stream, x, x); };
+  EXPECT_EQ(launches_of(sim, capture(stream, idle, Fusion::maps)), 0U);
+}
+
 TEST(Fusion, FindsChainsThatOtherCommandsInterrupt) {
   Simulator sim(counting);
   const Stream stream = sim.create_stream();

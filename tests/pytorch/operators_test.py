@@ -58,6 +58,22 @@ def test_it_gives_the_cpus_result(name):
         assert_close(CASES[name]("tenon"), CASES[name]("cpu"))
 
 
+@pytest.mark.parametrize("window", [(2, 2, 0, 1), (3, 2, 1, 1), (3, 1, 1, 2), (2, 9, 1, 1)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8, torch.uint8])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_padding_never_wins_a_maximum(window, dtype, layout):
+    x = torch.randint(100, (3, 2, 7, 8)).to(dtype, memory_format=layout)
+    x[:, 0] = -torch.inf if dtype.is_floating_point else torch.iinfo(dtype).min
+
+    def pooled(x):
+        return functional.max_pool2d(x[1:], *window, ceil_mode=True, return_indices=True)
+
+    with tenon.at_most(host_fallbacks=0):
+        got = pooled(x.to("tenon"))
+    for ours, theirs in zip(got, pooled(x.float().contiguous()), strict=True):
+        assert ours.tolist() == theirs.tolist()
+
+
 def test_rounding_keeps_random_integers_in_their_range():
     assert torch.randint(1000, (9999,), dtype=torch.bfloat16, device="tenon").max().item() < 1000
 

@@ -41,6 +41,25 @@ class Fuser {
     }
   }
 
+  // Drops each elementwise command whose results nothing can read.
+  void drop_unread() {
+    const auto is_needed = [&](const Recorded::Operand& operand) {
+      if (!operand.tensor || !operand.written) return false;
+      const Users& users = users_.at(storage_of(operand));
+      return !users.is_temporary || !users.readers.empty();
+    };
+    for (std::size_t index = commands_.size(); index-- > 0;) {
+      if (!maps_[index] || std::ranges::any_of(commands_[index].operands, is_needed)) continue;
+      for (const Recorded::Operand& operand : commands_[index].operands) {
+        if (!operand.tensor) continue;
+        Users& users = users_.at(storage_of(operand));
+        std::erase(operand.written ? users.writers : users.readers, index);
+      }
+      maps_[index].reset();
+      groups_[index] = {};
+    }
+  }
+
   // Joins each command to those that gave it its operands, which saves memory traffic.
   void join_producers() {
     for (std::size_t index = 0; index < commands_.size(); ++index) {
@@ -177,6 +196,7 @@ class Fuser {
 std::vector<Recorded> fuse(DeviceState& device, std::uint32_t capture,
                            std::vector<Recorded> commands) {
   Fuser fuser(device, capture, commands);
+  fuser.drop_unread();
   fuser.join_producers();
   fuser.join_neighbours();
   return fuser.take();

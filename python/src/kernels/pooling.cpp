@@ -1,5 +1,6 @@
 // Average and max pooling, with fixed windows and adaptive ones.
 #include <ATen/native/Pool.h>
+#include <ATen/ops/constant_pad_nd.h>
 
 #include "kernels/folds.hpp"
 #include "kernels/taps.hpp"
@@ -68,22 +69,15 @@ AllTaps average_taps(Arguments given, std::size_t axes) {
   return all;
 }
 
-// A tap in the padding reads the window's nearest element, which changes no maximum.
-AllTaps maximum_taps(Arguments given, std::size_t axes) {
-  AllTaps all;
-  for (const Window& w :
-       windows_over(given[0].toTensor(), axes, given[1].toDimVector(), given[2].toDimVector(),
-                    given[3].toDimVector(), given[4].toDimVector(), given[5].toBool())) {
-    all.push_back({w.inputs, w.outputs, w.size, [=](const Expr& output, const Expr& tap) {
-                     const Expr start = w.start(output);
-                     if (w.dilation == 1) return clamped(start + tap, 0, w.inputs - 1);
-                     const Expr first = -floor_divide(start, w.dilation);
-                     const Expr last = floor_divide(w.inputs - 1 - start, w.dilation);
-                     return clamped(start + clamped(tap, first, last) * w.dilation, 0,
-                                    w.inputs - 1);
-                   }});
-  }
-  return all;
+// A tap in the padding stands for the window's nearest element.
+Taps maximum_taps(const Window& w) {
+  return {w.inputs, w.outputs, w.size, [=](const Expr& output, const Expr& tap) {
+            const Expr start = w.start(output);
+            if (w.dilation == 1) return clamped(start + tap, 0, w.inputs - 1);
+            const Expr first = -floor_divide(start, w.dilation);
+            const Expr last = floor_divide(w.inputs - 1 - start, w.dilation);
+            return clamped(start + clamped(tap, first, last) * w.dilation, 0, w.inputs - 1);
+          }};
 }
 
 AllTaps adaptive_taps(T x, IntArrayRef sizes, std::size_t axes) {
@@ -111,16 +105,14 @@ AllTaps adaptive_taps(T x, IntArrayRef sizes, std::size_t axes) {
   return all;
 }
 
-// The largest of each window, and its place among the input's positions.
-Pair largest_tapped(T input, const AllTaps& all) {
-  View x = view(input);
-  const int first = x.rank() - static_cast<int>(all.size());
+// The largest of each window, and its place among the input's positions. In `x`, each axis of
+// positions has become two: [outputs, count].
+Pair largest_among(T input, const View& x, const AllTaps& all) {
+  const int first = static_cast<int>(input.dim() - std::ssize(all));
   Ints sizes(input.sizes().slice(0, first));
   tenon::Shape windows;
   for (const Taps& taps : all) {
-    const int axis = first + 2 * static_cast<int>(windows.size());
-    x = tapped(x, axis, taps);
-    windows.push_back(axis + 1);
+    windows.push_back(first + 2 * std::ssize(windows) + 1);
     sizes.push_back(taps.outputs);
   }
   tenon::Shape kept = x.shape();
@@ -137,6 +129,44 @@ Pair largest_tapped(T input, const AllTaps& all) {
     rest = floor_divide(rest, all[i].count);
   }
   return {values, assign(places, place)};
+}
+
+Pair largest_tapped(T input, const AllTaps& all) {
+  View x = view(input);
+  int axis = x.rank() - static_cast<int>(all.size());
+  for (const Taps& taps : all) x = tapped(x, std::exchange(axis, axis + 2), taps);
+  return largest_among(input, x, all);
+}
+
+Scalar lowest_of(T x) {
+  if (x.is_floating_point()) return -std::numeric_limits<double>::infinity();
+  return x.is_signed() ? std::numeric_limits<int64_t>::min() >> (64 - 8 * x.itemsize()) : 0;
+}
+
+// Fixed windows are a view of the input, once it is padded with a value that beats none.
+Pair largest_in_windows(T input, const std::vector<Window>& windows) {
+  Ints margins;
+  for (const Window& w : windows) {
+    const int64_t end = (w.outputs - 1) * w.stride + (w.size - 1) * w.dilation + 1 - w.padding;
+    margins.insert(margins.begin(), {w.padding, std::max<int64_t>(end - w.inputs, 0)});
+  }
+  const bool pads = std::ranges::any_of(margins, [](int64_t margin) { return margin > 0; });
+  const View x = view(pads ? at::constant_pad_nd(input, margins, lowest_of(input)) : input);
+  tenon::Shape shape, strides;
+  AllTaps all;
+  const auto add_axis = [&](int64_t extent, int64_t step, int axis) {
+    shape.push_back(extent);
+    strides.push_back(extent > 1 ? step * x.strides()[axis] : 0);
+  };
+  const int first = x.rank() - static_cast<int>(windows.size());
+  for (int axis = 0; axis < first; ++axis) add_axis(x.extent(axis), 1, axis);
+  for (int axis = first; axis < x.rank(); ++axis) {
+    const Window& w = windows[axis - first];
+    add_axis(w.outputs, w.stride, axis);
+    add_axis(w.size, w.dilation, axis);
+    all.push_back(maximum_taps(w));
+  }
+  return largest_among(input, x.as_strided(shape, strides, x.storage_offset()), all);
 }
 
 Tensor largest_backward(T grad, T input, T places, std::size_t axes) {
@@ -164,7 +194,10 @@ void define_pools(std::size_t axes) {
     results = {resample_backward(grad, adaptive_taps(given[1].toTensor(), sizes, axes))};
   });
   define_body("max" + kind + "_with_indices", [=](Arguments given, T, Results& results) {
-    pack(results, largest_tapped(given[0].toTensor(), maximum_taps(given, axes)));
+    T x = given[0].toTensor();
+    pack(results, largest_in_windows(x, windows_over(x, axes, given[1].toDimVector(),
+                                                     given[2].toDimVector(), given[3].toDimVector(),
+                                                     given[4].toDimVector(), given[5].toBool())));
   });
   define_body("adaptive_max" + kind, [=](Arguments given, T, Results& results) {
     T x = given[0].toTensor();
