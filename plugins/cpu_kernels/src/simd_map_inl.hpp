@@ -32,12 +32,20 @@ HWY_NOINLINE void finish_step(StepFunction whole, const void* a, const void* b, 
   std::memcpy(out, results, n * OutSize);
 }
 
+// 16-bit floats take several steps, during which memory would stand idle.
+template <typename T>
+HWY_INLINE void fetch_ahead(const void* place) {
+  if constexpr (sizeof(T) == 2) __builtin_prefetch(static_cast<const std::byte*>(place) + 2048);
+}
+
 template <auto Body, auto Rest, typename Out, typename... In, std::size_t... Places>
 HWY_INLINE void run_chunks(StepFunction self, const void* const* sources, Out* out, Index n,
                            unsigned uniform, std::index_sequence<Places...>) {
   const std::byte* at[3]{static_cast<const std::byte*>(sources[Places])...};
   const std::size_t advances[]{((uniform >> Places & 1U) != 0 ? 0 : chunk * sizeof(In))...};
   for (; n >= chunk; n -= chunk, out += chunk) {
+    (fetch_ahead<In>(at[Places]), ...);
+    fetch_ahead<Out>(out);
     Body(out, reinterpret_cast<const In*>(at[Places])...);
     ((at[Places] += advances[Places]), ...);
   }
