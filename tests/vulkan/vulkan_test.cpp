@@ -171,6 +171,17 @@ TEST_F(Vulkan, WorkThatIsTooLongForTheSoftwareDevicesLoopsIsStillRight) {
   EXPECT_THAT(values(ops::linear(stream, ones, ones)), Each(100'000));
 }
 
+TEST_F(Vulkan, MoreRepeatsOfAnIdThanThoseLoopsTakeStayOnTheDevice) {
+  std::vector<std::int32_t> ids(70'001, 1);
+  ids.front() = 2;
+  ids.back() = 0;
+  const Tensor table = full(stream, {3, 1}, 0);
+  const auto before = stream.device().statistic(Statistic::host_fallbacks);
+  ops::scatter_add(stream, full(stream, {70'001, 1}, 1), upload(stream, ids, {70'001}), table);
+  EXPECT_THAT(values(table), ElementsAre(1, 69'999, 1));
+  EXPECT_EQ(stream.device().statistic(Statistic::host_fallbacks), before);
+}
+
 TEST(VulkanChoice, AMissingDriverSkipsThePluginWithAReason) {
   EXPECT_THAT(run({"VK_ICD_FILENAMES=/nonexistent", build_dir() / "bin/tenon", "devices"}).out,
               HasSubstr("no Vulkan driver was found"));

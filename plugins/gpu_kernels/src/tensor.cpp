@@ -51,6 +51,14 @@ Tensor Tensor::only(std::uint32_t axes) const {
   return result;
 }
 
+Tensor Tensor::range(std::size_t axis, i64 begin, i64 extent) const {
+  Tensor result = *this;
+  if (dtype != 0) result.first.offset += begin * strides[axis] * hal::element_size(dtype);
+  result.shape[axis] = extent;
+  if (extent == 1) result.strides[axis] = 0;
+  return result;
+}
+
 Tensor Tensor::repeated(std::size_t axis, i64 extent) const {
   Tensor result = *this;
   result.shape[axis] = extent;

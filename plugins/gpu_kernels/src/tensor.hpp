@@ -43,6 +43,8 @@ struct Tensor {
   Tensor with_axis(std::size_t axis, i64 extent) const;
   // Only the axes whose bits are set.
   Tensor only(std::uint32_t axes) const;
+  // That many elements along the axis, from `begin` on.
+  Tensor range(std::size_t axis, i64 begin, i64 extent) const;
   // The first element along that axis, repeated.
   Tensor repeated(std::size_t axis, i64 extent) const;
 };

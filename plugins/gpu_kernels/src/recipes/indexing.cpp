@@ -56,25 +56,37 @@ Recipe prepare_put(const Preparation& call) {
                     .value = sets ? TENON_F32 : hal::operators::accumulator(dtype, dtype),
                     .axes = call.axes()});
   const Sort sort(call, call.dtype(1), origin);
+  // One thread may get all the ids of a launch, so a limit on its loops is one on those.
+  const i64 limit = call.compiler().abilities().most_loop_steps;
   return {[=, axis = static_cast<std::size_t>(call.attribute(0))](Plan& plan) {
             const auto [values, index, table] = plan.tensors<3>();
             if (values.count() == 0) return;
-            const i64 count = values.shape[axis];
-            const bool sorts = count > most_unsorted;
+            const i64 total = values.shape[axis], piece = limit == 0 ? total : limit / 2;
+            const bool sorts = total > most_unsorted;
             const auto [ids, origins] =
                 sorts ? sorted(plan, sort, index, axis, origin) : std::array{index, Tensor{}};
-            const auto still = [&](const Tensor& tensor) { return tensor.repeated(axis, count); };
-            // The first only puts the axes in order.
-            std::array all{values,         still(values),       still(table),           still(ids),
-                           still(origins), values.places(axis), still(values.places(0))};
-            simplify(all);
-            const bool share_id = all[3].strides[0] == 0 && all[5].strides[0] == 0;
-            const Spots spots(all[0], share_id ? kernel.width : 1);
-            plan.loops(count);
-            plan.run(kernel, spots.count, all[1], all[2], all[3], all[4], plan.status(),
-                     all[5].strides, all[6].strides, all[0].shape, spots.band, spots.lanes, count,
-                     table.shape[axis], values.strides[axis], table.strides[axis],
-                     ids.strides[axis], axis == 0, sorts, plan.word(0));
+            for (i64 begin = 0; begin < total; begin += piece) {
+              const i64 count = std::min(piece, total - begin);
+              const auto still = [&](const Tensor& tensor, i64 from = 0) {
+                return tensor.range(axis, from, count).repeated(axis, count);
+              };
+              // The first only puts the axes in order.
+              const Tensor lead = values.range(axis, 0, count);
+              std::array all{lead,
+                             still(values),
+                             still(table),
+                             still(ids, begin),
+                             still(origins, begin),
+                             lead.places(axis),
+                             still(values.places(0))};
+              simplify(all);
+              const bool share_id = all[3].strides[0] == 0 && all[5].strides[0] == 0;
+              const Spots spots(all[0], share_id ? kernel.width : 1);
+              plan.run(kernel, spots.count, all[1], all[2], all[3], all[4], plan.status(),
+                       all[5].strides, all[6].strides, all[0].shape, spots.band, spots.lanes, count,
+                       table.shape[axis], values.strides[axis], table.strides[axis],
+                       ids.strides[axis], axis == 0, sorts, plan.word(0));
+            }
           },
           with_workspace};
 }
