@@ -46,6 +46,8 @@ TEST_P(SpeechModel, LogitsDoNotDependOnTheBucketOrTheNeighbours) {
   const auto loaded = load_model(stream, settings());
   Collator collator = loaded->collator({3 * 16000, 4 * 16000, 6 * 16000, 8 * 16000});
   collator.label_buckets = Buckets::linear(16, 16, 128);
+  // The reference is in f64. On wav2vec2's logits, which reach 35, PyTorch's f32 misses it by 3e-3.
+  const double tolerance = GetParam().starts_with("facebook/") ? 6e-3 : 2e-3;
   // Each clip alone, then all in one batch that has a padding row.
   for (const std::vector<std::size_t>& group :
        std::vector<std::vector<std::size_t>>{{0}, {1}, {2}, {3}, {4}, {3, 1, 0, 4, 2}}) {
@@ -59,7 +61,7 @@ TEST_P(SpeechModel, LogitsDoNotDependOnTheBucketOrTheNeighbours) {
           is_whisper() ? std::ssize(collator.stripped(examples[row].labels)) : examples[row].frames;
       EXPECT_LT(largest_error(logits.select(0, static_cast<std::int64_t>(row)).slice(0, 0, length),
                               expected("logits." + std::to_string(group[row]))),
-                2e-3)
+                tolerance)
           << "clip " << group[row] << " among " << group.size();
     }
   }
