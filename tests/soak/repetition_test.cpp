@@ -6,6 +6,7 @@
 #include "record/recorder.hpp"
 #include "rings/attach.hpp"
 #include "tenon/graph.hpp"
+#include "tenon/ops.hpp"
 #include "tenon/profiler.hpp"
 #include "tenon/trace.hpp"
 #include "tenon/transfer.hpp"
@@ -30,6 +31,20 @@ TEST(Repetition, TheSimulatorForgetsStreamsThatHaveEnded) {
     stream.synchronize();
   };
   EXPECT_LT(heap_growth(500, use_a_new_stream), 64 << 10);
+}
+
+TEST(Repetition, ErrorsThatWereThrownDoNotPileUpOnEachStream) {
+  const Device device = open_device("cpu");
+  std::vector<Stream> streams(12);
+  for (Stream& stream : streams) stream = device.create_stream();
+  const Tensor table = full(streams[0], {1, 1}, 1), id = upload(streams[0], std::array{1}, {1});
+  const auto meet_bad_data = [&] {
+    for (const Stream& stream : streams) {
+      ops::gather(stream, table, id);
+      EXPECT_THROW(stream.synchronize(), Error);
+    }
+  };
+  EXPECT_LT(heap_growth(1000, meet_bad_data), 2 << 20);
 }
 
 TEST(Repetition, SmallUploadsDoNotPileUp) {

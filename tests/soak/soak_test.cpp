@@ -164,7 +164,7 @@ using LongSoak = Soak;
 
 int long_rounds() {
   const char* const rounds = std::getenv("SOAK_ROUNDS");
-  const int count = rounds == nullptr ? 12000 : static_cast<int>(std::strtol(rounds, nullptr, 10));
+  const int count = rounds == nullptr ? 24000 : static_cast<int>(std::strtol(rounds, nullptr, 10));
   if (count <= 0) throw std::runtime_error("SOAK_ROUNDS needs a positive number");
   return count;
 }

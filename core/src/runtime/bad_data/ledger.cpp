@@ -1,5 +1,7 @@
 #include "runtime/bad_data/ledger.hpp"
 
+#include <algorithm>
+
 #include "support/fail.hpp"
 
 namespace tenon::detail {
@@ -58,27 +60,33 @@ void Ledger::expect(std::size_t count, const tenon_bad_data* results) noexcept {
     pending_[pending_.size() - count + i].result = results + i;
 }
 
-void Ledger::resolve(Tick done) {
+void Ledger::resolve(Tick done, History& history) {
   for (; !pending_.empty() && pending_.front().tick <= done; pending_.pop_front()) {
     const Check& check = pending_.front();
     if (check.result == nullptr || check.result->code == 0) continue;
     keep(check.number,
-         std::make_shared<Finding>(message_for(check.site, *check.result, stream_text)));
+         std::make_shared<Finding>(message_for(check.site, *check.result, stream_text)), history);
   }
 }
 
-CheckNumber Ledger::adopt(std::shared_ptr<Finding> finding) {
-  keep(++count_, std::move(finding));
+CheckNumber Ledger::adopt(std::shared_ptr<Finding> finding, History& history) {
+  keep(++count_, std::move(finding), history);
   return count_;
 }
 
-void Ledger::keep(CheckNumber number, std::shared_ptr<Finding> finding) {
-  found_.emplace(number, Entry{std::move(finding), hidden});
+void Ledger::keep(CheckNumber number, std::shared_ptr<Finding> finding, History& history) {
+  if (found_.emplace(number, Entry{std::move(finding), hidden}).second) history.add(*this, number);
+}
+
+void Ledger::History::add(Ledger& ledger, CheckNumber number) {
+  found_.emplace_back(&ledger, number);
   if (found_.size() < 2 * std::max(size_after_sweep_, most_told)) return;
-  const auto newest = std::prev(found_.end(), most_told);
-  for (auto each = found_.begin(); each != newest;) {
-    each = each->second.finding->was_told() ? found_.erase(each) : std::next(each);
-  }
+  const auto forget_if_told = [](const auto& each) {
+    auto& entries = each.first->found_;
+    return entries.at(each.second).finding->was_told() && entries.erase(each.second) != 0;
+  };
+  const auto newest = found_.end() - most_told;
+  found_.erase(std::remove_if(found_.begin(), newest, forget_if_told), newest);
   size_after_sweep_ = found_.size();
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "runtime/bad_data/check_site.hpp"
 #include "runtime/bad_data/findings.hpp"
@@ -21,6 +22,16 @@ class Ledger {
     bool hidden;  // it came up in work of the core's own, which passes it on
   };
 
+  // The findings of all of a device's ledgers, which share a limit.
+  class History {
+   public:
+    void add(Ledger& ledger, CheckNumber number);
+
+   private:
+    std::vector<std::pair<Ledger*, CheckNumber>> found_;  // oldest first
+    std::size_t size_after_sweep_ = 0;
+  };
+
   // For the slot's next stream, whose name in errors is `stream`. The findings stay.
   void start_anew(std::string stream);
 
@@ -29,9 +40,9 @@ class Ledger {
   // Says where the results of the newest `count` checks will be.
   void expect(std::size_t count, const tenon_bad_data* results) noexcept;
   // Reads the results of the commands up to `done`.
-  void resolve(Tick done);
+  void resolve(Tick done, History& history);
   // Gives a number here to what another device has found.
-  CheckNumber adopt(std::shared_ptr<Finding> finding);
+  CheckNumber adopt(std::shared_ptr<Finding> finding, History& history);
 
   // Appends what is left of the run without the findings that do not matter, and without the clean
   // checks that no finding comes before. After a great many findings, it keeps the rest unseen.
@@ -76,12 +87,11 @@ class Ledger {
     CheckSite site;
   };
 
-  void keep(CheckNumber number, std::shared_ptr<Finding> finding);
+  void keep(CheckNumber number, std::shared_ptr<Finding> finding, History& history);
 
   CheckNumber count_ = 0;
   boost::circular_buffer<Check> pending_;  // oldest first
   std::map<CheckNumber, Entry> found_;
-  std::size_t size_after_sweep_ = 0;
 };
 
 }  // namespace tenon::detail

@@ -92,7 +92,7 @@ Taint Tracking::adopt(StreamState& own, const Findings& findings) {
   for (const auto& finding : findings) {
     if (!seen.insert(finding.get()).second) continue;
     maybe_tainted_ = true;
-    const CheckNumber number = own.ledger.adopt(finding);
+    const CheckNumber number = own.ledger.adopt(finding, timeline_.history());
     taint.add({own.slot, number, number});
   }
   return taint;

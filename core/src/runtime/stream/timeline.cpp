@@ -212,7 +212,7 @@ std::size_t Timeline::follow(Turn& turn, std::span<Point> points) {
 void Timeline::reach(StreamState& stream, Tick tick) {
   if (tick <= stream.done) return;
   stream.done = tick;
-  stream.ledger.resolve(tick);
+  stream.ledger.resolve(tick, history_);
 }
 
 void Timeline::learn(StreamState& stream, const Mark& mark) {

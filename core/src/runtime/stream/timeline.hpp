@@ -113,6 +113,8 @@ class Timeline {
 
   std::uint64_t host_waits = 0;
 
+  Ledger::History& history() noexcept { return history_; }
+
  private:
   StreamState& start_stream(Lock& lock, std::string_view name, std::optional<void*> queue);
   void end_stream(StreamState& stream) noexcept;
@@ -131,6 +133,7 @@ class Timeline {
   Guard& guard_;
   Tick tick_ = 0;
   std::vector<std::unique_ptr<StreamState>> streams_;  // by slot
+  Ledger::History history_;
   StreamState* housekeeping_ = nullptr;
   bool making_housekeeping_ = false;
   std::atomic<std::uint32_t> stream_count_ = 0;  // that the plugin has, but for housekeeping
