@@ -81,10 +81,17 @@ tenon_status adopt_buffer(tenon_device* device, void* native, std::uint64_t byte
     const auto size = property<std::size_t>(clGetMemObjectInfo, memory, CL_MEM_SIZE);
     require(bytes <= size, "the buffer has " + std::to_string(size) + " bytes, and " +
                                std::to_string(bytes) + " are needed");
+    auto* const parent = property<cl_mem>(clGetMemObjectInfo, memory, CL_MEM_ASSOCIATED_MEMOBJECT);
+    const auto offset = property<std::size_t>(clGetMemObjectInfo, memory, CL_MEM_OFFSET);
     check(clRetainMemObject(memory), "clRetainMemObject");
-    *buffer = new tenon_buffer{.memory = Memory(memory)};
+    *buffer = new tenon_buffer{.memory = Memory(memory), .parent = parent, .offset = offset};
     *address = nullptr;
   });
+}
+
+std::uint64_t locate_buffer(tenon_buffer* buffer, void** parent) {
+  *parent = buffer->parent != nullptr ? buffer->parent : buffer->memory.get();
+  return buffer->offset;
 }
 
 }  // namespace
@@ -96,6 +103,7 @@ const tenon_interop_table interop_table{.size = sizeof interop_table,
                                         .native_memory = native_memory,
                                         .adopt_device = adopt_device,
                                         .adopt_stream = adopt_stream,
-                                        .adopt_buffer = adopt_buffer};
+                                        .adopt_buffer = adopt_buffer,
+                                        .locate_buffer = locate_buffer};
 
 }  // namespace tenon::opencl

@@ -129,6 +129,9 @@ struct tenon_buffer {
   // use its parts at once.
   void* mapping = nullptr;
   std::byte* address = nullptr;
+  // Where an adopted sub-buffer lies.
+  cl_mem parent = nullptr;
+  std::uint64_t offset = 0;
 };
 
 struct tenon_stream {

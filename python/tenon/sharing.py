@@ -11,6 +11,9 @@ from ._native import C
 
 def from_dlpack(foreign: Any) -> torch.Tensor:
     """A tensor on the current device over another library's memory, which is not copied."""
+    current = torch.device("tenon", device_module.current_device())
+    if isinstance(foreign, torch.Tensor) and foreign.device == current:
+        return foreign.detach()
     theirs, ours = tuple(map(int, foreign.__dlpack_device__())), C.dlpack_device()
     if theirs != ours:
         raise BufferError(f"the memory is on DLPack's device {theirs}, and Tenon's is {ours}")

@@ -62,7 +62,7 @@ FIELD(tenon_native_stream, context, 8, 8);
 FIELD(tenon_native_stream, device, 16, 8);
 FIELD(tenon_native_stream, queue, 24, 8);
 
-SIZE(tenon_interop_table, 64);
+SIZE(tenon_interop_table, 72);
 FIELD(tenon_interop_table, size, 0, 4);
 FIELD(tenon_interop_table, reserved, 4, 4);
 FIELD(tenon_interop_table, api, 8, 8);
@@ -72,6 +72,7 @@ FIELD(tenon_interop_table, native_memory, 32, 8);
 FIELD(tenon_interop_table, adopt_device, 40, 8);
 FIELD(tenon_interop_table, adopt_stream, 48, 8);
 FIELD(tenon_interop_table, adopt_buffer, 56, 8);
+FIELD(tenon_interop_table, locate_buffer, 64, 8);
 
 SIZE(tenon_operand_type, 32);
 FIELD(tenon_operand_type, size, 0, 4);

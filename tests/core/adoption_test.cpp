@@ -44,6 +44,20 @@ TEST(AdoptedMemory, OfALostDeviceIsHandedBackWhenItCloses) {
   EXPECT_TRUE(released);
 }
 
+TEST(AdoptedMemory, IsNotTheDevicesOwn) {
+  Simulator sim;
+  for (const Stream& stream : {open_device("cpu:0").create_stream(), sim.create_stream()}) {
+    const Tensor own = full(stream, {1024}, 1);
+    float* address = nullptr;
+    stream.submit("ask", {own}, {},
+                  [&](const NativeHandles& native) { address = native.read(0).pointer<float>(); });
+    stream.synchronize();
+    EXPECT_THAT(thrown_by([&] { adopt_tensor(stream, address + 512, {4}, DType::f32); }),
+                HasSubstr("use that tensor, or a view of it"));
+    EXPECT_THAT(to_vector<float>(stream, own), Each(1));
+  }
+}
+
 // It counts from 0, in rows that are aligned as the simulator needs.
 class OverlappingAdoptions : public ::testing::Test {
  protected:
@@ -99,6 +113,22 @@ TEST_F(OverlappingAdoptions, OrderTheirStreamsAndNoOthers) {
   gate.open();
   EXPECT_THAT(to_vector<float>(reader, seen), Each(-1));
   sim.device().synchronize();
+}
+
+TEST_F(OverlappingAdoptions, ShareTheirBadData) {
+  const auto error_of_reading = [&](const Tensor& tensor) {
+    return thrown_by([&] { to_vector<float>(cpu.device().create_stream(), tensor); });
+  };
+  const Tensor first = rows(cpu, 0, 1), second = rows(cpu, 1, 1), apart = rows(cpu, 2, 1);
+  const Tensor bad = ops::gather(cpu, full(cpu, {1, width}, 5), upload(cpu, std::vector{1}, {1}));
+  copy(cpu, bad.view({width}), second);
+  const Tensor both = rows(cpu, 0, 2);
+  fill(cpu, first, 0);
+  EXPECT_THAT(error_of_reading(both), HasSubstr("out of range"));
+  EXPECT_EQ(error_of_reading(apart), "nothing was thrown");
+  fill(cpu, both, 0);
+  EXPECT_EQ(error_of_reading(second), "nothing was thrown");
+  EXPECT_THAT(thrown_by([&] { cpu.synchronize(); }), HasSubstr("out of range"));
 }
 
 TEST_F(OverlappingAdoptions, AreHandedBackOneByOne) {

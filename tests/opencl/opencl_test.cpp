@@ -210,6 +210,16 @@ TEST_F(OpenCl, PollingSeesAFaultWithoutWaiting) {
   EXPECT_EQ(strict_driver::host_waits, waits_before);
 }
 
+TEST_F(OpenCl, AnEventThatTheProgramPollsHasBeenFlushed) {
+  const Stream stream = open_device("opencl:0").create_stream();
+  const Tensor copied = clone(stream, full(stream, {4}, 1));
+  const Event event = stream.record();
+  strict_driver::events_are_awaited = true;
+  while (!event.done()) std::this_thread::yield();
+  strict_driver::events_are_awaited = false;
+  EXPECT_THAT(strict_driver::take_breaches(), IsEmpty());
+}
+
 // A context and queue of the program's own, on the device that Tenon calls opencl:0.
 class Adoption : public OpenCl {
  protected:
@@ -262,6 +272,19 @@ TEST_F(Adoption, RefusesABufferThatKernelsCannotUseInFull) {
   EXPECT_THAT(error_of_adopting(stream, CL_MEM_READ_ONLY, 4), HasSubstr("CL_MEM_READ_WRITE"));
   EXPECT_THAT(error_of_adopting(stream, CL_MEM_WRITE_ONLY, 4), HasSubstr("CL_MEM_READ_WRITE"));
   EXPECT_EQ(error_of_adopting(stream, 0, 4), "nothing was thrown");
+}
+
+TEST_F(Adoption, ASubBufferOverlapsItsParent) {
+  const Stream stream = adopted();
+  constexpr std::int64_t count = 1 << 16, shift = 1 << 10;
+  cl_mem parent = clCreateBuffer(context_, 0, 4 * (count + shift), nullptr, nullptr);
+  const cl_buffer_region region{4 * shift, 4 * count};
+  buffers_ = {clCreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, &region, nullptr), parent};
+  const Tensor early = adopt_tensor(stream, parent, {count}, DType::f32);
+  const Tensor late = adopt_tensor(stream, buffers_[0], {count}, DType::f32);
+  fill(stream, early, 1);
+  ops::add(stream, early, early, late);
+  EXPECT_EQ(to_vector<float>(stream, late), std::vector<float>(count, 2));
 }
 
 TEST_F(Adoption, ASaveHoldsWhatTheProgramHasQueuedDirectly) {

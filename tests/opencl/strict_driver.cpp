@@ -200,7 +200,7 @@ LAYER clEnqueueBarrierWithWaitList(cl_command_queue queue, cl_uint count, const 
 LAYER clGetEventInfo(cl_event event, cl_event_info key, size_t size, void* value,
                      size_t* size_out) {
   ++event_queries;
-  require_flushed(event, "an event is polled whose queue was not flushed");
+  if (events_are_awaited) require_flushed(event, "an event is polled whose queue was not flushed");
   cl_event same = event;
   const bool found_no_memory = failed_migration.compare_exchange_strong(same, nullptr);
   if (key != CL_EVENT_COMMAND_EXECUTION_STATUS || !(faulty || found_no_memory)) {

@@ -32,6 +32,8 @@ inline std::atomic<int> clblast_refusals = 0;
 
 inline std::atomic<int> clblast_kernels = 0;  // that were queued
 inline std::atomic<int> event_queries = 0;
+// Whether someone polls until an event is done. Otherwise a lazy one may be polled unflushed.
+inline std::atomic<bool> events_are_awaited = false;
 inline std::atomic<int> callbacks = 0;
 // Waits of one queue for another that the layer has checked.
 inline std::atomic<int> checked_waits = 0;

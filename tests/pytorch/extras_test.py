@@ -145,12 +145,16 @@ def test_dlpack_shares_memory_where_there_are_pointers(python):
         torch.ones(1, device="tenon").__dlpack__()
     python(
         """
-        import numpy, tenon, torch
+        import numpy, pytest, tenon, torch
         x = torch.arange(12.0, device="tenon").view(3, 4)[1:, 1::2]
         shared = numpy.from_dlpack(x)
         assert shared.tolist() == [[5, 7], [9, 11]]
         shared[0, 0] = -1
         assert x[0, 0].item() == -1
+        tenon.from_dlpack(x[1]).copy_(x[0])
+        assert x.tolist() == [[-1, 7], [-1, 7]]
+        with pytest.raises(Exception, match="use that tensor, or a view of it"):
+            tenon.from_dlpack(shared)
         theirs = numpy.arange(6.0)
         tenon.from_dlpack(theirs[1::2]).mul_(2)
         torch.tenon.synchronize()

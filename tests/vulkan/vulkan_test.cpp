@@ -160,9 +160,49 @@ TEST_F(Vulkan, AProgramsOwnCommandsTakeTheirPlace) {
         native.write(0).offset, 8, std::bit_cast<std::uint32_t>(10.0F));
   });
   EXPECT_THAT(values(ops::add(stream, own, x)), ElementsAre(11, 12, 9, 12));
-  // The first tensor of a new device lies at the start of its buffer.
-  const Tensor adopted = adopt_tensor(stream, buffer, {4}, DType::f32);
-  EXPECT_THAT(values(ops::add(stream, adopted, x)), ElementsAre(2, 4, 6, 8));
+  EXPECT_THAT(thrown_by([&] { adopt_tensor(stream, buffer, {4}, DType::f32); }),
+              HasSubstr("use that tensor, or a view of it"));
+}
+
+#define CALL(name, ...) \
+  reinterpret_cast<PFN_##name>(spy_device_function(context, #name))(context, __VA_ARGS__)
+
+TEST_F(Vulkan, AdoptedBuffersOfOneMemoryOverlap) {
+  VkDevice context = nullptr;
+  stream.submit("ask", {}, {}, [&](const NativeHandles& native) {
+    context = static_cast<VkDevice>(native.context());
+  });
+  constexpr std::int64_t count = 1 << 16, shift = 1 << 10;
+  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                .size = 4 * count,
+                                .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                         VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                                         VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT};
+  VkBuffer buffers[2];
+  for (VkBuffer& each : buffers) ASSERT_EQ(CALL(vkCreateBuffer, &info, nullptr, &each), VK_SUCCESS);
+  VkMemoryRequirements needs;
+  CALL(vkGetBufferMemoryRequirements, buffers[0], &needs);
+  const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+  const VkMemoryAllocateInfo wanted{
+      .sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+      .pNext = &flags,
+      .allocationSize = needs.size + 4 * shift,
+      .memoryTypeIndex = static_cast<std::uint32_t>(std::countr_zero(needs.memoryTypeBits))};
+  VkDeviceMemory memory = VK_NULL_HANDLE;
+  ASSERT_EQ(CALL(vkAllocateMemory, &wanted, nullptr, &memory), VK_SUCCESS);
+  ASSERT_EQ(CALL(vkBindBufferMemory, buffers[0], memory, 0), VK_SUCCESS);
+  ASSERT_EQ(CALL(vkBindBufferMemory, buffers[1], memory, 4 * shift), VK_SUCCESS);
+  {
+    const Tensor early = adopt_tensor(stream, buffers[0], {count}, DType::f32);
+    const Tensor late = adopt_tensor(stream, buffers[1], {count}, DType::f32);
+    fill(stream, early, 1);
+    ops::add(stream, early, early, late);
+    EXPECT_THAT(values(late), Each(2));
+  }
+  stream.device().synchronize();
+  for (VkBuffer each : buffers) CALL(vkDestroyBuffer, each, nullptr);
+  CALL(vkFreeMemory, memory, nullptr);
 }
 
 // Lavapipe would end the loop early, and say nothing.

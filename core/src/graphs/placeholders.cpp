@@ -138,7 +138,7 @@ Placeholders::Loan::Loan(Placeholders& placeholders, const Stream& stream,
     }
     const Lock lock = owner_of(stream).device->lock();
     for (std::size_t i = 0; i < tensors.size(); ++i) {
-      if (lent_[i]) storage_of(placeholders.all_[i].tensor).taint = storage_of(lent_[i]).taint;
+      if (lent_[i]) storage_of(placeholders.all_[i].tensor).taint() = storage_of(lent_[i]).taint();
     }
   } catch (...) {
     end();
@@ -153,10 +153,10 @@ void Placeholders::Loan::finish(const Stream& stream) const {
   Lock lock = owner_of(stream).device->lock();
   for (std::size_t i = 0; i < all.size(); ++i) {
     if (!all[i].written) continue;
-    const Storage& own = storage_of(all[i].tensor);
+    Storage& own = storage_of(all[i].tensor);
     Storage& theirs = storage_of(lent_[i]);
-    if (own.bytes == theirs.bytes) theirs.taint.clear();
-    theirs.taint.add(own.taint);
+    if (own.bytes == theirs.bytes) theirs.taint().clear();
+    theirs.taint().add(own.taint());
   }
   lock.unlock();
   for (std::size_t i = 0; i < all.size(); ++i) {

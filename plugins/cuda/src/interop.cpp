@@ -85,6 +85,11 @@ tenon_status adopt_buffer(tenon_device* device, void* memory, std::uint64_t /*by
   });
 }
 
+std::uint64_t locate_buffer(tenon_buffer* buffer, void** parent) {
+  *parent = nullptr;
+  return buffer->pointer;
+}
+
 }  // namespace
 
 const tenon_interop_table interop_table{.size = sizeof interop_table,
@@ -94,6 +99,7 @@ const tenon_interop_table interop_table{.size = sizeof interop_table,
                                         .native_memory = native_memory,
                                         .adopt_device = adopt_device,
                                         .adopt_stream = adopt_stream,
-                                        .adopt_buffer = adopt_buffer};
+                                        .adopt_buffer = adopt_buffer,
+                                        .locate_buffer = locate_buffer};
 
 }  // namespace tenon::cuda

@@ -51,6 +51,16 @@ tenon_status adopt_buffer(tenon_device* handle, void* memory, std::uint64_t byte
   });
 }
 
+std::uint64_t locate_buffer(tenon_buffer* handle, void** parent) {
+  std::uint64_t address = 0;
+  enter<Buffer>("locate_buffer", handle, Mode::quiet, [&](Buffer& buffer, Device&) {
+    demand(!buffer.pinned, "the buffer is pinned");
+    address = reinterpret_cast<std::uintptr_t>(buffer.data);
+  });
+  *parent = nullptr;
+  return address;
+}
+
 }  // namespace
 
 const tenon_interop_table interop_table{.size = sizeof interop_table,
@@ -58,6 +68,7 @@ const tenon_interop_table interop_table{.size = sizeof interop_table,
                                         .begin_native = begin_native,
                                         .end_native = end_native,
                                         .native_memory = native_memory,
-                                        .adopt_buffer = adopt_buffer};
+                                        .adopt_buffer = adopt_buffer,
+                                        .locate_buffer = locate_buffer};
 
 }  // namespace npusim

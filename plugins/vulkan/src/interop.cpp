@@ -35,6 +35,11 @@ tenon_status adopt_buffer(tenon_device* device, void* memory, std::uint64_t byte
   });
 }
 
+std::uint64_t locate_buffer(tenon_buffer* buffer, void** parent) {
+  *parent = nullptr;
+  return buffer->address;
+}
+
 }  // namespace
 
 const tenon_interop_table interop_table{.size = sizeof interop_table,
@@ -42,6 +47,7 @@ const tenon_interop_table interop_table{.size = sizeof interop_table,
                                         .begin_native = begin_native,
                                         .end_native = end_native,
                                         .native_memory = native_memory,
-                                        .adopt_buffer = adopt_buffer};
+                                        .adopt_buffer = adopt_buffer,
+                                        .locate_buffer = locate_buffer};
 
 }  // namespace tenon::vulkan

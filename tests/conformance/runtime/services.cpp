@@ -237,6 +237,12 @@ TEST_F(StorageTable, a_failed_write_gives_errno) {
 
 class InteropTable : public TableCheck<tenon_interop_table> {
  protected:
+  std::pair<std::uintptr_t, std::uint64_t> place_of(const Buffer& buffer) const {
+    void* parent = nullptr;
+    const std::uint64_t offset = table.locate_buffer(buffer.handle, &parent);
+    return {reinterpret_cast<std::uintptr_t>(parent), offset};
+  }
+
   InteropTable() : TableCheck(TENON_INTEROP_TABLE, TENON_INTEROP_VERSION) {}
 
   tenon_native_stream native_stream() {
@@ -301,11 +307,21 @@ TEST_F(InteropTable, an_adopted_buffer_stays_its_owners) {
   device.own(adopted);
   EXPECT_EQ(address, owner.address);
   EXPECT_EQ(table.native_memory(adopted.handle), table.native_memory(owner.handle));
+  if (table.locate_buffer != nullptr) {
+    EXPECT_EQ(place_of(adopted), place_of(owner));
+  }
   EXPECT_TRUE(holds(device.read(adopted), data));
   device.write(adopted, pattern(1000, 2));
   device.deallocate(adopted);
   filled(device, data);
   EXPECT_TRUE(holds(device.read(owner), pattern(1000, 2)));
+}
+
+TEST_F(InteropTable, two_buffers_are_located_apart) {
+  if (table.locate_buffer == nullptr) GTEST_SKIP() << "there is no locate_buffer";
+  const Buffer owner = filled(device, data), other = filled(device, data);
+  const auto [low, high] = std::minmax({place_of(owner), place_of(other)});
+  EXPECT_TRUE(low.first != high.first || low.second + data.size() <= high.second);
 }
 
 TEST_F(InteropTable, an_adopted_stream_stays_its_owners) {

@@ -17,7 +17,7 @@ using namespace detail;
 bool needs_renewal(const TensorState& out) {
   const Lock lock = out.storage->device->lock();
   return use_of(out, false, true).whole && !out.repeats() &&
-         (any_capture() || !out.storage->taint.empty());
+         (any_capture() || !out.storage->taint().empty());
 }
 
 Picked sorted(std::string_view op, const Stream& stream, const Tensor& x, std::size_t place,

@@ -1,8 +1,6 @@
 // Making and dropping tensors.
 #include "operators/tensor/lifetime.hpp"
 
-#include <bit>
-
 #include "operators/commands/recorder.hpp"
 #include "operators/tensor/adoptions.hpp"
 #include "operators/tensor/room.hpp"
@@ -46,7 +44,8 @@ Storage& new_storage(DeviceState& device, const Shape& shape, DType dtype, std::
   Storage& storage = *device.attached<Storages>().pool.take();
   if (device.allocation_count++ == 0) device.self = device.shared_from_this();
   storage.device = &device;
-  storage.taint.clear();
+  storage.own_taint.clear();
+  storage.shared = nullptr;
   storage.capture = capture;
   storage.references.store(1, std::memory_order_relaxed);
   storage.pinned = pinned;
@@ -259,14 +258,15 @@ Tensor adopt_tensor(const Stream& stream, void* memory, const Shape& shape, DTyp
                  "adopting memory");
     if (driver.checker) driver.checker->allocated(buffer, bytes);
     foreign->buffer.emplace(device, [&driver, buffer] { driver.deallocate(buffer, false, 0); });
+    foreign->place = locate(driver, {buffer, static_cast<std::byte*>(address)});
   }
-  const std::string_view api = driver.interop->api;
-  const auto number = std::bit_cast<std::uintptr_t>(memory);
-  const bool is_address = address == memory || api == "host" || api == "cuda";
-  foreign->place = is_address ? Place{0, number} : Place{number, 0};
 
   Tensor tensor;  // dropping it takes the lock
   const Lock lock = device.lock();
+  if (bytes != 0 && is_tenons(device, {foreign->place, foreign->place.offset + bytes})) {
+    refuse("adopt_tensor: the memory belongs to a tensor that ", driver.name,
+           " has allocated; use that tensor, or a view of it");
+  }
   Storage& storage = new_storage(device, shape, dtype, bytes, false, nullptr, 0);
   storage.adopted = true;
   storage.stamps = foreign->buffer ? &foreign->buffer->stamps : &foreign->no_stamps;

@@ -46,7 +46,7 @@ struct TensorState {
 };
 
 // Views can share bytes only within one `memory`, which is their storage. For adopted ones it is
-// the driver's handle, or else 0, and then the offset is an address.
+// an object of the driver's, or else 0, and then the offset is an address.
 struct Place {
   std::uintptr_t memory;
   std::uint64_t offset;

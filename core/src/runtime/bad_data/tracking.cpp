@@ -49,7 +49,7 @@ void Tracking::pass_on(StreamState& own, const Step& step, const CheckSite* chec
   };
   passing_.clear();
   for (const Use& use : step.uses) {
-    if (use.reads) passing_.add(use.memory->taint);
+    if (use.reads) passing_.add(use.memory->taint());
   }
   if (!passing_.empty()) trim(passing_, matters);
   if (step.checks) {
@@ -59,9 +59,9 @@ void Tracking::pass_on(StreamState& own, const Step& step, const CheckSite* chec
   own.ledger.recent.add(passing_);
   if (own.ledger.recent.runs().size() > most_untrimmed) trim_news(own, own.ledger.recent);
   for (const Use& use : step.uses) {
-    Taint& taint = use.memory->taint;
+    Taint& taint = use.memory->taint();
     if (!use.writes) continue;
-    if (use.whole || taint.empty()) {
+    if ((use.whole && use.memory->spans_taint()) || taint.empty()) {
       if (!use.reads && !taint.empty()) {
         trim(taint, matters);
         own.ledger.overwritten.add(taint);
@@ -102,7 +102,7 @@ void Tracking::forgive(Taint& taint) const { trim(taint, is_unthrown); }
 
 void Tracking::take_back(StreamState& own, const Command& command) const {
   for (const Use& use : command.uses) {
-    if (use.writes && maybe_tainted_) use.memory->taint.add(own.ledger.overwritten);
+    if (use.writes && maybe_tainted_) use.memory->taint().add(own.ledger.overwritten);
   }
 }
 

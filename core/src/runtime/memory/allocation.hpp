@@ -11,14 +11,26 @@ namespace tenon::detail {
 
 class DeviceState;
 
+// Of allocations that overlap, and together cover `bytes`.
+struct SharedTaint {
+  Taint taint;
+  std::uint64_t bytes;
+};
+
 struct Allocation {
+  // Under the device's lock.
+  Taint& taint() noexcept { return shared != nullptr ? shared->taint : own_taint; }
+  // Whether it has all the bytes that its taint is about.
+  bool spans_taint() const noexcept { return shared == nullptr || shared->bytes == bytes; }
+
   DeviceState* device;
   Stamps* stamps;  // under the device's lock; null while there is no memory
   tenon_buffer* buffer;
   std::uint64_t offset;  // into the buffer
   std::byte* address;    // where the host can address it
   std::uint64_t bytes;
-  Taint taint;  // under the device's lock
+  Taint own_taint;
+  SharedTaint* shared;
   bool pinned;
   bool adopted;  // the program's own memory, which other allocations may cover too
 };

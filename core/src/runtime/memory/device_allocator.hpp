@@ -51,6 +51,7 @@ class DeviceAllocator {
   void trim(Lock& lock);
   void close() noexcept { pool_.close(); }
   std::uint64_t reserved() const noexcept { return pool_.reserved(); }
+  const SlabPool& pool() const noexcept { return pool_; }
 
   std::uint64_t limit;  // 0: none
   std::uint64_t live = 0;

@@ -1,6 +1,7 @@
 // Slabs from the plugin, cut into blocks and merged again. Under the device's lock.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <list>
 #include <memory>
@@ -96,6 +97,10 @@ class SlabPool {
     return asked_for_ + awaiting_event_ + awaiting_plugin_;
   }
   std::uint64_t largest_free_block() const;
+  template <typename Test>
+  bool any_slab(const Test& test) const {
+    return std::ranges::any_of(slabs_, test);
+  }
 
   // After the timeline has closed: frees every slab, in use or not.
   void close() noexcept;

@@ -18,7 +18,7 @@ Findings wait_for_access(Allocation& memory, bool writing, hooks::WaitCause caus
   Lock lock = memory.device->lock();
   if (memory.bytes == 0) return {};
   wait_for_access(lock, memory, writing, cause);
-  return memory.device->tracking.findings_in(memory.taint);
+  return memory.device->tracking.findings_in(memory.taint());
 }
 
 void take_access(Allocation& memory, bool writing) {
@@ -27,14 +27,14 @@ void take_access(Allocation& memory, bool writing) {
   if (memory.bytes == 0) return;
   wait_for_access(lock, memory, writing,
                   writing ? hooks::WaitCause::staging : hooks::WaitCause::host_read);
-  if (writing) return device.tracking.forgive(memory.taint);
+  if (writing) return device.tracking.forgive(memory.taint());
   // It is the stream of the newest download that hears.
   Point newest;
   memory.stamps->for_each([&](const Stamp& stamp) {
     if (stamp.written > newest.tick) newest = {stamp.slot, stamp.written};
   });
   const StreamState* const stream = newest.tick == 0 ? nullptr : device.timeline.stream_at(newest);
-  raise(device.tracking.findings_in(memory.taint), Finding::Audience::stream,
+  raise(device.tracking.findings_in(memory.taint()), Finding::Audience::stream,
         stream == nullptr ? 0 : stream->trace.id);
 }
 
@@ -42,12 +42,12 @@ void note_bad_data(const Stream& stream, Allocation& memory, const Findings& fin
   if (findings.empty()) return;
   const StreamOwner& owner = owner_of(stream);
   const Lock lock = owner.device->lock();
-  memory.taint.add(owner.device->tracking.adopt(owner.state, findings));
+  memory.taint().add(owner.device->tracking.adopt(owner.state, findings));
 }
 
 void forget_bad_data(Allocation& memory) {
   const Lock lock = memory.device->lock();
-  memory.taint.clear();
+  if (memory.spans_taint()) memory.taint().clear();
 }
 
 void raise_bad_data(const Stream& stream, Findings findings, bool waited) {

@@ -55,6 +55,11 @@ typedef struct tenon_interop_table {
    * cannot take. Only `deallocate` releases it. `*address` is as for `allocate`. */
   tenon_status (*adopt_buffer)(tenon_device* device, void* memory, uint64_t bytes,
                                tenon_buffer** buffer, void** address);
+  /* Since ABI 1.1. Gives the offset of a device buffer's first byte in `*parent`, the driver's
+   * object that it is all or part of. Where memory has addresses, `*parent` is NULL and the offset
+   * is the address. Never blocks. Needed if buffers with different handles can overlap, unless they
+   * have an `address`. */
+  uint64_t (*locate_buffer)(tenon_buffer* buffer, void** parent);
 } tenon_interop_table;
 
 #ifdef __cplusplus
