@@ -1,6 +1,7 @@
 // Merging elementwise commands. tests/ops holds fused programs against a plain reference too.
 #include "support/devices.hpp"
 #include "tenon/graph.hpp"
+#include "tenon/host_step.hpp"
 #include "tenon/math.hpp"
 #include "tenon/ops.hpp"
 
@@ -35,6 +36,18 @@ TEST(Fusion, MergesOnRequestAndDropsTheTemporaries) {
     EXPECT_EQ(graph.scratch_bytes() == 0, fusion == Fusion::maps);
     EXPECT_EQ(to_vector<float>(stream, cast(stream, y, DType::f32)), eager);
   }
+}
+
+TEST(Fusion, StoresWhatALaterCommandUpdatesInPlace) {
+  Simulator sim(counting);
+  const Stream stream = sim.create_stream();
+  const Tensor x = upload(stream, std::vector<float>{1, 2}, {2}), out = full(stream, {2}, 0);
+  const auto body = [&] {
+    host_step(stream, "pass on", {}, {ops::add(stream, x, x), out},
+              [](const Stream& on, auto, auto writes) { copy(on, writes[0], writes[1]); });
+  };
+  capture(stream, body, Fusion::maps).replay();
+  EXPECT_THAT(to_vector<float>(stream, out), ElementsAre(2, 4));
 }
 
 TEST(Fusion, StoresWhatTheProgramOrALaterCommandReads) {

@@ -43,12 +43,13 @@ class Fuser {
 
   // Drops each elementwise command whose results nothing can read.
   void drop_unread() {
-    const auto is_needed = [&](const Recorded::Operand& operand) {
-      if (!operand.tensor || !operand.written) return false;
-      const Users& users = users_.at(storage_of(operand));
-      return !users.is_temporary || !users.readers.empty();
-    };
     for (std::size_t index = commands_.size(); index-- > 0;) {
+      const auto is_needed = [&](const Recorded::Operand& operand) {
+        if (!operand.tensor || !operand.written) return false;
+        const Users& users = users_.at(storage_of(operand));
+        // A later writer may update the values in place.
+        return !users.is_temporary || !users.readers.empty() || users.writers.back() > index;
+      };
       if (!maps_[index] || std::ranges::any_of(commands_[index].operands, is_needed)) continue;
       for (const Recorded::Operand& operand : commands_[index].operands) {
         if (!operand.tensor) continue;
