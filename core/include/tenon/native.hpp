@@ -62,7 +62,7 @@ TENON_API Stream adopt_stream(const Device& device, void* queue,
 // A contiguous tensor over the caller's memory, whose contents are ready at this point of `stream`.
 // `on_release` is called like a completion callback, once the tensor is dropped and no command
 // uses the memory. After a device's failure, that is when the device closes. A device's
-// adoptions may overlap, as views may. Memory that the device has allocated itself is refused.
+// adoptions may overlap, as views may. Device memory that Tenon has allocated is refused.
 TENON_API Tensor adopt_tensor(const Stream& stream, void* memory, const Shape& shape, DType dtype,
                               std::function<void()> on_release = {});
 
