@@ -1,5 +1,6 @@
 """The tests' own process has both devices of the simulator, and forbids nothing."""
 
+import json
 import os
 import subprocess
 import sys
@@ -54,5 +55,16 @@ def python(command, tmp_path):
     def run(script, *, before=(), **settings):
         (tmp_path / "script.py").write_text(textwrap.dedent(script))
         return command(sys.executable, *before, "script.py", **settings)
+
+    return run
+
+
+@pytest.fixture
+def check(command):
+    """Runs `tenon-torch-check`, and returns its report."""
+
+    def run(*words, **settings):
+        words = [sys.executable, "-m", "tenon.check", "--json", *words]
+        return json.loads(command(*words, OMP_NUM_THREADS=1, **settings).stdout)
 
     return run

@@ -1,17 +1,12 @@
-"""How much of PyTorch runs: the ledger of overloads, and `tenon-torch-check` on our own plugins."""
+"""How many of PyTorch's operators run: the ledger of overloads, and `tenon-torch-check`."""
 
-import json
-import sys
 from pathlib import Path
 
 import pytest
 import torch
-from conftest import BUILD
 
 LINES = (Path(__file__).parent / "missing.txt").read_text().splitlines()
 MISSING = {f"aten::{name}" for line in LINES if not line.startswith("#") for name in line.split()}
-GENERAL = "npusim:0,operators=general"
-LONG = pytest.mark.long
 
 
 def has(name, *keys):
@@ -28,70 +23,12 @@ def test_each_overload_is_registered_or_listed_as_missing():
     assert sorted(registered & MISSING) == []
 
 
-@pytest.fixture
-def check(command):
-    def run(*words, **settings):
-        words = [sys.executable, "-m", "tenon.check", "--json", *words]
-        return json.loads(command(*words, OMP_NUM_THREADS=1, **settings).stdout)
-
-    return run
-
-
-@pytest.mark.parametrize(
-    ("device", "names"),
-    [
-        (GENERAL, []),
-        ("cpu", ["llama", "resnet"]),
-        ("npusim:0", ["whisper", "unet"]),
-        pytest.param("cpu", [], marks=LONG),
-        pytest.param("npusim:0", [], marks=LONG),
-        pytest.param(f"{GENERAL},one_node_maps=1,f64=0", [], marks=LONG),
-    ],
-)
-def test_models_are_right_with_no_fallback(check, device, names):
-    found = check(device, "--only", "models", *names, TENON_FALLBACK="error")["models"]
-    assert found["native"] == found["total"] == (len(names) or 26)
-
-
-@pytest.mark.parametrize(
-    ("device", "names"),
-    [
-        ("npusim:0", ["gpt2"]),
-        pytest.param("cpu", [], marks=LONG),
-        pytest.param("npusim:0", [], marks=LONG),
-    ],
-)
-def test_compiled_models_are_right_with_no_fallback(check, device, names):
-    found = check(device, "--only", "models", "--compile", *names, TENON_FALLBACK="error")
-    assert found["models"]["native"] == found["models"]["total"] == (len(names) or 26)
-
-
-@LONG
-@pytest.mark.parametrize(
-    ("plugin", "names"), [("opencl", []), ("vulkan", []), ("cuda", ["llama", "resnet", "t5"])]
-)
-def test_models_are_right_on_the_gpu_kernels(check, plugin, names):
-    """Unless there is a GPU, OpenCL is PoCL and Vulkan is lavapipe. CUDA is the stand-in driver."""
-    if not (BUILD / f"lib/tenon/plugins/libtenon_{plugin}.so").exists():
-        pytest.skip(f"this build has no {plugin}")
-    settings = {"TENON_FALLBACK": "error", "XDG_CACHE_HOME": BUILD / "tests/cache"}
-    settings["LD_LIBRARY_PATH"] = BUILD / "tests/stand_in"
-    found = check(f"{plugin}:0", "--only", "models", "--timeout", 3600, *names, **settings)
-    assert found["models"]["native"] == found["models"]["total"] == (len(names) or 26)
-
-
-@pytest.mark.parametrize("names", [["gpt2", "resnet"], pytest.param([], marks=LONG)])
-def test_models_are_right_on_a_plugin_with_no_kernels(check, names):
-    found = check("minimal", "--only", "models", *names)["models"]
-    assert (found["right"], found["native"]) == (len(names) or 26, 0)
-
-
 def test_every_tenth_operator_is_right(check):
     found = check("cpu", "--only", "operators", "--every", 10, "--right", 97, "--native", 75)
     assert all("sparse" in name for name in found["operators"]["wrong"])
 
 
-@LONG
+@pytest.mark.long
 @pytest.mark.parametrize(
     "options",
     [
