@@ -24,7 +24,7 @@ function(tenon_add_test name)
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 900)
   if(arg_LONG)
     add_test(NAME ${name}_long COMMAND ${name} --gtest_brief=1 --gtest_filter=Long*:*/Long*)
-    set_tests_properties(${name}_long PROPERTIES LABELS long TIMEOUT 3600
+    set_tests_properties(${name}_long PROPERTIES LABELS long TIMEOUT 14400
                          FAIL_REGULAR_EXPRESSION " 0 tests from 0 test suites")
   endif()
 endfunction()

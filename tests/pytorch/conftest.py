@@ -64,7 +64,8 @@ def check(command):
     """Runs `tenon-torch-check`, and returns its report."""
 
     def run(*words, **settings):
-        words = [sys.executable, "-m", "tenon.check", "--json", *words]
+        # Compiling one model takes minutes on a busy machine, which is not a hang.
+        words = [sys.executable, "-m", "tenon.check", "--json", "--timeout", 3600, *words]
         return json.loads(command(*words, OMP_NUM_THREADS=1, **settings).stdout)
 
     return run

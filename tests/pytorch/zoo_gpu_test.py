@@ -15,5 +15,5 @@ def test_models_are_right_on_the_gpu_kernels(check, plugin, names):
         pytest.skip(f"this build has no {plugin}")
     settings = {"TENON_FALLBACK": "error", "XDG_CACHE_HOME": BUILD / "tests/cache"}
     settings["LD_LIBRARY_PATH"] = BUILD / "tests/stand_in"
-    found = check(f"{plugin}:0", "--only", "models", "--timeout", 3600, *names, **settings)
+    found = check(f"{plugin}:0", "--only", "models", *names, **settings)
     assert found["models"]["native"] == found["models"]["total"] == (len(names) or 26)
