@@ -81,10 +81,10 @@ def cuda_decode():
 
 @row(unit="ms", better="lower", target=0.8, rounds=1)
 def cuda_torch():
-    return beside_pytorch("pytorch", "bert", "resnet", "generate", "wav2vec2", "--autocast")
+    return beside_pytorch("torch_models", "bert", "resnet", "generate", "wav2vec2", "--autocast")
 
 
 @row(unit="ms", better="lower", target=1.1, rounds=1)
 def cuda_torch_compiled():
-    cases = "pytorch", "bert", "resnet", "generate", "wav2vec2", "--autocast"
+    cases = "torch_models", "bert", "resnet", "generate", "wav2vec2", "--autocast"
     return beside_pytorch(*cases, "--compile")[0], beside_pytorch(*cases)[1]

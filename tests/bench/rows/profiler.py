@@ -55,7 +55,7 @@ def profiled_launch():
 def torch_profiled():
     """What each profiler adds to a small eager step, with its modules and lines."""
     build("tenon-prof")
-    step = "cpu", "pytorch", "small_llama"
+    step = "cpu", "torch_models", "small_llama"
     ours, theirs = torch_programs(*step)
     theirs_profiled = torch_programs(*step, "--profile")[1]
     with tempfile.TemporaryDirectory() as folder:

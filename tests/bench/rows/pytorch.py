@@ -6,7 +6,7 @@ from harness import model_folder, row, torch_programs
 
 
 def both(*arguments):
-    return torch_programs("cpu", "pytorch", *arguments)
+    return torch_programs("cpu", "torch_models", *arguments)
 
 
 def fastest(*measures):
@@ -54,7 +54,7 @@ def torch_first_step():
         with tempfile.TemporaryDirectory() as empty:
             # Inductor keeps its precompiled headers under TMPDIR.
             caches = {"TORCHINDUCTOR_CACHE_DIR": empty, "TMPDIR": empty}
-            sides = torch_programs("cpu", "pytorch", case, "--compile", "--first", env=caches)
+            sides = torch_programs("cpu", "torch_models", case, "--compile", "--first", env=caches)
             return sides[side]()
 
     return [
