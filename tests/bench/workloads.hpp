@@ -75,7 +75,7 @@ void time_replacements(benchmark::State& state, const Allocate& allocate) {
   };
   std::vector<decltype(allocate(0))> live(state.range(0));
   for (auto& tensor : live) tensor = allocate(draw_bytes());
-  std::vector<Replacement> replacements(1'000'000);
+  std::vector<Replacement> replacements(state.max_iterations);
   for (Replacement& replacement : replacements) {
     replacement = {static_cast<std::uint32_t>(generator() % live.size()), draw_bytes()};
   }
@@ -85,9 +85,11 @@ void time_replacements(benchmark::State& state, const Allocate& allocate) {
 }
 
 // Generic, since versions of Google Benchmark name the type differently.
-inline constexpr auto replacement_cases = [](auto* benchmark) {
+template <int Count>
+inline constexpr auto replacements_of = [](auto* benchmark) {
   benchmark->ArgNames({"live", "max"})->Args({1024, 4 << 20})->Args({100'000, 4 << 10});
-  benchmark->Iterations(1'000'000)->UseRealTime();
+  benchmark->Iterations(Count)->UseRealTime();
 };
+inline constexpr auto replacement_cases = replacements_of<1'000'000>;
 
 }  // namespace tenon::bench

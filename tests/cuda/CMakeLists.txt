@@ -12,7 +12,7 @@ file(STRINGS ${TENON_CUDA_INCLUDE_DIR}/cuda.h major REGEX "^#define CUDA_VERSION
 string(REGEX MATCH "[0-9][0-9]" major "${major}")
 
 add_library(cuda_stand_in SHARED stand_in/execution.cpp stand_in/grid.cpp stand_in/machine.cpp
-  stand_in/memory.cpp stand_in/modules.cpp)
+  stand_in/memory.cpp stand_in/modules.cpp stand_in/tensor_cores.cpp)
 target_link_libraries(cuda_stand_in PUBLIC tenon_cuda_headers Tenon::hal
   PRIVATE Boost::context Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
@@ -51,8 +51,11 @@ set_tests_properties(cuda_test PROPERTIES ENVIRONMENT ${cache})
 tenon_add_conformance(cuda_stand_in cuda --runtime-only --index 1)
 tenon_add_conformance(cuda_stand_in_no_pools cuda --runtime-only --small)
 tenon_add_conformance(cuda_stand_in_loss cuda --filter=Loss.* --losing-options=)
+tenon_add_conformance(cuda_stand_in_tensor_cores cuda --small
+  --filter=Operator.attention_in_16_bits --expect=attention,attention_backward)
 set(path LD_LIBRARY_PATH=${folder} ${cache})
-set_tests_properties(conform_cuda_stand_in PROPERTIES ENVIRONMENT "${path}")
+set_tests_properties(conform_cuda_stand_in conform_cuda_stand_in_tensor_cores
+  PROPERTIES ENVIRONMENT "${path}")
 set_tests_properties(conform_cuda_stand_in_no_pools PROPERTIES
   ENVIRONMENT "${path};STAND_IN_POOLS=0")
 set_tests_properties(conform_cuda_stand_in_loss PROPERTIES

@@ -20,6 +20,21 @@ TEST_F(Cuda, AsksCublasForTheRightProduct) {
   }
 }
 
+TEST_F(Cuda, A16BitProductIsRoundedOnceWhateverIsAddedToIt) {
+  Device device;
+  Inputs narrow(1, Precision::bf16);
+  for (const int accumulate : {0, 1}) {
+    Call call = product(narrow, 0, 1, accumulate);
+    call.operands[2] = narrow.floats({61});
+    Launch launch(device, call);
+    launch.upload();
+    launch.queue(device.stream());
+    EXPECT_EQ(wrong_in(call, launch.download()), "") << describe(call);
+    EXPECT_THAT(stand_in::take_launches(),
+                ::testing::Not(::testing::Contains("tenon_product_tiles")));
+  }
+}
+
 // The driver knows of no fault here, so it goes on running what was queued.
 TEST_F(Cuda, AFailedProductLosesTheDeviceAndItsStreamsEndIdle) {
   Device device;

@@ -10,10 +10,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from commands import ROOT, Failure, run, say
+from commands import ROOT, Failure, Skip, run, say
 
 LIMIT = 60 << 20
-SOURCES = ["CMakeLists.txt", "tests/gpu", "tests/bench", "python/src", "core/include"]
+SOURCES = ["CMakeLists.txt", "pyproject.toml", "tests/gpu", "tests/bench", "python/src"]
+SOURCES += ["core/include"]
 # These have to match the machine's loader and its PyTorch, so a bundle uses those that it has.
 SYSTEM_LIBRARY = re.compile(r"lib(c|m|dl|pthread|rt|stdc\+\+|gcc_s|gomp)\.so")
 TORCH_FACTS = """
@@ -80,6 +81,9 @@ def fit_backend(build: Path) -> None:
     built_for = package / "torch_version.txt"
     if module.exists() and built_for.read_text().strip() == version:
         return
+    oldest = re.findall(r"torch>=(\d+)\.(\d+)", (ROOT / "pyproject.toml").read_text())[0]
+    if [*map(int, version.split(".")[:2])] < [*map(int, oldest)]:
+        raise Skip(f"the backend needs PyTorch {'.'.join(oldest)} or later, and this is {version}")
     say(f"compiling the backend for PyTorch {version}")
     compiler = [os.environ.get("CXX", "c++"), "-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden"]
     compiler += ["-w", "-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS"]

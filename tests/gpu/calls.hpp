@@ -58,7 +58,12 @@ class Recorder final : public Compiler, public Queue {
     std::uint32_t groups;
   };
 
-  explicit Recorder(DiskCache cache = DiskCache("off")) : Compiler(std::move(cache), "") {
+  // What `cuda` has from compute capability 8.0 on.
+  static constexpr Abilities modern{
+      .scratch_bytes = 48 << 10, .loads_ahead = true, .tensor_cores = true};
+
+  explicit Recorder(DiskCache cache = DiskCache("off"), const Abilities& abilities = {})
+      : Compiler(std::move(cache), "", abilities) {
     warnings();
   }
 
@@ -108,7 +113,7 @@ class Recorder final : public Compiler, public Queue {
 
   std::optional<Library> library() override { return offered; }
 
-  std::optional<Library> offered = Library{true, true, true};
+  std::optional<Library> offered = Library{true, true, true, true};
   std::vector<Source> sources;  // that were compiled
   std::vector<Gemm> products;
 
@@ -163,8 +168,15 @@ inline std::vector<Call> bandwidth_calls(tenon_dtype dtype) {
           {"cross_entropy_rows", {x, {TENON_I32, {16384}}, each_row, each_row, each_row}},
           {"attention", {query, keys, keys, {}, {}, {}, query}},
           {"matmul",
-           {{dtype, {1, 8, 4096}}, {dtype, {1, 14336, 4096}}, {}, {dtype, {1, 8, 14336}}},
+           {{TENON_F32, {1, 8, 4096}}, {TENON_BF16, {1, 14336, 4096}}, {}, {dtype, {1, 8, 14336}}},
            {0, 1, 0}}};
+}
+
+// The gradients of causal attention over 2,048 tokens, with a mask and dropout.
+inline Call masked_attention_backward(tenon_dtype dtype) {
+  const Operand x{dtype, {4, 2048, 32, 128}}, each_query{TENON_F32, {4, 32, 2048}};
+  const Operand mask{TENON_BOOL, {4, 32, 2048, 2048}, {0, 0, 2048, 1}}, state{TENON_I64, {2}};
+  return {"attention_backward", {x, x, x, {}, {}, x, each_query, x, x, x, x, mask, state}, {1}, 2};
 }
 
 // With those, these use every kernel.

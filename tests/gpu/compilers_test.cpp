@@ -11,16 +11,19 @@
 namespace tenon::gpu::testing {
 namespace {
 
-std::vector<Source> sources_of(const std::vector<Call>& calls, bool small = true) {
-  Recorder recorder;
+std::vector<Source> sources_of(const std::vector<Call>& calls, bool small = true,
+                               const Abilities& abilities = Recorder::modern) {
+  Recorder recorder(DiskCache("off"), abilities);
   for (const Call& call : calls) recorder.launch(call, small);
   return recorder.sources;
 }
 
-std::vector<Source> every_kernel(tenon_dtype dtype, bool small) {
+std::vector<Source> every_kernel(tenon_dtype dtype, bool small,
+                                 const Abilities& abilities = Recorder::modern) {
   std::vector<Call> calls = bandwidth_calls(dtype);
   std::ranges::copy(other_calls(), std::back_inserter(calls));
-  return sources_of(calls, small);
+  if (abilities.tensor_cores) calls.push_back(masked_attention_backward(dtype));
+  return sources_of(calls, small, abilities);
 }
 
 TEST(Kernels, TheseCallsUseEveryOne) {
@@ -59,6 +62,12 @@ using LongNvrtc = Nvrtc;
 
 void expect_wide_and_in_registers(const Source& source, const nvrtc::Image& image) {
   const std::string head = source.name + " with\n" + source.text.substr(0, 300);
+  if (source.name == "tenon_attention_tiles") {
+    // It uses all registers that it may, and a few words spill. An array in memory would be larger.
+    EXPECT_THAT(image.log, ::testing::ContainsRegex(" [0-9]{1,2} bytes stack frame")) << head;
+    EXPECT_THAT(image.ptx, HasSubstr("cp.async.cg"));
+    return;
+  }
   EXPECT_THAT(image.log, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores")) << head;
   if (source.name == "tenon_product_tiles") return;
   EXPECT_THAT(image.ptx, ::testing::ContainsRegex(R"(ld\.global(\.nc)?\.v4\.[ufb]32)")) << head;
@@ -85,13 +94,17 @@ TEST_F(Nvrtc, GivesMachineCodeForTheCardsThatItKnowsAndPtxForLaterOnes) {
               HasSubstr("compute capability 3.5"));
 }
 
-TEST_F(LongNvrtc, CompilesEveryKernelForAT4AndABlackwellAndEveryOpcode) {
+TEST_F(LongNvrtc, CompilesEveryKernelFromAT4ToABlackwellAndEveryOpcode) {
   namespace map = hal::operators::map;
   for (const Source& source : sources_of(bandwidth_calls(TENON_F32))) {
     expect_wide_and_in_registers(source, compile(source));
   }
-  for (const Source& source : every_kernel(TENON_F16, false)) {
-    for (const int capability : {75, 120}) EXPECT_NE(compile(source, capability).code, "");
+  for (const int capability : {75, 80, 120}) {
+    Abilities abilities = Recorder::modern;
+    abilities.tensor_cores = capability >= 80;
+    for (const Source& source : every_kernel(TENON_F16, false, abilities)) {
+      EXPECT_NE(compile(source, capability).code, "");
+    }
   }
   for (auto code = static_cast<std::size_t>(map::Op::cast); code < std::size(map::op_facts);
        ++code) {

@@ -73,6 +73,38 @@ TEST(Plans, ProductsReachTheLibraryInTheDTypeThatIsAllowed) {
   EXPECT_TRUE(recorder.products.back().allows_tf32);
 }
 
+TEST(Plans, FewRowsGoToTheLibraryIfItTakesLargeWeightsAsTheyAre) {
+  Recorder recorder;
+  const auto few_rows = [&](tenon_dtype x) {
+    return recorder.launch(
+        {"matmul",
+         {{x, {1, 2, 4096}}, {TENON_BF16, {1, 4096, 4096}}, {}, {x, {1, 2, 4096}}},
+         {0, 1}});
+  };
+  EXPECT_THAT(few_rows(TENON_BF16), ElementsAre(named("library")));
+  EXPECT_THAT(few_rows(TENON_F32), ElementsAre(named("tenon_product_rows")));
+  recorder.offered = Library{.takes_16_bits = true};
+  EXPECT_THAT(few_rows(TENON_BF16), ElementsAre(named("tenon_product_rows")));
+}
+
+TEST(Plans, AttentionIsFusedOnTensorCoresAndSplitsTheKeysOfFewQueries) {
+  Recorder recorder(DiskCache("off"), Recorder::modern);
+  const auto tiles = named("tenon_attention_tiles");
+  const auto attend = [&](std::int64_t queries, std::int64_t width) {
+    const Operand query{TENON_BF16, {1, queries, 32, width}}, keys{TENON_BF16, {1, 8192, 8, width}};
+    return recorder.launch({"attention", {query, keys, keys, {}, {}, {}, query}});
+  };
+  EXPECT_THAT(attend(2048, 128), ElementsAre(tiles));
+  const std::size_t compiled = recorder.sources.size();
+  EXPECT_THAT(attend(1, 40), ElementsAre(tiles, named("tenon_attention")));
+  EXPECT_THAT(attend(1, 256), ElementsAre(named("tenon_attention"), named("tenon_attention")));
+  EXPECT_THROW(attend(2048, 256), hal::Failure);
+  EXPECT_EQ(recorder.sources.size(), compiled);
+  EXPECT_THAT(recorder.launch(masked_attention_backward(TENON_F16)),
+              ElementsAre(tiles, tiles, tiles));
+  EXPECT_THROW(recorder.launch(masked_attention_backward(TENON_F32)), hal::Failure);
+}
+
 TEST(Plans, ALongDotProductAndManySmallMatricesGoToTheLibrary) {
   Recorder recorder;
   const Operand vector{TENON_F32, {1, 1, 1 << 20}}, small{TENON_F16, {4096, 32, 32}};

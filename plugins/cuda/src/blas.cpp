@@ -172,12 +172,15 @@ class Blas::Choice {
                           sizeof value);
     };
     const std::uint32_t alignment = alignment_of(gemm);
+    // If k is split, its parts are added in f32 and in a fixed order. Some algorithms then round
+    // the sum to 16 bits before they add the bias.
+    const std::uint32_t splits = gemm.bias.buffer != nullptr && gemm.out.dtype != TENON_F32
+                                     ? CUBLASLT_REDUCTION_SCHEME_NONE
+                                     : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     int count = 0;
     return TENON_CUBLAS(cublasLtMatmulPreferenceCreate, &wishes.handle) &&
            wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, abilities.workspace_bytes) &&
-           // If k is split, its parts are added in f32 and in a fixed order.
-           wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}) &&
+           wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, splits) &&
            wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment) &&
            wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment) &&
            wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment) &&

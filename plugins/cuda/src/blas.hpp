@@ -17,8 +17,11 @@ namespace tenon::cuda {
 // The device's context must be current for every member.
 class Blas {
  public:
-  static constexpr gpu::Library abilities{
-      .takes_16_bits = true, .adds_bias = true, .takes_batches = true, .workspace_bytes = 32 << 20};
+  static constexpr gpu::Library abilities{.takes_16_bits = true,
+                                          .adds_bias = true,
+                                          .takes_batches = true,
+                                          .suits_few_rows = true,
+                                          .workspace_bytes = 32 << 20};
 
   // Such as "13.1.0". Throws TENON_UNSUPPORTED if there is no cuBLASLt.
   static std::string version();

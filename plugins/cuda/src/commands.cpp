@@ -36,8 +36,15 @@ class StreamQueue final : public gpu::Queue {
       arguments[i] = &pointers[i];
     }
     arguments[buffers.size()] = const_cast<std::byte*>(parameters.data());
-    TENON_CUDA(cuLaunchKernel, static_cast<const Module&>(kernel).function, groups, 1, 1,
-               gpu::group_size, 1, 1, 0, stream_.native, arguments.data(), nullptr);
+    CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+    early.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config{groups, 1,
+                                1,      gpu::group_size,
+                                1,      1,
+                                0,      stream_.native,
+                                &early, stream_.device.modules().start_early() ? 1U : 0U};
+    TENON_CUDA(cuLaunchKernelEx, &config, static_cast<const Module&>(kernel).function,
+               arguments.data(), nullptr);
     queued_ = true;
   }
 

@@ -76,8 +76,7 @@ using namespace tenon;
 using namespace tenon::cuda;
 
 tenon_device::tenon_device(CUdevice device, gpu::DiskCache cache, CUcontext adopted)
-    : modules_(
-          std::make_unique<Modules>(std::move(cache), nvrtc::options_for(capability_of(device)))),
+    : modules_(std::make_unique<Modules>(std::move(cache), capability_of(device))),
       device_(device),
       adopted_(adopted != nullptr),
       context_(adopted) {

@@ -58,6 +58,7 @@ namespace tenon::cuda {
   X(cuModuleUnload)                    \
   X(cuModuleGetFunction)               \
   X(cuLaunchKernel)                    \
+  X(cuLaunchKernelEx)                  \
   X(cuGraphInstantiateWithFlags)       \
   X(cuGraphDestroy)                    \
   X(cuGraphExecDestroy)                \

@@ -15,16 +15,23 @@ std::unique_ptr<Module> module_of(const gpu::Source& source, const std::string& 
   return loaded;
 }
 
+std::string identity_for(int capability) {
+  const std::vector<std::string> options = nvrtc::options_for(capability);
+  return std::accumulate(options.begin(), options.end(), nvrtc::identity());
+}
+
 bool is_about_the_device(const hal::Failure& failure) {
   return failure.status() == TENON_OUT_OF_MEMORY || failure.status() == TENON_DEVICE_LOST;
 }
 
 }  // namespace
 
-Modules::Modules(gpu::DiskCache cache, std::vector<std::string> options)
-    : Compiler(std::move(cache),
-               std::accumulate(options.begin(), options.end(), nvrtc::identity())),
-      options_(std::move(options)) {}
+Modules::Modules(gpu::DiskCache cache, int capability)
+    : Compiler(std::move(cache), identity_for(capability),
+               {.scratch_bytes = 48 << 10, .loads_ahead = true, .tensor_cores = capability >= 80}),
+      options_(nvrtc::options_for(capability)),
+      // Earlier drivers cannot capture such a launch.
+      start_early_(capability >= 90 && driver.version >= 12030) {}
 
 std::optional<gpu::Library> Modules::library() {
   const std::scoped_lock lock(blas_mutex_);

@@ -23,19 +23,22 @@ struct Module final : gpu::Kernel {
 
 class Modules final : public gpu::Compiler {
  public:
-  // The options are NVRTC's.
-  Modules(gpu::DiskCache cache, std::vector<std::string> options);
+  // For a compute capability such as 90.
+  Modules(gpu::DiskCache cache, int capability);
 
   // Throws if memory is short. Whatever goes wrong, the next call tries again.
   std::optional<gpu::Library> library() override;
   // Only for operators that were told of a library.
   Blas& blas() const { return *blas_; }
+  // Whether a kernel may start before the one before it has ended. It then waits by itself.
+  bool start_early() const { return start_early_; }
 
  private:
   Compiled compile(const gpu::Source& source) override;
   std::unique_ptr<gpu::Kernel> load(const gpu::Source& source, const std::string& binary) override;
 
   std::vector<std::string> options_;
+  bool start_early_;
   std::mutex blas_mutex_;
   bool warned_of_blas_ = false;
   std::unique_ptr<Blas> blas_;

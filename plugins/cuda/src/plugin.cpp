@@ -1,4 +1,7 @@
 // The required functions, and the "gc" table.
+#include <chrono>
+#include <thread>
+
 #include "device.hpp"
 #include "nvrtc.hpp"
 
@@ -115,8 +118,14 @@ tenon_status outcome(tenon_device& device, CUresult result, const char* call) {
   return device.report(hal::guard([&] { fail(result, call, TENON_DEVICE_LOST); }));
 }
 
+// A thread that has slept wakes about 0.1 ms late, so it sleeps only where that matters little.
 tenon_status wait_event(tenon_event* event) {
   const Relaxed relaxed(event->device.context());
+  const auto bedtime = std::chrono::steady_clock::now() + std::chrono::milliseconds(5);
+  while (driver.cuEventQuery(event->native) == CUDA_ERROR_NOT_READY &&
+         std::chrono::steady_clock::now() < bedtime) {
+    std::this_thread::yield();
+  }
   return outcome(event->device, driver.cuEventSynchronize(event->native), "cuEventSynchronize");
 }
 

@@ -34,7 +34,7 @@ typedef float f32;
 #define STORE_32(memory, word) (LOAD(u32, memory) = (word))
 #define STORE_64(memory, word) (LOAD(u64, memory) = (word))
 #define MEMORY_ARGUMENT(name) Memory name##_memory,
-#define ENTRY ENTRY_PREFIX void NAME(PARAMETERS(MEMORY_ARGUMENT, NO_NUMBER) const Parameters p)
+#define ARGUMENTS PARAMETERS(MEMORY_ARGUMENT, NO_NUMBER) const Parameters p
 
 #if defined(__CUDACC__)
 
@@ -44,8 +44,16 @@ typedef u32* Scratch;
 typedef uint4 Quad;
 
 #define GLOBAL
+#define ROLLED _Pragma("unroll 1")
 #define DEVICE static __device__ __forceinline__
-#define ENTRY_PREFIX extern "C" __global__ __launch_bounds__(GROUP)
+#define MEMORY_NAME(name) name##_memory,
+#define ENTRY                                                                            \
+  DEVICE void run(ARGUMENTS);                                                            \
+  extern "C" __global__ __launch_bounds__(GROUP, RESIDENT_GROUPS) void NAME(ARGUMENTS) { \
+    await_earlier_kernels();                                                             \
+    run(PARAMETERS(MEMORY_NAME, NO_NUMBER) p);                                           \
+  }                                                                                      \
+  DEVICE void run(ARGUMENTS)
 #define THREAD threadIdx.x
 #define GROUP_NUMBER blockIdx.x
 #define BARRIER() __syncthreads()
@@ -63,6 +71,13 @@ typedef uint4 Quad;
 #define F64_OF_WORD(word) __longlong_as_double((i64)(word))
 #define INFINITY F32_OF_WORD(0x7f800000u)
 #define NAN F32_OF_WORD(0x7fc00000u)
+
+// From compute capability 9.0 on, a kernel may start while the one before it still runs.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
 
 // NVRTC links these from its own library, so no header is needed.
 extern "C" __device__ float __nv_half2float(u16 word);
@@ -85,7 +100,7 @@ typedef uint4 Quad;
 #define GLOBAL __global
 // With PoCL 3.1, a function that takes local memory crashes unless it is inlined.
 #define DEVICE static inline __attribute__((always_inline))
-#define ENTRY_PREFIX __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+#define ENTRY __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void NAME(ARGUMENTS)
 #define THREAD ((u32)get_local_id(0))
 #define GROUP_NUMBER ((u32)get_group_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)

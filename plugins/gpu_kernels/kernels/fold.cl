@@ -9,6 +9,7 @@
 #include "states.h"
 
 #define NO_PLACE (~AS(Index, 0))
+#define AT_ONCE (LOADS_AHEAD != 0 ? 4 : 1)
 
 #define PARAMETERS(TENSOR, NUMBER)                                                             \
   TENSOR(x) TENSOR(out) TENSOR(index) TENSOR(variance) TENSOR(states) NUMBER(Axes, kept)       \
@@ -25,18 +26,27 @@ DEVICE State no_state() {
   return state_of(AS(Value, KIND == PRODUCT ? 1 : 0), 0);
 }
 
+#if KIND == MEAN
+// The update of Chan, Golub and LeVeque, which leaves equal values as they are. The new values lie
+// `gap` away, and are that share of the `count` that there are now.
+DEVICE State moved(State a, Value gap, Value share, Index count) {
+  State both = state_of(fma(gap, share, a.value), count);
+  both.spread = a.spread + gap * gap * (share * AS(Value, a.mark));
+  return both;
+}
+#endif
+
 DEVICE State merged(State a, State b) {
 #if KIND == MEAN
-  // By the update of Chan, Golub and LeVeque, which leaves equal values as they are.
   if (a.mark == 0 || b.mark == 0) return a.mark == 0 ? b : a;
   const Value share = AS(Value, b.mark) / AS(Value, a.mark + b.mark);
   const Value gap = b.value - a.value;
-  State both = state_of(fma(gap, share, a.value), a.mark + b.mark);
+  State both = moved(a, gap, share, a.mark + b.mark);
   if (!isfinite(gap)) {
     both.value = isfinite(a.value) && isfinite(b.value) ? a.value * (1 - share) + b.value * share
                                                         : a.value + b.value;
   }
-  both.spread = a.spread + b.spread + gap * gap * (share * AS(Value, a.mark));
+  both.spread += b.spread;
   return both;
 #else
   if (KIND == SUM) return state_of(plus(a.value, b.value), 0);
@@ -63,20 +73,39 @@ KERNEL {
   FOR_EACH_LANE(i) own[i] = no_state();
   const Index part_size = ceil_div(p.steps, p.parts);
   const Index end = spot.count == 0 ? AS(Index, 0) : least(p.steps, (part + 1) * part_size);
-  for (Index n = part * part_size + member; n < end; n += p.team) {
-    const Spot along = spot_of(n, p.folded, p.folded_band, across ? 1 : WIDTH);
-    const Index count = across ? spot.count : along.count;
-    const Line line = LINE_FROM(x, OFFSET(x, spot.place) + offset_of(along.place, p.folded_strides),
-                                across ? STRIDE(x, 0) : p.folded_strides.at[0]);
-    const Values values = load_values(line, 0, count);
-    const Index mark = offset_of(along.place, p.marks);
-    FOR_EACH_LANE(i) {
-      State one = state_of(values.at[i], across ? mark : mark + i * p.marks.at[0]);
+  for (Index n = part * part_size + member; n < end; n += AT_ONCE * p.team) {
+    Packed loaded[AT_ONCE];
+    Index counts[AT_ONCE], marks[AT_ONCE];
+    UNROLL for (int turn = 0; turn < AT_ONCE; ++turn) {
+      const Spot along = spot_of(n + turn * p.team, p.folded, p.folded_band, across ? 1 : WIDTH);
+      const Line line = LINE_FROM(x, OFFSET(x, spot.place) + offset_of(along.place, p.folded_strides),
+                                  across ? STRIDE(x, 0) : p.folded_strides.at[0]);
+      counts[turn] = n + turn * p.team >= end ? AS(Index, 0) : across ? spot.count : along.count;
+      marks[turn] = offset_of(along.place, p.marks);
+      loaded[turn] = load_packed(line, 0, counts[turn]);
+    }
+    UNROLL for (int turn = 0; turn < AT_ONCE; ++turn) {
+      const Values values = values_in(loaded[turn], x_dtype);
 #if KIND == MEAN
-      one.mark = 1;
-      one.spread = values.at[i] - values.at[i];  // NaN unless it is finite
+      // Where all lanes have counted as many finite values, one division serves them all.
+      const Index mark = own[0].mark;
+      const bool is_even = counts[turn] == WIDTH && own[WIDTH - 1].mark == mark && mark != 0;
+      Value gaps = 0;
+      FOR_EACH_LANE(i) gaps += values.at[i] - own[i].value;
+      if (is_even && isfinite(gaps)) {
+        const Value share = 1 / AS(Value, mark + 1);
+        FOR_EACH_LANE(i) own[i] = moved(own[i], values.at[i] - own[i].value, share, mark + 1);
+        continue;
+      }
 #endif
-      if (i < count) own[i] = merged(own[i], one);
+      FOR_EACH_LANE(i) {
+        State one = state_of(values.at[i], across ? marks[turn] : marks[turn] + i * p.marks.at[0]);
+#if KIND == MEAN
+        one.mark = 1;
+        one.spread = values.at[i] - values.at[i];  // NaN unless it is finite
+#endif
+        if (i < counts[turn]) own[i] = merged(own[i], one);
+      }
     }
   }
   for (Index n = member; n < p.earlier_parts; n += p.team) {

@@ -8,11 +8,12 @@
 KERNEL {
   DECLARE_SCRATCH;
   const Row row = row_of(p.rows, p.width, AS(u32, p.team));
-  const Line x = ROW(x, row.number);
+  const Held x = held(row, ROW(x, row.number));
+  const Held weight = held(row, VECTOR(weight));
   const Standard standard = row_standard(row, x, CENTRED != 0, p.epsilon, scratch);
   FOR_EACH_CHUNK(first, row) {
-    Values values = load_values(x, first, row.width);
-    const Values weights = load_values(VECTOR(weight), first, row.width);
+    Values values = VALUES_OF(x);
+    const Values weights = VALUES_OF(weight);
     FOR_EACH_LANE(i) values.at[i] = standardised(values.at[i], standard) * weights.at[i];
     if (bias_dtype != 0) {
       const Values biases = load_values(VECTOR(bias), first, row.width);

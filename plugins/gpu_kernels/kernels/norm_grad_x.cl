@@ -8,13 +8,14 @@
 KERNEL {
   DECLARE_SCRATCH;
   const Row row = row_of(p.rows, p.width, AS(u32, p.team));
-  const Line x = ROW(x, row.number);
+  const Held x = held(row, ROW(x, row.number));
+  const Held grad_out = held(row, ROW(grad_out, row.number));
   const Standard standard = row_standard(row, x, true, p.epsilon, scratch);
   f32 sum = 0.0f;
   f32 projection = 0.0f;
   FOR_EACH_CHUNK(first, row) {
-    const Values values = load_values(x, first, row.width);
-    const Values grads = load_values(ROW(grad_out, row.number), first, row.width);
+    const Values values = VALUES_OF(x);
+    const Values grads = VALUES_OF(grad_out);
     const Values weights = load_values(VECTOR(weight), first, row.width);
     FOR_EACH_LANE(i) {
       if (first + i >= row.width) continue;
@@ -26,8 +27,8 @@ KERNEL {
   const f32 mean_grad = TEAM_SUM(sum, row.team) / AS(f32, row.width);
   const f32 mean_projection = TEAM_SUM(projection, row.team) / AS(f32, row.width);
   FOR_EACH_CHUNK(first, row) {
-    Values values = load_values(x, first, row.width);
-    const Values grads = load_values(ROW(grad_out, row.number), first, row.width);
+    Values values = VALUES_OF(x);
+    const Values grads = VALUES_OF(grad_out);
     const Values weights = load_values(VECTOR(weight), first, row.width);
     FOR_EACH_LANE(i) {
       const f32 along = standardised(values.at[i], standard) * mean_projection;

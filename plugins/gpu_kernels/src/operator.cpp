@@ -29,6 +29,7 @@ constexpr Entry recipes[]{{"copy", prepare_copy},
                           {"layer_norm_backward", prepare_layer_norm_backward},
                           {"cross_entropy_rows", prepare_cross_entropy_rows},
                           {"attention", prepare_attention},
+                          {"attention_backward", prepare_attention_backward},
                           {"rope", prepare_rope},
                           {"ctc_loss", prepare_ctc_loss}};
 

@@ -109,8 +109,10 @@ Prepared Preparation::compile(const Variant& variant) const {
   define("status_dtype", TENON_U8);
   define("states_dtype", TENON_U8);
   define("GROUP", variant.group);
+  define("RESIDENT_GROUPS", variant.resident_groups);
   define("AXES", prepared.axes);
   define("WIDTH", prepared.width);
+  define("LOADS_AHEAD", able.loads_ahead ? 1 : 0);
   define("SCRATCH_WORDS", variant.scratch_words);
   define("VALUE_DTYPE", variant.value);
   define("INDEX_DTYPE", index);

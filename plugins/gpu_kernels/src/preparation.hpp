@@ -20,6 +20,7 @@ struct Variant {
   int axes = 4;
   int width = 0;  // of a chunk; by default 8 with a tensor of under 32 bits, and else 4
   int group = group_size;
+  int resident_groups = 0;  // that CUDA is to leave registers for; 0 lets it choose
   int scratch_words = group_size;
   bool has_long_indices = false;  // even where the operands are small
   std::string macros{};

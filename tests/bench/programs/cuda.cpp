@@ -197,7 +197,8 @@ void plain_alloc(benchmark::State& state) {
     return std::unique_ptr<void, Free>(reinterpret_cast<void*>(pointer));
   });
 }
-BENCHMARK(plain_alloc)->Apply(replacement_cases);
+// With many live blocks, a million would take minutes.
+BENCHMARK(plain_alloc)->Apply(replacements_of<10'000>);
 
 }  // namespace
 }  // namespace tenon::bench

@@ -247,6 +247,31 @@ TEST_F(Operator, attention_backward_version_2) {
   probe_f64(backward(Extended{small_sizes[4]}));
 }
 
+// Operands of one 16-bit dtype are what a device's matrix units take.
+TEST_F(Operator, attention_in_16_bits) {
+  const auto both_ways = [&](const Case& make, Precision precision) {
+    for (const Placement placement : {Placement::aligned, Placement::mixed}) {
+      trial(make, placement, precision);
+      trial(backward(make), placement, precision);
+    }
+  };
+  both_ways(Attention{2, 35, 70, 2, 1, 128, 1, {70, 41}, {33, -3}}, Precision::bf16);
+  both_ways(Attention{1, 70, 67, 1, 1, 24, 1, {}, {}, {}, true, 40}, Precision::bf16);
+  // The first query sees no key, and only the last sees the key and the value that are NaN.
+  both_ways(
+      [](Inputs& in) {
+        Call call = Attention{1, 20, 19, 1, 1, 8, 1, {}, {-1}}(in);
+        call.operands[0].set_range(0, 8, not_a_number);
+        for (const int i : {1, 2}) call.operands[i].set(Index{18} * 8, not_a_number);
+        return call;
+      },
+      Precision::bf16);
+  if (settings.small) return;
+  both_ways(Attention{1, 150, 200, 6, 2, 80, 1, {}, {50}}, Precision::f16);
+  both_ways(Attention{2, 2, 1100, 4, 1, 128, 0, {1100, 300}}, Precision::f16);
+  both_ways(Extended{{2, 70, 100, 2, 1, 96}, Bias::padding, 64, 0.1}, Precision::f16);
+}
+
 TEST_F(Operator, attention_backward_matches_finite_differences) {
   for (const Extended& size : {Extended{{1, 3, 4, 2, 2, 3}},
                                {{2, 3, 6, 4, 2, 3, 1, {6, 3}, {2, -1}}},

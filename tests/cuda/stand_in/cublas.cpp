@@ -1,5 +1,6 @@
 // The stand-in's cuBLASLt. It multiplies plainly, by the manual's formula, and ends the process at
-// what the manual forbids. It does round to TF32 where that is allowed.
+// what the manual forbids. It does round to TF32 where that is allowed, and it rounds twice where
+// cuBLASLt 13.1 can on an H100: before it adds C, and before the bias if k may be split.
 #include <cublasLt.h>
 
 #include <bit>
@@ -46,6 +47,7 @@ struct Preference : Descriptor {};
 struct Promise {
   std::int64_t alignments[4];  // of A, B, C and D
   std::uint64_t workspace_bytes;
+  bool splits;
 };
 
 bool exited = false;
@@ -108,6 +110,12 @@ class Matrices {
     std::memcpy(range_.data() + offset(matrix, row, column), &word, size_);
   }
 
+  float rounded(float value) const {
+    return type_ == CUDA_R_16BF  ? hal::bf16_to_float(hal::float_to_bf16(value))
+           : type_ == CUDA_R_16F ? hal::f16_to_float(hal::float_to_f16(value))
+                                 : value;
+  }
+
   std::int64_t rows, columns;
 
  private:
@@ -150,7 +158,8 @@ struct Product {
         }
         for (std::int64_t j = 0; j < d.columns; ++j) {
           const float kept = beta != 0 ? beta * old[row * d.columns + j] : 0;
-          d.write(matrix, row, j, alpha * sums[j] + kept + biases[row]);
+          const float sum = beta != 0 || splits ? d.rounded(alpha * sums[j]) : alpha * sums[j];
+          d.write(matrix, row, j, sum + kept + biases[row]);
         }
       }
     }
@@ -161,7 +170,7 @@ struct Product {
   Range workspace;
   std::int64_t batch;
   float alpha, beta;
-  bool tf32;
+  bool tf32, splits;
 };
 
 template <typename Type, typename Opaque>
@@ -282,7 +291,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle,
            "an algorithm might add its parts in the result's type");
     if (machine().cublas == Cublas::declines) throw CUDA_ERROR_NOT_SUPPORTED;
     Promise promise{{},
-                    static_cast<std::uint64_t>(wishes[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES])};
+                    static_cast<std::uint64_t>(wishes[CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES]),
+                    wishes[CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK] != 0};
     for (int i = 0; i < 4; ++i) {
       promise.alignments[i] = wishes[CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i];
     }
@@ -325,7 +335,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
                     result.batch(),
                     *static_cast<const float*>(alpha),
                     *static_cast<const float*>(beta),
-                    operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32};
+                    operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32,
+                    promise.splits};
     demand(product.a.rows == result.rows && product.b.columns == result.columns &&
                product.a.columns == product.b.rows,
            "the matrices' sizes do not agree");

@@ -29,7 +29,7 @@ extern "C" [[gnu::weak, gnu::visibility("hidden")]] char __start_stand_in_shared
 #define __device__
 #define __global__
 #define __forceinline__ inline __attribute__((always_inline))
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static __attribute__((section("stand_in_shared")))
 #define threadIdx stand_in_kernel.thread
@@ -65,6 +65,7 @@ UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(sqrt) UNARY(
 UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan)
 UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh)
 UNARY(atanh) UNARY(erf) UNARY(erfc) UNARY(lgamma)
+static inline float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
 BINARY(pow) BINARY(fmod) BINARY(atan2) BINARY(hypot) BINARY(copysign)
 static inline float rsqrt(float a) { return 1 / sqrt(a); }
 // clang-format on
@@ -73,6 +74,19 @@ static inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b,
 static inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 static inline unsigned long min(unsigned long a, unsigned long b) { return a < b ? a : b; }
 static inline unsigned long max(unsigned long a, unsigned long b) { return a > b ? a : b; }
+
+// Votes, and what kernels/tensor_cores.h gives on a GPU. These are in tensor_cores.cpp.
+extern "C" {
+int __any_sync(unsigned mask, int condition);
+int __syncthreads_or(int condition);
+void multiply_matrices(float* sums, const unsigned* a, const unsigned* b, bool is_f16);
+void load_matrices(unsigned* four, const unsigned* row);
+void load_transposes(unsigned* four, const unsigned* row);
+void start_copy(unsigned* target, const unsigned char* source);
+void await_copies();
+unsigned rounded_pair(float low, float high, bool is_f16);
+}
+static inline float quick_exp(float a) { return exp(a); }
 
 // Kernels of one name must not share these.
 namespace {

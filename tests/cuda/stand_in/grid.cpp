@@ -16,8 +16,6 @@ namespace {
 
 namespace context = boost::context;
 
-constexpr unsigned warp_size = 32;
-
 enum class Stop : std::uint8_t { finished, barrier, shuffle };
 
 struct Thread {
@@ -45,8 +43,6 @@ void pause(Thread& self, Stop stop) {
   self.stop = stop;
   self.scheduler = std::move(self.scheduler).resume();
 }
-
-void barrier() { pause(*block().running, Stop::barrier); }
 
 unsigned shuffle(unsigned mask, unsigned word, unsigned apart) {
   demand(mask == ~0U && apart < warp_size, "a shuffle must be among the threads of one whole warp");
@@ -96,6 +92,10 @@ Stop run_warp(unsigned first, std::span<const unsigned> lanes) {
 }
 
 }  // namespace
+
+unsigned running_thread() { return block().kernel->thread.x; }
+void barrier() { pause(*block().running, Stop::barrier); }
+void meet_warp() { shuffle(~0U, 0, 0); }
 
 void run_grid(StandInKernel& kernel, unsigned blocks, unsigned threads, void* const* arguments) {
   demand(threads % warp_size == 0, "the stand-in runs only whole warps");

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <span>
 
 #include "grid.hpp"
 #include "machine.hpp"
@@ -99,4 +100,17 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
       run_grid(*loaded.lock()->kernel, grid_x, block_x, places.data());
     });
   });
+}
+
+// Kernels run one after another here, whether or not they may start early.
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** parameters,
+                          void** extra) {
+  for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+    demand(attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+               machine().compute_capability >= 90,
+           "the stand-in knows one attribute of a launch, from compute capability 9.0 on");
+  }
+  return cuLaunchKernel(handle, config->gridDimX, config->gridDimY, config->gridDimZ,
+                        config->blockDimX, config->blockDimY, config->blockDimZ,
+                        config->sharedMemBytes, config->hStream, parameters, extra);
 }

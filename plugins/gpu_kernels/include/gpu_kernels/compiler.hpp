@@ -34,6 +34,7 @@ struct Library {
   bool takes_16_bits = false;  // a and b in f16 or bf16, with `out` the same or f32
   bool adds_bias = false;
   bool takes_batches = false;  // in one launch
+  bool suits_few_rows = false;
   std::uint64_t workspace_bytes = 0;
 };
 
@@ -47,6 +48,9 @@ struct Abilities {
   std::int64_t most_loop_steps = 0;
   // The size of a group whose threads share nothing. On a processor, idle threads take time too.
   int loose_group = group_size;
+  // Whether a thread loads several chunks before it uses any. That takes longer to compile.
+  bool loads_ahead = false;
+  bool tensor_cores = false;  // those of kernels/tensor_cores.h
 };
 
 // One device's kernels, each compiled once. Any thread may call. Functions throw hal::Failure.

@@ -34,8 +34,8 @@ struct Matrices {
 struct Gemm {
   std::int64_t batch, m, n, k;
   Matrices a, b, out;
-  Address bias;  // contiguous, with the dtype of `out`
-  bool accumulate;
+  Address bias;     // contiguous, with the dtype of `out`
+  bool accumulate;  // only into f32
   bool allows_tf32;
   Address workspace;  // aligned to 256 bytes if the launch's workspace is
 };

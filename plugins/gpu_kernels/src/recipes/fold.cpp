@@ -10,6 +10,7 @@ constexpr i64 least_steps = 4;        // for a member of a team
 constexpr i64 least_part_steps = 16;  // for a member, if that takes a second launch
 constexpr i64 most_steps = 256;       // since the error of a thread's sum grows with them
 constexpr i64 widest_run = 32;        // of threads that read neighbouring chunks
+constexpr i64 waves = 3;              // of groups, so that the last leaves little of the GPU idle
 
 Word word_of(double value, tenon_dtype dtype) {
   return {dtype == TENON_F64 ? std::bit_cast<std::uint64_t>(value)
@@ -26,7 +27,8 @@ Fold::Fold(const Preparation& call, i64 kind, tenon_dtype x, tenon_dtype out, te
            .tensors = {{"x", x}, {"out", out}, {"index", index}, {"variance", variance}},
            .constants = {{"KIND", kind}},
            .value = value_,
-           .axes = call.axes()})) {}
+           .axes = call.axes(),
+           .resident_groups = 5})) {}
 
 void Fold::plan(Plan& plan, const std::array<Tensor, 4>& operands, std::uint32_t axes,
                 double correction) const {
@@ -44,10 +46,13 @@ void Fold::plan(Plan& plan, const std::array<Tensor, 4>& operands, std::uint32_t
   if (across) {
     team = std::min({team, group_size / power_of_two(tasks.count, widest_run),
                      power_of_two(enough_threads / tasks.count, group_size)});
+  } else if (tasks.count * widest_run >= waves * enough_threads &&
+             steps.count <= widest_run * most_steps) {
+    team = std::min(team, widest_run);  // which needs no barrier
   }
-  const i64 parts = std::max(
-      {i64{1}, ceil_div(steps.count, team * most_steps),
-       std::min(enough_threads / (tasks.count * team), steps.count / (team * least_part_steps))});
+  const i64 parts = std::max({i64{1}, ceil_div(steps.count, team * most_steps),
+                              std::min(waves * enough_threads / (tasks.count * team),
+                                       steps.count / (team * least_part_steps))});
   const Tensor states =
       parts > 1 ? plan.scratch({tasks.count, parts, tasks.lanes, 3}, TENON_U64) : Tensor{};
   const Word divisor =

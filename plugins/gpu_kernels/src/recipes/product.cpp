@@ -13,6 +13,7 @@ constexpr int few_rows = 8, columns = 4, warp = 32;
 constexpr int tile = 64, tile_depth = 16, tile_pitch = tile + 4;
 // Below this many multiplications, a library's set-up costs more than it saves.
 constexpr double least_library_work = 1 << 18;
+constexpr i64 least_few_rows_work = 1 << 22;
 constexpr i64 longest_k = 1 << 15, few_results = 512;
 
 // out[batch, m, n] = a[batch, m, k] b[batch, k, n] + bias[batch, m, n]
@@ -60,12 +61,19 @@ class LibraryProduct {
     return static_cast<double>(results) * static_cast<double>(k) >= least_library_work;
   }
 
+  // With few rows or columns the time goes into reading the other operand, so that is not staged.
+  bool beats_own_kernel(const Tensor& weights, i64 rows) const {
+    return library_.suits_few_rows && rows * weights.count() >= least_few_rows_work &&
+           as_matrices(weights, dtype_, true);
+  }
+
   bool plan(Plan& plan, const Operands& operands) const {
     const auto& [a, b, bias, out] = operands;
     const i64 batch = out.shape[0], m = out.shape[1], n = out.shape[2];
     auto result = as_matrices(out, out.dtype == dtype_ ? dtype_ : TENON_F32, false);
+    // A library may round the product to 16 bits before it adds the old `out`.
     const bool is_direct =
-        result &&
+        result && (!accumulates_ || out.dtype == TENON_F32) &&
         (!bias || (library_.adds_bias && bias.dtype == out.dtype && bias.strides[2] == 1));
     const Tensor sums = is_direct ? Tensor{} : plan.scratch({batch, m, n});
     if (!is_direct) result = as_matrices(sums, TENON_F32, false);
@@ -156,10 +164,14 @@ class Product {
     // Only the library shares out k among groups.
     const bool is_deep = library_ && k > longest_k && out.count() < few_results;
     if (rows_.kernel != nullptr && !is_deep) {
-      if (operands.has_few_rows()) return by_rows(plan, operands);
       // Few columns are the few rows of the transposed product.
-      if (a.dtype == b.dtype && operands.transposed().has_few_rows()) {
-        return by_rows(plan, operands.transposed());
+      const Operands few =
+          operands.has_few_rows() || a.dtype != b.dtype ? operands : operands.transposed();
+      if (few.has_few_rows()) {
+        const bool is_taken = library_ && library_->beats_own_kernel(few.b, few.out.shape[1]) &&
+                              library_->plan(plan, operands);
+        if (!is_taken) by_rows(plan, few);
+        return;
       }
     }
     if (library_ && (is_deep || library_->is_worthwhile(out, k)) && library_->plan(plan, operands))

@@ -26,10 +26,11 @@ Recipe prepare_rms_norm(const Preparation& call);
 Recipe prepare_layer_norm_backward(const Preparation& call);
 Recipe prepare_cross_entropy_rows(const Preparation& call);
 Recipe prepare_attention(const Preparation& call);
+Recipe prepare_attention_backward(const Preparation& call);
 Recipe prepare_rope(const Preparation& call);
 Recipe prepare_ctc_loss(const Preparation& call);
 
-// These three are also steps of other operators.
+// These are steps of several operators.
 
 class Map {
  public:
@@ -73,6 +74,31 @@ class Sort {
  private:
   tenon_dtype key_, origin_;
   Prepared runs_, merge_;
+};
+
+class AttentionTiles {
+ public:
+  enum class Pass : std::uint8_t { out, grad_query, grad_key, grad_value };
+  struct Operands {
+    Tensor query, key, value, key_lengths, query_offsets, slots, out, logsumexp, bias, state;
+    Tensor grad_out{}, facts{};
+  };
+
+  // Whether the device has tensor cores, and those operands have the 16-bit dtype of the first.
+  static bool suits(const Preparation& call, std::initializer_list<std::size_t> floats);
+  static bool takes(const Operands& all);
+
+  AttentionTiles(const Preparation& call, Pass pass, tenon_dtype bias, tenon_dtype state);
+
+  // For each part of the keys.
+  i64 groups(const Operands& all) const;
+  // With `mixes`, each part leaves its own there, in place of the result.
+  void plan(Plan& plan, const Operands& all, const Tensor& result, const Tensor& mixes = {}) const;
+
+ private:
+  Pass pass_;
+  bool causal_, drops_;
+  std::array<Prepared, 2> kernels_;
 };
 
 }  // namespace tenon::gpu
