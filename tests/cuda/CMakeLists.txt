@@ -41,7 +41,7 @@ set_target_properties(${stand_ins} PROPERTIES
 
 # The plugin opens them by name, and so finds those that the program has loaded.
 tenon_add_test(cuda_test SOURCES cublas_test.cpp cuda_test.cpp libraries_test.cpp stand_in_test.cpp
-  LIBRARIES ${stand_ins} tenon_conform_library tenon_cuda_driver)
+  tensor_cores_test.cpp LIBRARIES ${stand_ins} tenon_conform_library tenon_cuda_driver)
 target_link_options(cuda_test PRIVATE LINKER:--no-as-needed)
 add_dependencies(cuda_test tenon_plugin_cuda tenon-conform tenon_cli)
 

@@ -85,6 +85,14 @@ TEST_F(Nvrtc, CompilesTheOtherKernels) {
   }
 }
 
+TEST_F(Nvrtc, AKernelThatMayStartEarlyWaitsBeforeItReads) {
+  const Source source = sources_of({bandwidth_calls(TENON_F16).at(0)}).at(0);
+  for (const int capability : {90, 120}) {
+    const std::string ptx = compile(source, capability).ptx;
+    EXPECT_LT(ptx.find("griddepcontrol.wait"), ptx.find("ld.global"));
+  }
+}
+
 TEST_F(Nvrtc, GivesMachineCodeForTheCardsThatItKnowsAndPtxForLaterOnes) {
   const Source source = sources_of({bandwidth_calls(TENON_F16).at(0)}).at(0);
   EXPECT_TRUE(compile(source, 75).code.starts_with("\177ELF"));

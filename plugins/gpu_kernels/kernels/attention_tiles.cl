@@ -10,8 +10,9 @@
 //   GRAD_VALUE  keys           queries, grads weights x grads
 //
 // `query` has `sharers` rows for each position, one for each head that shares the keys. GRAD_QUERY
-// leaves a Fact about each query in facts[b, head, position, :] for the two passes after it. With
-// several parts, OUT leaves what attention.cl merges.
+// leaves a Fact about each query in facts[b, head, position, :] for the two passes after it. It
+// learns a Fact's norm only at its end, so a launch that goes `again` redoes the rows whose slopes
+// may have overflowed without it. With several parts, OUT leaves what attention.cl merges.
 #define OUT 0
 #define GRAD_QUERY 1
 #define GRAD_KEY 2
@@ -42,7 +43,8 @@
   NUMBER(Index, sharers) NUMBER(Index, slot_count) NUMBER(Index, keys) NUMBER(Index, depth)       \
   NUMBER(Index, value_depth) NUMBER(Index, causal) NUMBER(Index, has_lengths)                     \
   NUMBER(Index, has_offsets) NUMBER(Index, has_slots) NUMBER(Index, has_logsumexp)                \
-  NUMBER(Index, parts) NUMBER(f32, scale) NUMBER(f32, dropout) NUMBER(f32, kept_factor)
+  NUMBER(Index, parts) NUMBER(Index, again) NUMBER(f32, scale) NUMBER(f32, dropout)               \
+  NUMBER(f32, kept_factor)
 
 struct __align__(16) Fact {
   f32 shift;   // is subtracted from a score before exp
@@ -78,7 +80,7 @@ KERNEL {
   const u64 given_slot = p.has_slots != 0 ? AS(u64, get_integer(VECTOR(slots), b)) : AS(u64, b);
   const u64 given_length = p.has_lengths != 0 ? AS(u64, get_integer(VECTOR(key_lengths), b)) : p.keys;
   const bool is_bad = given_slot >= p.slot_count || given_length > p.keys;
-  if (OWNS_QUERIES && is_bad && THREAD == 0) {
+  if (is_bad && THREAD == 0) {
     note_bad_data(VECTOR(status), given_length > p.keys ? BAD_LENGTH : BAD_INDEX, b);
   }
   const Index slot = AS(Index, given_slot);
@@ -94,6 +96,15 @@ KERNEL {
   const auto fact_of = [&](Index head, Index position) {
     return VECTOR(facts).memory + sizeof(Fact) * number_of(head, position);
   };
+
+  const auto norm_of = [&](Index row) {
+    const bool is_known = PASS == GRAD_QUERY && p.again != 0 && row < rows;
+    return is_known ? LOAD(Fact, fact_of(head_of(row), position_of(row))).norm : 1.0f;
+  };
+  if (PASS == GRAD_QUERY && p.again != 0) {
+    const f32 norm = norm_of(first_row + THREAD % ROWS);
+    if (__syncthreads_or(norm > 0.0f && norm < 0.75f) == 0) return;
+  }
 
   ROLLED for (u32 turn = 0; turn < ROWS / ROWS_AT_ONCE; ++turn) {
     const Index row = first_row + CHUNK_ROW + turn * ROWS_AT_ONCE;
@@ -114,7 +125,7 @@ KERNEL {
   EACH(half, 2) {
     const Index row = first_row + OWN_ROW(half);
     const Index head = own_head[half] = head_of(row), position = own_position[half] = position_of(row);
-    own[half] = {-INFINITY, 0.0f, 1.0f, row < rows ? limit_of(position) : 0u};
+    own[half] = {-INFINITY, 0.0f, norm_of(row), row < rows ? limit_of(position) : 0u};
     if (PASS != GRAD_QUERY) continue;
     if (row < rows) own[half].shift = get(ROW2(logsumexp, b, head), position);
     if (own[half].shift == -INFINITY) own[half].limit = 0;
@@ -212,7 +223,8 @@ KERNEL {
         EACH_SCORE peaks[half] = fmaxf(peaks[half], SCORE(weights));
         if (ANY_IN_WARP(peaks[0] > own[0].shift + SLACK || peaks[1] > own[1].shift + SLACK)) {
           EACH(half, 2) {
-            const f32 shift = fmaxf(own[half].shift, TEAM_MAXIMUM(peaks[half], 4));
+            const f32 peak = TEAM_MAXIMUM(peaks[half], 4);
+            const f32 shift = peak > own[half].shift + SLACK ? peak : own[half].shift;
             const f32 share = quick_exp(own[half].shift - exp_shift(shift));
             own[half].shift = shift;
             totals[half] *= share;
@@ -234,10 +246,10 @@ KERNEL {
         const Fact fact = query_at(half, COLUMN);
         const bool counts = PASS == OUT || sees(half, COLUMN);
         const bool drops = (dropped >> (4 * block + 2 * half + i) & 1) != 0;
-        const f32 kept = state_dtype == 0 ? 1.0f : drops ? 0.0f : p.kept_factor;
+        const f32 kept = drops ? 0.0f : PASS == OUT || state_dtype == 0 ? 1.0f : p.kept_factor;
         f32 weight = quick_exp(SCORE(weights) - (PASS == OUT ? exp_shift(fact.shift) : fact.shift));
+        if (PASS != OUT && bias_dtype != 0) weight *= fact.norm;
         if (OWNS_QUERIES && counts) totals[half] += weight;
-        if (!OWNS_QUERIES && bias_dtype != 0) weight *= fact.norm;
         weight *= HAS_SLOPES ? (SCORE(slopes) * kept - fact.centre) * p.scale : kept;
         SCORE(weights) = counts ? weight : 0.0f;
       }
@@ -264,8 +276,10 @@ KERNEL {
     if (!OWNS_QUERIES) continue;
     const f32 total = TEAM_SUM(totals[half], 4);
     if ((PASS == OUT || bias_dtype != 0) && !is_part) {
-      factors[half] = own[half].norm = total == 0.0f ? 0.0f : 1.0f / total;
+      factors[half] = total == 0.0f ? 0.0f : 1.0f / total;
+      own[half].norm *= factors[half];
     }
+    if (PASS == OUT) factors[half] *= p.kept_factor;
     const Index row = first_row + OWN_ROW(half);
     if (PAIR != 0 || row >= rows) continue;
     if (PASS == GRAD_QUERY) {

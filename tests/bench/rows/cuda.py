@@ -79,12 +79,15 @@ def cuda_decode():
         )
 
 
+# Under autocast, a static cache takes the keys and values only of a model that is in bf16 itself.
+STEPS = "torch_models", "bert", "resnet", "generate", "wav2vec2", "--autocast", "--dtype=bfloat16"
+
+
 @row(unit="ms", better="lower", target=0.8, rounds=1)
 def cuda_torch():
-    return beside_pytorch("torch_models", "bert", "resnet", "generate", "wav2vec2", "--autocast")
+    return beside_pytorch(*STEPS)
 
 
 @row(unit="ms", better="lower", target=1.1, rounds=1)
 def cuda_torch_compiled():
-    cases = "torch_models", "bert", "resnet", "generate", "wav2vec2", "--autocast"
-    return beside_pytorch(*cases, "--compile")[0], beside_pytorch(*cases)[1]
+    return beside_pytorch(*STEPS, "--compile")[0], beside_pytorch(*STEPS)[1]

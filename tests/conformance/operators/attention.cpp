@@ -266,10 +266,15 @@ TEST_F(Operator, attention_in_16_bits) {
         return call;
       },
       Precision::bf16);
+  both_ways(Attention{2, 0, 3, 2, 1, 4, 0, {9, 3}}, Precision::bf16);  // a bad length
+  trial(Attention{2, 1, 530, 4, 2, 8, 0, {530, 200}, {}, {2, 0}}, Placement::aligned,
+        Precision::bf16);
   if (settings.small) return;
   both_ways(Attention{1, 150, 200, 6, 2, 80, 1, {}, {50}}, Precision::f16);
   both_ways(Attention{2, 2, 1100, 4, 1, 128, 0, {1100, 300}}, Precision::f16);
   both_ways(Extended{{2, 70, 100, 2, 1, 96}, Bias::padding, 64, 0.1}, Precision::f16);
+  both_ways(Extended{{1, 2, 600, 1, 1, 8}, Bias::padding, 0, 0.5}, Precision::f16);
+  both_ways(Extended{{1, 2, 5, 1, 1, 8}, Bias::padding, 0, 1.0}, Precision::f16);
 }
 
 TEST_F(Operator, attention_backward_matches_finite_differences) {

@@ -53,13 +53,21 @@ void AttentionTiles::plan(Plan& plan, const Operands& all, const Tensor& result,
   const Tensor &query = all.query, &key = all.key;
   const i64 parts = mixes ? mixes.shape[1] : 1;
   const double dropout = drops_ ? plan.exact_real(1) : 0;
-  plan.run(kernels_[depth_of(all) <= depths[0] ? 0 : 1], groups(all) * parts * group_size, query,
-           key, all.value, all.key_lengths, all.query_offsets, all.slots, all.out, all.logsumexp,
-           all.bias, all.state, all.grad_out, all.facts, result, mixes, plan.status(),
-           query.shape[1], key.shape[2], query.shape[2] / key.shape[2], key.shape[0], key.shape[1],
-           key.shape[3], all.value.shape[3], causal_, bool{all.key_lengths},
-           bool{all.query_offsets}, bool{all.slots}, bool{all.logsumexp}, parts, plan.real(0),
-           static_cast<float>(dropout), static_cast<float>(1 / (1 - dropout)));
+  const auto least_kept = static_cast<float>(dropout);
+  const auto kept_factor = least_kept < 1 ? static_cast<float>(1 / (1 - dropout)) : 0;
+  const auto launch = [&](bool again) {
+    plan.run(kernels_[depth_of(all) <= depths[0] ? 0 : 1], groups(all) * parts * group_size, query,
+             key, all.value, all.key_lengths, all.query_offsets, all.slots, all.out, all.logsumexp,
+             all.bias, all.state, all.grad_out, all.facts, result, mixes, plan.status(),
+             query.shape[1], key.shape[2], query.shape[2] / key.shape[2], key.shape[0],
+             key.shape[1], key.shape[3], all.value.shape[3], causal_, bool{all.key_lengths},
+             bool{all.query_offsets}, bool{all.slots}, bool{all.logsumexp}, parts, again,
+             plan.real(0), least_kept, kept_factor);
+  };
+  launch(false);
+  if (pass_ == Pass::grad_query && query.dtype == TENON_F16 && all.bias &&
+      all.bias.dtype != TENON_BOOL)
+    launch(true);
 }
 
 Recipe prepare_attention_backward(const Preparation& call) {

@@ -71,9 +71,12 @@ class LibraryProduct {
     const auto& [a, b, bias, out] = operands;
     const i64 batch = out.shape[0], m = out.shape[1], n = out.shape[2];
     auto result = as_matrices(out, out.dtype == dtype_ ? dtype_ : TENON_F32, false);
-    // A library may round the product to 16 bits before it adds the old `out`.
+    // A library may round the product to 16 bits before it adds the old `out`, or before it adds a
+    // bias if it shares out k.
+    const bool may_round_twice =
+        out.dtype != TENON_F32 && (accumulates_ || (bias && a.shape[2] > longest_k));
     const bool is_direct =
-        result && (!accumulates_ || out.dtype == TENON_F32) &&
+        result && !may_round_twice &&
         (!bias || (library_.adds_bias && bias.dtype == out.dtype && bias.strides[2] == 1));
     const Tensor sums = is_direct ? Tensor{} : plan.scratch({batch, m, n});
     if (!is_direct) result = as_matrices(sums, TENON_F32, false);
