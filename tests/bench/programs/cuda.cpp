@@ -197,7 +197,7 @@ void plain_alloc(benchmark::State& state) {
     return std::unique_ptr<void, Free>(reinterpret_cast<void*>(pointer));
   });
 }
-// With many live blocks, a million would take minutes.
+// With many live blocks, a million take too long.
 BENCHMARK(plain_alloc)->Apply(replacements_of<10'000>);
 
 }  // namespace
