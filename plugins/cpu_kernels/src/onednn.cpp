@@ -4,14 +4,12 @@
 #include <pthread.h>
 
 #include <array>
-#include <atomic>
-#include <chrono>
 #include <cstdlib>
 #include <map>
 #include <new>
-#include <thread>
 #include <vector>
 
+#include "exit_gate.hpp"
 #include "room.hpp"
 #include "tenon/hal/helper.hpp"
 
@@ -26,13 +24,7 @@ constexpr std::size_t mebibytes_for_primitive = 16;
 // Behind this cache is oneDNN's own, of 1,024 primitives, which is too slow to ask at each call.
 constexpr std::size_t most_cached = 512;
 
-std::atomic<bool> is_barred{false};
-std::atomic<int> threads_inside{0};
-
-void leave() {
-  is_barred = true;
-  while (threads_inside != 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-}
+constinit ExitGate gate;
 
 // oneDNN takes a large aligned buffer for each call. Before 2.38, glibc puts the offcuts at
 // both ends into the thread's cache of small blocks, where they fence the freed buffer in, too
@@ -46,17 +38,11 @@ void fill_small_block_cache() {
   }
 }
 
-struct Inside {
+struct OneThread {
   int threads = omp_get_max_threads();
 
-  Inside() {
-    ++threads_inside;
-    omp_set_num_threads(1);
-  }
-  ~Inside() {
-    omp_set_num_threads(threads);
-    --threads_inside;
-  }
+  OneThread() { omp_set_num_threads(1); }
+  ~OneThread() { omp_set_num_threads(threads); }
 };
 
 }  // namespace
@@ -72,20 +58,22 @@ void start(Callback<> use) {
                                                 " MiB, in which oneDNN generates its code");
   }
   // Registered after oneDNN's destructors, so it runs before them.
-  std::atexit(leave);
+  std::atexit([] { gate.close(); });
   // A thread that was inside at a fork may have held a lock, which the child would wait for in
   // vain.
   pthread_atfork(nullptr, nullptr, [] {
-    if (threads_inside.exchange(0) != 0) is_barred = true;
+    if (gate.forget_threads()) gate.close();
   });
 }
 
 void visit(Callback<> body) {
   thread_local bool heap_is_ready = false;
   if (!std::exchange(heap_is_ready, true)) fill_small_block_cache();
-  const Inside inside;
+  const ExitGate::Pass pass(gate);
+  if (!pass) return;
+  const OneThread one_thread;
   try {
-    if (!is_barred) body();
+    body();
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) throw std::bad_alloc();
     throw;

@@ -1,9 +1,11 @@
 #include "parallel.hpp"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <atomic>
 #include <chrono>
+#include <cstdlib>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -11,6 +13,7 @@
 #include <vector>
 
 #include "cpu_kernels/host.hpp"
+#include "exit_gate.hpp"
 #include "room.hpp"
 
 namespace tenon::cpu {
@@ -70,10 +73,25 @@ class Demand {
 thread_local Demand demand;
 
 thread_local bool has_team = false;
-thread_local bool runs_parts_alone = false;
+thread_local bool is_in_part = false;
+
+struct InPart {
+  bool before = std::exchange(is_in_part, true);
+  ~InPart() { is_in_part = before; }
+};
+
+// LLVM's OpenMP frees its state in its library's destructor. If it was preloaded, that runs before
+// this library's, so an exit handler closes the gate.
+// Clang calls OpenMP on entering a function with a parallel region, so none of those is inlined.
+constinit ExitGate openmp;
+
+[[gnu::constructor]] void watch_for_exit_and_fork() {
+  std::atexit([] { openmp.close(); });
+  pthread_atfork(nullptr, nullptr, [] { openmp.forget_threads(); });
+}
 
 // OpenMP ends the process if it cannot start a thread.
-bool start_team() {
+[[gnu::noinline]] bool start_team() {
   const std::lock_guard lock(room_mutex());
   if (!has_room_for_threads(thread_count() - 1)) return false;
 #pragma omp parallel num_threads(thread_count())
@@ -81,12 +99,25 @@ bool start_team() {
   return has_team = true;
 }
 
+[[gnu::noinline]] void run_parts_in_team(int parts, Callback<int, int> body) {
+  std::exception_ptr failure;
+  // The team always has one size: OpenMP ends the threads that a smaller team leaves out.
+#pragma omp parallel for schedule(static, 1) num_threads(thread_count())
+  for (int part = 0; part < parts; ++part) {
+    const InPart in_part;
+    try {
+      body(part, parts);
+    } catch (...) {
+#pragma omp critical(tenon_cpu_failure)
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
 // The parts are those that a team would get, so the results are too.
 void run_parts_alone(int parts, Callback<int, int> body) {
-  struct Alone {
-    bool before = std::exchange(runs_parts_alone, true);
-    ~Alone() { runs_parts_alone = before; }
-  } const alone;
+  const InPart in_part;
   for (int part = 0; part < parts; ++part) body(part, parts);
 }
 
@@ -99,39 +130,30 @@ void require_room_to_prepare_thread() {
 void prepare_thread() {
   const Scratch scratch;
   [[maybe_unused]] const volatile int exceptions = std::uncaught_exceptions();
-  omp_set_num_threads(omp_get_max_threads());
+  if (const ExitGate::Pass pass(openmp); pass) omp_set_num_threads(omp_get_max_threads());
 }
 
 void dismiss_helpers() {
-  if (std::exchange(has_team, false)) omp_pause_resource_all(omp_pause_soft);
+  const ExitGate::Pass pass(openmp);
+  if (pass && std::exchange(has_team, false)) omp_pause_resource_all(omp_pause_soft);
 }
 
 int parts_for(Index work, Index limit) {
-  if (work < 2 * least_work_per_thread || limit < 2) return 1;
-  if (omp_in_parallel() != 0 || runs_parts_alone) return 1;
+  if (work < 2 * least_work_per_thread || limit < 2 || is_in_part) return 1;
   demand.expect(work);
   return static_cast<int>(std::min({work / least_work_per_thread, limit, Index{thread_count()}}));
 }
 
 void run_parts(int parts, Callback<int, int> body) {
   if (parts == 1) return body(0, 1);
-  if (!demand.wants_team() || (!has_team && !start_team())) {
+  const ExitGate::Pass pass(openmp);
+  if (demand.wants_team() && pass && (has_team || start_team())) {
+    run_parts_in_team(parts, body);
+    demand.end(parts);
+  } else {
     run_parts_alone(parts, body);
-    return demand.end(1);
+    demand.end(1);
   }
-  std::exception_ptr failure;
-  // The team always has one size: OpenMP ends the threads that a smaller team leaves out.
-#pragma omp parallel for schedule(static, 1) num_threads(thread_count())
-  for (int part = 0; part < parts; ++part) {
-    try {
-      body(part, parts);
-    } catch (...) {
-#pragma omp critical(tenon_cpu_failure)
-      failure = std::current_exception();
-    }
-  }
-  demand.end(parts);
-  if (failure) std::rethrow_exception(failure);
 }
 
 void for_ranges(Index count, Index cost, Callback<Index, Index> body) {
