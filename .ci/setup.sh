@@ -17,7 +17,8 @@
     vulkan-validationlayers)
   fuzz_packages=(clang-19 libclang-rt-19-dev)
   arm_packages=(g++-aarch64-linux-gnu qemu-user mmdebstrap)
-  lint_packages=(clang-format-19 shellcheck)
+  lint_packages=(clang-format-19 clang-tidy-22 libomp-22-dev shellcheck)
+  sanitizer_packages=(clang-22 libclang-rt-22-dev llvm-22)
 }
 
 say() { printf '\n== %s\n' "$*" >&2; }

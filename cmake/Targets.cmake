@@ -38,6 +38,10 @@ if(TENON_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:C,CXX>:-fsanitize=${TENON_SANITIZE};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${TENON_SANITIZE})
+  add_library(tenon_common_headers INTERFACE IMPORTED)
+  target_precompile_headers(tenon_common_headers INTERFACE
+    $<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_LIST_DIR}/common_headers.hpp>)
+  link_libraries($<BUILD_INTERFACE:tenon_common_headers>)
 endif()
 
 find_package(Threads REQUIRED)
