@@ -1,6 +1,5 @@
 #include "cpu_kernels/host.hpp"
 
-#include <omp.h>
 #include <unistd.h>
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -69,15 +68,6 @@ void move_range(const tenon_file_transfer& transfer, Byte* buffer, const std::st
 }
 
 }  // namespace
-
-int thread_count() {
-#ifdef __SANITIZE_THREAD__
-  return 1;  // ThreadSanitizer cannot see OpenMP's barriers
-#else
-  static const int count = omp_get_max_threads();
-  return count;
-#endif
-}
 
 std::int64_t boot_time() {
   timespec now{};

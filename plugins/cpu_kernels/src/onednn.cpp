@@ -58,7 +58,10 @@ void start(Callback<> use) {
                                                 " MiB, in which oneDNN generates its code");
   }
   // Registered after oneDNN's destructors, so it runs before them.
-  std::atexit([] { gate.close(); });
+  std::atexit([] {
+    leave_openmp();  // first, so that the commands that it waits for still have oneDNN
+    gate.close();
+  });
   // A thread that was inside at a fork may have held a lock, which the child would wait for in
   // vain.
   pthread_atfork(nullptr, nullptr, [] {

@@ -86,7 +86,7 @@ struct InPart {
 constinit ExitGate openmp;
 
 [[gnu::constructor]] void watch_for_exit_and_fork() {
-  std::atexit([] { openmp.close(); });
+  std::atexit(leave_openmp);
   pthread_atfork(nullptr, nullptr, [] { openmp.forget_threads(); });
 }
 
@@ -104,6 +104,7 @@ constinit ExitGate openmp;
   // The team always has one size: OpenMP ends the threads that a smaller team leaves out.
 #pragma omp parallel for schedule(static, 1) num_threads(thread_count())
   for (int part = 0; part < parts; ++part) {
+    const ExitGate::Pass pass(openmp);  // so that a helper that calls exit does not wait for itself
     const InPart in_part;
     try {
       body(part, parts);
@@ -122,6 +123,20 @@ void run_parts_alone(int parts, Callback<int, int> body) {
 }
 
 }  // namespace
+
+int thread_count() {
+#ifdef __SANITIZE_THREAD__
+  return 1;  // ThreadSanitizer cannot see OpenMP's barriers
+#else
+  static const int count = [] {
+    const ExitGate::Pass pass(openmp);
+    return pass ? omp_get_max_threads() : 1;
+  }();
+  return count;
+#endif
+}
+
+void leave_openmp() { openmp.close(); }
 
 void require_room_to_prepare_thread() {
   if (!has_room_for_mappings(2)) throw std::bad_alloc();
@@ -146,14 +161,15 @@ int parts_for(Index work, Index limit) {
 
 void run_parts(int parts, Callback<int, int> body) {
   if (parts == 1) return body(0, 1);
-  const ExitGate::Pass pass(openmp);
-  if (demand.wants_team() && pass && (has_team || start_team())) {
-    run_parts_in_team(parts, body);
-    demand.end(parts);
-  } else {
-    run_parts_alone(parts, body);
-    demand.end(1);
+  if (demand.wants_team()) {
+    const ExitGate::Pass pass(openmp);
+    if (pass && omp_in_parallel() == 0 && (has_team || start_team())) {
+      run_parts_in_team(parts, body);
+      return demand.end(parts);
+    }
   }
+  run_parts_alone(parts, body);
+  demand.end(1);
 }
 
 void for_ranges(Index count, Index cost, Callback<Index, Index> body) {

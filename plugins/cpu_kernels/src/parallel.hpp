@@ -70,4 +70,7 @@ class Scratch {
   std::size_t overflows_;
 };
 
+// At exit: waits for the commands that teams are running. Later ones run on one thread.
+void leave_openmp();
+
 }  // namespace tenon::cpu
