@@ -41,6 +41,8 @@ set(cpu_kernels general attention-f64 attention_backward-f64 convolution-f64
 list(JOIN cpu_kernels , cpu_kernels)
 file(STRINGS ${PROJECT_SOURCE_DIR}/tests/gpu/kernels.txt gpu_kernels REGEX "^[a-z]")
 file(STRINGS ${PROJECT_SOURCE_DIR}/tests/gpu/quick_checks.txt quick_checks REGEX "^[A-Za-z*]")
+# PoCL takes most of a minute to compile the variants of each of these, so the long form has them.
+list(FILTER quick_checks EXCLUDE REGEX "^Operator\\.(scan|sort|softmax|layer_norm_backward)")
 list(JOIN gpu_kernels , gpu_kernels)
 list(JOIN quick_checks : quick_checks)
 

@@ -19,8 +19,8 @@
  * Blocking. A call that takes a stream may block while that stream's queue is full, having first
  * started all that it holds back there. `wait_event`, `destroy_stream`, `begin_native` and the
  * "storage" table wait for the device. Calls that open, allocate, free, prepare or build may take
- * long. `query_event`, `release_event` and `native_memory` never block, since the host may call
- * them under its own locks.
+ * long. `query_event`, `release_event`, `native_memory` and `locate_buffer` never block, since the
+ * host may call them under its own locks.
  *
  * Errors. No exception, abort or exit crosses the boundary. There are three kinds of failure:
  *  - A call that returns an error has queued nothing and harmed nothing.
